@@ -1,0 +1,23 @@
+# Nothing here is built by default: bench/run does that.
+allocations_source = files('allocations.cpp')
+harness = static_library('harness', 'harness.cpp', dependencies: [kernels_dep, json], build_by_default: false)
+benchmarks = alias_target(
+    'benchmarks',
+    executable(
+        'gemm',
+        'gemm.cpp',
+        link_with: harness,
+        dependencies: [kernels_dep, cublas],
+        link_language: 'cpp',
+        build_by_default: false,
+    ),
+    executable(
+        'overhead',
+        'overhead.cpp',
+        allocations_source,
+        include_directories: root,
+        dependencies: [cublas, dl],
+        build_by_default: false,
+    ),
+    shared_module('idle_vendor', 'idle_vendor.cpp', include_directories: root, dependencies: dl, build_by_default: false),
+)

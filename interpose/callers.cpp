@@ -1,0 +1,56 @@
+#include "interpose/callers.hpp"
+
+#include <link.h>
+
+#include <array>
+#include <atomic>
+#include <span>
+#include <string_view>
+
+namespace cmpshim {
+namespace {
+
+Caller look_up(std::uintptr_t address) {
+  struct Search {
+    std::uintptr_t address;
+    Caller caller;
+  } search{address, Caller::application};
+  // dladdr would also search the library's symbols, which takes milliseconds in PyTorch.
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, std::size_t /*size*/, void* data) {
+        auto& s = *static_cast<Search*>(data);
+        for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+          if (segment.p_type != PT_LOAD || s.address - (object->dlpi_addr + segment.p_vaddr) >= segment.p_memsz)
+            continue;
+          std::string_view file = object->dlpi_name;
+          file.remove_prefix(file.rfind('/') + 1);
+          if (file.starts_with("libcublas.so") || file.starts_with("libcublasLt.so")) s.caller = Caller::cublas;
+          if (file.starts_with("libcusolver")) s.caller = Caller::cusolver;
+          return 1;
+        }
+        return 0;
+      },
+      &search);
+  return search.caller;
+}
+
+}  // namespace
+
+Caller classify_caller(const void* return_address) {
+  constexpr int kIndexBits = 10;
+  constexpr std::size_t kProbes = 8;
+  static std::array<std::atomic<std::uint64_t>, (1U << kIndexBits) + kProbes> known;  // address * 4 + Caller
+
+  const auto address = reinterpret_cast<std::uintptr_t>(return_address);
+  for (auto& slot : std::span(known).subspan(address * 0x9e3779b97f4a7c15U >> (64 - kIndexBits), kProbes)) {
+    const std::uint64_t entry = slot.load(std::memory_order_relaxed);
+    if (entry / 4 == address) return static_cast<Caller>(entry % 4);
+    if (entry != 0) continue;
+    const Caller caller = look_up(address);
+    slot.store(address * 4 + static_cast<std::uint64_t>(caller), std::memory_order_relaxed);
+    return caller;
+  }
+  return look_up(address);
+}
+
+}  // namespace cmpshim

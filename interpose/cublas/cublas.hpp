@@ -1,0 +1,29 @@
+// cuBLAS calls, once their decoder has gathered the arguments.
+#pragma once
+
+#include <optional>
+
+#include "interpose/core_abi.hpp"
+#include "interpose/cublas/decoders.hpp"
+#include "shim/ops/gemm_call.hpp"
+
+namespace cmpshim::cublas {
+
+struct HandleState {
+  cudaStream_t stream = nullptr;
+  cublasPointerMode_t pointer_mode = CUBLAS_POINTER_MODE_HOST;
+  cublasMath_t math = CUBLAS_DEFAULT_MATH;
+};
+
+/// Nothing for a call that is invalid, empty, or of a kind that we do not handle.
+std::optional<GemmCall> to_gemm(const Arguments& arguments, const HandleState& state);
+
+/// Where a prototype has its output, among how many arguments.
+struct Layout {
+  std::size_t output;
+  std::size_t count;
+};
+
+int intercept(const Site& site, const Arguments& arguments, Layout layout);
+
+}  // namespace cmpshim::cublas

@@ -1,0 +1,59 @@
+// cublasLtMatmul.
+#pragma once
+
+#include <cublasLt.h>
+
+#include <optional>
+
+#include "interpose/core_abi.hpp"
+#include "shim/ops/gemm_call.hpp"
+
+namespace cmpshim::cublaslt {
+
+struct Arguments {
+  cublasLtHandle_t handle;
+  cublasLtMatmulDesc_t description;
+  const void* alpha;
+  const void* a;
+  cublasLtMatrixLayout_t a_layout;
+  const void* b;
+  cublasLtMatrixLayout_t b_layout;
+  const void* beta;
+  const void* c;
+  cublasLtMatrixLayout_t c_layout;
+  void* d;
+  cublasLtMatrixLayout_t d_layout;
+  const cublasLtMatmulAlgo_t* algo;
+  void* workspace;
+  std::size_t workspace_size;
+  cudaStream_t stream;
+};
+
+inline Arguments matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t description, const void* alpha, const void* a,
+                        cublasLtMatrixLayout_t a_layout, const void* b, cublasLtMatrixLayout_t b_layout,
+                        const void* beta, const void* c, cublasLtMatrixLayout_t c_layout, void* d,
+                        cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* algo, void* workspace,
+                        std::size_t workspace_size, cudaStream_t stream) {
+  return {handle, description, alpha, a,        a_layout, b,         b_layout,       beta,
+          c,      c_layout,    d,     d_layout, algo,     workspace, workspace_size, stream};
+}
+
+struct Functions {
+  decltype(&cublasLtMatmulDescGetAttribute) get;
+  decltype(&cublasLtMatrixLayoutGetAttribute) get_layout;
+  decltype(&cublasLtMatmulDescSetAttribute) set;
+  decltype(&cublasLtMatmulDescCreate) create;
+  decltype(&cublasLtMatmulDescDestroy) destroy;
+  decltype(&cublasLtGetProperty) get_property;
+
+  static Functions find(void* library);
+  [[nodiscard]] bool is_complete() const;
+};
+
+/// Nothing for a call that is invalid, empty, or of a kind that we do not handle. Descriptors are opaque and may live
+/// on the caller's stack, so they are read through the vendor's getters.
+std::optional<GemmCall> to_gemm(const Functions& functions, const Arguments& arguments);
+
+int intercept(const Site& site, const Arguments& arguments);
+
+}  // namespace cmpshim::cublaslt

@@ -1,0 +1,63 @@
+#include "interpose/cublas/blas_terms.hpp"
+#include "interpose/cublaslt/cublaslt.hpp"
+#include "interpose/process.hpp"
+#include "interpose/vendor_functions.hpp"
+#include "interpose/words.hpp"
+
+namespace cmpshim::cublaslt {
+namespace {
+
+int forward(const Site& site, const Arguments& x) {
+  return forward_typed(site, Symbol::cublasLtMatmul, x.handle, x.description, x.alpha, x.a, x.a_layout, x.b, x.b_layout,
+                       x.beta, x.c, x.c_layout, x.d, x.d_layout, x.algo, x.workspace, x.workspace_size, x.stream);
+}
+
+/// The caller's descriptor may be shared between threads, so this builds another. The caller's algorithm was chosen
+/// for its own arithmetic, and is dropped.
+int run_in_f16(const Site& site, const Functions& functions, Arguments x, const GemmCall& call) {
+  cublasLtMatmulDesc_t description = nullptr;
+  int status = functions.create(&description, blas::half_compute_type(call.problem.math), CUDA_R_16F);
+  if (status != CUBLAS_STATUS_SUCCESS) return status;
+  for (const auto attribute : {CUBLASLT_MATMUL_DESC_TRANSA, CUBLASLT_MATMUL_DESC_TRANSB, CUBLASLT_MATMUL_DESC_EPILOGUE,
+                               CUBLASLT_MATMUL_DESC_BIAS_POINTER, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE}) {
+    std::uint64_t value = 0;
+    std::size_t size = 0;
+    if (status == 0) status = functions.get(x.description, attribute, nullptr, 0, &size);
+    if (status == 0) status = functions.get(x.description, attribute, &value, std::min(size, sizeof value), &size);
+    if (status == 0) status = functions.set(description, attribute, &value, size);
+  }
+  const blas::HalfScalars scalars(call);
+  x.description = description;
+  x.alpha = &scalars.alpha;
+  x.beta = &scalars.beta;
+  x.algo = nullptr;
+  if (status == 0) status = forward(site, x);
+  functions.destroy(description);
+  return status;
+}
+
+}  // namespace
+
+int intercept(const Site& site, const Arguments& arguments) {
+  Process* process = Process::get();
+  if (process == nullptr) return site.pass_on();
+  const auto* functions = functions_of<Functions>(site);
+
+  VendorMath math{};
+  const auto decode = [&] {
+    const auto call = functions == nullptr ? std::nullopt : to_gemm(*functions, arguments);
+    if (call) math = call->problem.math;
+    return std::optional<Call>(call);
+  };
+  const auto vendor = [&](const Call& call) {
+    const auto& gemm = std::get<GemmCall>(call);
+    Arguments changed = arguments;
+    changed.c = gemm.c;
+    changed.d = gemm.d;
+    return gemm.problem.math == math ? forward(site, changed) : run_in_f16(site, *functions, changed, gemm);
+  };
+  return process->intercept(
+      site, Op::gemm, decode, [&] { return blas::describe_library(functions->get_property); }, Vendor(&vendor));
+}
+
+}  // namespace cmpshim::cublaslt

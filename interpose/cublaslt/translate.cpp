@@ -1,0 +1,149 @@
+#include "interpose/cublas/blas_terms.hpp"
+#include "interpose/cublaslt/cublaslt.hpp"
+#include "interpose/vendor_functions.hpp"
+
+namespace cmpshim::cublaslt {
+namespace {
+
+/// CUBLASLT_MATRIX_LAYOUT_BATCH_MODE, which older headers and libraries lack. 0 is strided.
+constexpr auto kBatchMode = static_cast<cublasLtMatrixLayoutAttribute_t>(8);
+
+/// Reads attributes, and remembers whether any failed.
+template <class Getter, class Descriptor>
+struct Reader {
+  Getter getter;
+  Descriptor descriptor;
+  bool ok = true;
+
+  template <class T, class Attribute>
+  T get(Attribute attribute) {
+    T value{};
+    std::size_t written = 0;
+    ok = ok && descriptor != nullptr &&
+         getter(descriptor, attribute, &value, sizeof value, &written) == CUBLAS_STATUS_SUCCESS;
+    return value;
+  }
+};
+
+template <class Getter, class Descriptor>
+Reader(Getter, Descriptor) -> Reader<Getter, Descriptor>;
+
+struct Layout {
+  blas::Matrix matrix;
+  std::int32_t batch;
+  bool column_major;
+};
+
+std::optional<Layout> read_layout(const Functions& functions, cublasLtMatrixLayout_t descriptor, const void* data) {
+  Reader reader{functions.get_layout, descriptor};
+  const auto type = reader.get<cudaDataType>(CUBLASLT_MATRIX_LAYOUT_TYPE);
+  const auto order = reader.get<std::int32_t>(CUBLASLT_MATRIX_LAYOUT_ORDER);
+  const auto rows = reader.get<std::int64_t>(CUBLASLT_MATRIX_LAYOUT_ROWS);
+  const auto cols = reader.get<std::int64_t>(CUBLASLT_MATRIX_LAYOUT_COLS);
+  const auto leading = reader.get<std::int64_t>(CUBLASLT_MATRIX_LAYOUT_LD);
+  const auto batch = reader.get<std::int32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT);
+  const auto stride = batch > 1 ? reader.get<std::int64_t>(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET) : 0;
+  if (!reader.ok || reader.get<std::uint32_t>(kBatchMode) != 0) return std::nullopt;
+
+  if (order == CUBLASLT_ORDER_COL && leading >= rows)
+    return Layout{{data, type, rows, cols, {1, leading, stride}}, batch, true};
+  if (order == CUBLASLT_ORDER_ROW && leading >= cols)
+    return Layout{{data, type, rows, cols, {leading, 1, stride}}, batch, false};
+  return std::nullopt;
+}
+
+struct Epilogue {
+  bool bias;
+  Activation activation;
+};
+
+std::optional<Epilogue> epilogue_of(std::uint32_t value) {
+  const bool bias = (value & CUBLASLT_EPILOGUE_BIAS) != 0;
+  switch (value) {
+    case CUBLASLT_EPILOGUE_DEFAULT:
+    case CUBLASLT_EPILOGUE_BIAS:
+      return Epilogue{bias, Activation::none};
+    case CUBLASLT_EPILOGUE_RELU:
+    case CUBLASLT_EPILOGUE_RELU_BIAS:
+      return Epilogue{bias, Activation::relu};
+    case CUBLASLT_EPILOGUE_GELU:
+    case CUBLASLT_EPILOGUE_GELU_BIAS:
+      return Epilogue{bias, Activation::gelu};
+    default:
+      return std::nullopt;
+  }
+}
+
+template <class DescriptionReader>
+bool has_no_extras(DescriptionReader& reader) {
+  for (const auto pointer : {CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER,
+                             CUBLASLT_MATMUL_DESC_C_SCALE_POINTER, CUBLASLT_MATMUL_DESC_D_SCALE_POINTER,
+                             CUBLASLT_MATMUL_DESC_AMAX_D_POINTER}) {
+    if (reader.template get<const void*>(pointer) != nullptr) return false;
+  }
+  return reader.template get<std::int32_t>(CUBLASLT_MATMUL_DESC_TRANSC) == CUBLAS_OP_N &&
+         reader.template get<std::int32_t>(CUBLASLT_MATMUL_DESC_FILL_MODE) == CUBLAS_FILL_MODE_FULL;
+}
+
+template <class DescriptionReader>
+bool read_bias(DescriptionReader& reader, cudaDataType output, GemmCall& call) {
+  constexpr std::int32_t kSameAsOutput = -1;
+  const auto type = reader.template get<std::int32_t>(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE);
+  call.bias = reader.template get<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+  call.problem.bias = {0, 1, 0};
+  if (call.problem.batch > 1) {
+    call.problem.bias.batch = reader.template get<std::int64_t>(CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE);
+  }
+  return (type == kSameAsOutput || type == static_cast<std::int32_t>(output)) && call.bias != nullptr &&
+         reinterpret_cast<std::uintptr_t>(call.bias) % size_of(call.problem.bias_type) == 0;
+}
+
+}  // namespace
+
+Functions Functions::find(void* library) {
+  return {
+      CMPSHIM_FIND(library, cublasLtMatmulDescGetAttribute), CMPSHIM_FIND(library, cublasLtMatrixLayoutGetAttribute),
+      CMPSHIM_FIND(library, cublasLtMatmulDescSetAttribute), CMPSHIM_FIND(library, cublasLtMatmulDescCreate),
+      CMPSHIM_FIND(library, cublasLtMatmulDescDestroy),      CMPSHIM_FIND(library, cublasLtGetProperty)};
+}
+
+bool Functions::is_complete() const {
+  return get != nullptr && get_layout != nullptr && set != nullptr && create != nullptr && destroy != nullptr &&
+         get_property != nullptr;
+}
+
+std::optional<GemmCall> to_gemm(const Functions& functions, const Arguments& x) {
+  Reader reader{functions.get, x.description};
+  const auto compute = reader.get<cublasComputeType_t>(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
+  const auto scale_type = reader.get<cudaDataType>(CUBLASLT_MATMUL_DESC_SCALE_TYPE);
+  const auto pointer_mode = reader.get<std::int32_t>(CUBLASLT_MATMUL_DESC_POINTER_MODE);
+  const auto op_a = reader.get<cublasOperation_t>(CUBLASLT_MATMUL_DESC_TRANSA);
+  const auto op_b = reader.get<cublasOperation_t>(CUBLASLT_MATMUL_DESC_TRANSB);
+  const auto epilogue = epilogue_of(reader.get<std::uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE));
+  const bool half_scalars = compute == CUBLAS_COMPUTE_16F || compute == CUBLAS_COMPUTE_16F_PEDANTIC;
+  if (x.handle == nullptr || !epilogue || scale_type != (half_scalars ? CUDA_R_16F : CUDA_R_32F) ||
+      (pointer_mode != CUBLASLT_POINTER_MODE_HOST && pointer_mode != CUBLASLT_POINTER_MODE_DEVICE) ||
+      !has_no_extras(reader) || !reader.ok) {
+    return std::nullopt;
+  }
+
+  const auto a = read_layout(functions, x.a_layout, x.a);
+  const auto b = read_layout(functions, x.b_layout, x.b);
+  const auto d = read_layout(functions, x.d_layout, x.d);
+  auto c = x.c_layout == x.d_layout ? d : read_layout(functions, x.c_layout, x.c);
+  if (!a || !b || !c || !d || a->batch != d->batch || b->batch != d->batch || c->batch != d->batch) return std::nullopt;
+  c->matrix.data = x.c;
+  if (c->column_major != d->column_major || (x.c == x.d && c->matrix.strides != d->matrix.strides)) return std::nullopt;
+  if (!d->column_major && (epilogue->bias || epilogue->activation != Activation::none)) return std::nullopt;
+
+  const auto used_a = blas::apply(op_a, a->matrix);
+  const auto used_b = blas::apply(op_b, b->matrix);
+  if (!used_a || !used_b) return std::nullopt;
+  auto call = blas::to_gemm({*used_a, *used_b, c->matrix, d->matrix, d->batch, false, compute, x.alpha, x.beta,
+                             pointer_mode == CUBLASLT_POINTER_MODE_DEVICE, x.stream});
+  if (!call || (epilogue->bias && !read_bias(reader, d->matrix.type, *call)) || !reader.ok) return std::nullopt;
+  call->problem.activation = epilogue->activation;
+  return call;
+}
+
+}  // namespace cmpshim::cublaslt

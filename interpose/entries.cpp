@@ -1,0 +1,51 @@
+// The core library's one export: an entry for each symbol, which gives the arguments their types.
+#include <algorithm>
+
+#include "interpose/cublas/cublas.hpp"
+#include "interpose/cublaslt/cublaslt.hpp"
+#include "interpose/words.hpp"
+
+namespace cmpshim {
+namespace {
+
+/// A pointer to writable data, or to an array of such pointers.
+template <class T>
+constexpr bool is_output() {
+  using Pointee = std::remove_pointer_t<T>;
+  if constexpr (std::is_pointer_v<Pointee>) return is_output<std::remove_const_t<Pointee>>();
+  return std::is_pointer_v<T> && !std::is_const_v<Pointee> && !std::is_same_v<T, cublasHandle_t>;
+}
+
+template <auto Decoder>
+struct Entry;
+
+template <class Gathered, class... Parameters, Gathered (*Decoder)(Parameters...)>
+struct Entry<Decoder> {
+  using Prototype = cublasStatus_t (*)(Parameters...);
+  static constexpr std::size_t kArity = sizeof...(Parameters);
+
+  static int enter(const Site& site) {
+    const Gathered gathered = gather(Decoder, site.arguments);
+    if constexpr (std::is_same_v<Gathered, cublas::Arguments>) {
+      constexpr std::array kIsOutput{is_output<Parameters>()...};
+      static_assert(std::ranges::count(kIsOutput, true) == 1);
+      constexpr auto kOutput = static_cast<std::size_t>(std::ranges::find(kIsOutput, true) - kIsOutput.begin());
+      return intercept(site, gathered, {kOutput, kArity});
+    } else {
+      return intercept(site, gathered);
+    }
+  }
+};
+
+// Neither a decoder's parameters nor a row's count can differ from the vendor's header.
+#define CHECK_PROTOTYPE(library, name, arity, ...)                                    \
+  static_assert(Entry<__VA_ARGS__>::kArity == (arity) && (arity) <= kMostArguments && \
+                sizeof(static_cast<Entry<__VA_ARGS__>::Prototype>(&::name)) == sizeof(Argument));
+CMPSHIM_SYMBOLS(CHECK_PROTOTYPE)
+
+}  // namespace
+
+#define ENTRY(library, name, arity, ...) Entry<__VA_ARGS__>::enter,
+extern "C" [[gnu::visibility("default")]] const CoreEntries cmpshim_core_entries{kCoreAbi, {CMPSHIM_SYMBOLS(ENTRY)}};
+
+}  // namespace cmpshim

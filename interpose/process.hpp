@@ -1,0 +1,60 @@
+// The one process-wide object.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "interpose/callers.hpp"
+#include "interpose/core_abi.hpp"
+#include "shim/dispatcher.hpp"
+
+namespace cmpshim {
+
+class Process {
+ public:
+  /// Made on first use and never destroyed, so that threads can still call during exit. Null where we stand aside:
+  /// after exit has begun, in a forked child (which cannot use CUDA), or if it could not be made.
+  static Process* get() noexcept;
+
+  /// The whole path of one intercepted call. `decode()` gives an optional Call; `describe_library()` a Library.
+  template <class Decode, class DescribeLibrary>
+  int intercept(const Site& site, Op op, const Decode& decode, const DescribeLibrary& describe_library, Vendor vendor) {
+    const auto pass_on = [&](Reason reason) {
+      session_.report.count(op, {nullptr, reason});
+      return site.pass_on();
+    };
+    const Caller caller = classify_caller(site.caller);
+    if (caller == Caller::cublas) return pass_on(Reason::vendor_inside);
+    if (session_.config.mode == Mode::vendor) return pass_on(Reason::mode);
+    const std::optional<Call> call = decode();
+    if (!call) return pass_on(Reason::unknown_call);
+
+    DeviceSlot& slot = current_slot();
+    Dispatcher* dispatcher = slot.by_copy[index_of(site.copy)].load(std::memory_order_acquire);
+    if (dispatcher == nullptr) dispatcher = open_dispatcher(slot, site.copy, [&] { return describe_library(); });
+    if (dispatcher == nullptr) return pass_on(Reason::no_device);
+    return dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : Precision::fast);
+  }
+
+ private:
+  static constexpr int kMostDevices = 64;
+
+  struct DeviceSlot {
+    std::array<std::atomic<Dispatcher*>, kCopyCount> by_copy{};
+    std::atomic<bool> unusable = false;
+    std::mutex mutex;
+    std::unique_ptr<Device> device;
+    std::map<std::string, Dispatcher> by_version;  ///< cuBLAS and cuBLASLt of one version share theirs
+  };
+
+  Process();
+  DeviceSlot& current_slot();
+  Dispatcher* open_dispatcher(DeviceSlot& slot, Copy copy, const std::function<Library()>& describe_library) noexcept;
+
+  Session session_;
+  std::array<DeviceSlot, kMostDevices + 1> slots_;  ///< the last is for calls with no usable device
+};
+
+}  // namespace cmpshim

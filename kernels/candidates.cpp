@@ -1,0 +1,17 @@
+#include "kernels/candidates.hpp"
+
+#include "kernels/gemm/candidates.hpp"
+
+namespace cmpshim {
+
+std::vector<Candidate> all_candidates() {
+  std::vector<Candidate> all;
+  for (const auto list :
+       {half2_f16_gemm_candidates, half2_scaled_gemm_candidates, float_gemm_candidates, skinny_gemm_candidates}) {
+    for (Candidate& candidate : list()) all.push_back(std::move(candidate));
+  }
+  add_vendor_modes(all, Op::gemm);
+  return all;
+}
+
+}  // namespace cmpshim

@@ -1,0 +1,108 @@
+// The one main loop: a block's tile of A times B, over all of K.
+#pragma once
+
+#include "kernels/core/feed.cuh"
+
+namespace cmpshim {
+
+/// Construction fetches the first stage, so that the caller can choose scales from it before `run`.
+/// `Unroll` steps make up the loop's body. It must stay within the instruction cache: about 1,200 instructions.
+template <class Policy, class Tile, class SourceA, class SourceB, int Unroll = Tile::kUnroll>
+struct MainLoop {
+  static constexpr int kDepth = Tile::kSteps * Policy::kPerWord;
+  static_assert(Unroll % 4 == 0 && Tile::kSteps % Unroll == 0);
+  using Stage = typename Tile::Stage;
+
+  Feed<Policy, SourceA, typename Tile::PanelA, Tile::kThreads, false> a;
+  Feed<Policy, SourceB, typename Tile::PanelB, Tile::kThreads, true> b;
+  typename Policy::template Sums<Tile::kThreadRows, Tile::kThreadCols, Tile::kFloatRuns> sums;
+
+  CMPSHIM_DEVICE MainLoop(const SourceA& source_a, const SourceB& source_b) : a(source_a), b(source_b) { fetch(0); }
+
+  /// A run is `run_stages` stages long. The last two stages stay in shared memory, and no thread uses it after the
+  /// loop's last barrier.
+  CMPSHIM_DEVICE void run(Stage (&stages)[2], int run_stages) {
+    const int depth = a.source.depth;
+    const int place_a = opaque(Tile::PanelA::offset(0, Tile::row(thread_index(), 0)));
+    const int place_b = opaque(Tile::PanelB::offset(0, Tile::col(thread_index(), 0)));
+    int current = 0;
+    int k = 0;
+    Fragment fragments[2];
+    const auto next_stage = [&] {
+      current ^= 1;
+      if (k < depth) store(stages[current]);
+      barrier();
+    };
+
+    store(stages[0]);
+    barrier();
+    if constexpr (Unroll == Tile::kSteps) fragments[0].read(stages[0], place_a, place_b, 0);
+    while (true) {
+      int left = run_stages;
+#pragma unroll 1
+      do {
+        k += kDepth;
+        if (k < depth) fetch(k);
+        if constexpr (Unroll == Tile::kSteps) {
+          // Each step's operands are read one step ahead, across the barrier too.
+#pragma unroll
+          for (int step = 0; step < Tile::kSteps; ++step) {
+            const bool last = step == Tile::kSteps - 1;
+            if (last) next_stage();
+            if (!last || k < depth)
+              fragments[(step + 1) % 2].read(stages[current], place_a, place_b, last ? 0 : step + 1);
+            sums.step(fragments[step % 2].a, fragments[step % 2].b);
+          }
+        } else {
+#pragma unroll 1
+          for (int first = 0; first < Tile::kSteps; first += Unroll) {
+#pragma unroll
+            for (int step = 0; step < Unroll; ++step) {
+              fragments[0].read(stages[current], place_a + Tile::PanelA::offset(first, 0),
+                                place_b + Tile::PanelB::offset(first, 0), step);
+              sums.step(fragments[0].a, fragments[0].b);
+            }
+          }
+          next_stage();
+        }
+      } while (--left > 0 && k < depth);
+      if (k >= depth) break;
+      sums.end_run();
+    }
+    sums.finish();
+  }
+
+ private:
+  struct Fragment {
+    Word a[Tile::kThreadRows];
+    Word b[Tile::kThreadCols];
+
+    CMPSHIM_DEVICE void read(Stage& stage, int place_a, int place_b, int step) {
+#pragma unroll
+      for (int i = 0; i < Tile::kThreadRows; i += 4) {
+        unpack(stage.a.template at<Chunk>(place_a, step, Tile::row(0, i)), a + i);
+      }
+#pragma unroll
+      for (int j = 0; j < Tile::kThreadCols; j += 4) {
+        unpack(stage.b.template at<Chunk>(place_b, step, Tile::col(0, j)), b + j);
+      }
+    }
+
+    static CMPSHIM_DEVICE void unpack(Chunk quad, Word* to) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) to[i] = quad.word[i];
+    }
+  };
+
+  CMPSHIM_DEVICE void fetch(int k) {
+    a.fetch(k);
+    b.fetch(k);
+  }
+
+  CMPSHIM_DEVICE void store(Stage& stage) {
+    a.store(stage.a);
+    b.store(stage.b);
+  }
+};
+
+}  // namespace cmpshim

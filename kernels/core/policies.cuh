@@ -1,0 +1,147 @@
+// The arithmetic policies: the only place where operands are multiplied and summed.
+//
+// A policy's `Sums<R, C>` holds a thread's R x C dot products. `step` takes one word of each row and each column, which
+// is `kPerWord` values along K. `end_run` moves the short-lived sums up a level, which bounds the roundings that any
+// product passes through. `finish` does the same for the last time, and leaves the results in `total`.
+#pragma once
+
+#include "kernels/core/element.cuh"
+
+namespace cmpshim {
+
+/// Calls f(i, j) over a grid. Odd rows go backwards, so that consecutive calls always share an operand register.
+template <int R, int C, class F>
+CMPSHIM_DEVICE void for_each_cell(F f) {
+#pragma unroll
+  for (int i = 0; i < R; ++i) {
+#pragma unroll
+    for (int j = 0; j < C; ++j) f(i, i % 2 == 0 ? j : C - 1 - j);
+  }
+}
+
+/// fp32 sums. With `Runs` there are two levels, which holds the error down for any K but doubles the registers.
+template <class Policy, int R, int C, bool Runs>
+struct FloatSums {
+  float total[R][C] = {};
+  float run[R][C] = {};
+
+  CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) {
+    for_each_cell<R, C>([&](int i, int j) {
+      float& sum = Runs ? run[i][j] : total[i][j];
+      sum = Policy::mul_add(as_float(a[i]), as_float(b[j]), sum);
+    });
+  }
+
+  CMPSHIM_DEVICE void end_run() {
+    if constexpr (Runs) {
+      for_each_cell<R, C>([&](int i, int j) {
+        total[i][j] = add(total[i][j], run[i][j]);
+        run[i][j] = 0;
+      });
+    }
+  }
+
+  CMPSHIM_DEVICE void finish() { end_run(); }
+};
+
+/// FMUL, then FADD.
+struct SplitPolicy {
+  static constexpr int kPerWord = 1;
+  static CMPSHIM_DEVICE float mul_add(float a, float b, float c) { return add(mul(a, b), c); }
+  template <int R, int C, bool Runs>
+  using Sums = FloatSums<SplitPolicy, R, C, Runs>;
+};
+
+/// FFMA, for cards that throttle only their tensor cores. The audit allows FFMA in kernels over this type alone.
+struct FfmaPolicy {
+  static constexpr int kPerWord = 1;
+  static CMPSHIM_DEVICE float mul_add(float a, float b, float c) { return fused_mul_add(a, b, c); }
+  template <int R, int C, bool Runs>
+  using Sums = FloatSums<FfmaPolicy, R, C, Runs>;
+};
+
+/// HFMA2 whose two lanes sum the even and the odd k of one output. It needs no operand selector, so it can also issue
+/// as HFMA2.MMA.
+struct Half2Policy {
+  static constexpr int kPerWord = 2;
+  static constexpr int kRoundingsPerStep = 1;
+  static constexpr int kRoundingsAfterRun = 1;
+
+  template <int R, int C, bool>
+  struct Sums {
+    float total[R][C] = {};
+    Word run[R][C] = {};
+
+    CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) {
+      for_each_cell<R, C>([&](int i, int j) { run[i][j] = half2_mul_add(a[i], b[j], run[i][j]); });
+    }
+
+    CMPSHIM_DEVICE void end_run() {
+      for_each_cell<R, C>([&](int i, int j) {
+        const Word lanes = half2_add(half2_both_low(run[i][j]), half2_both_high(run[i][j]));
+        total[i][j] = add(total[i][j], half2_low(lanes));
+        run[i][j] = 0;
+      });
+    }
+
+    CMPSHIM_DEVICE void finish() { end_run(); }
+  };
+};
+
+/// HFMA2 whose two lanes are neighbouring outputs, with A's value broadcast. It needs half the fp16 registers.
+/// With `MiddleRuns` above 1 there are three levels: that many runs are summed in fp16 before each fp32 flush, for
+/// cards on which the flush's instructions are slow.
+template <int MiddleRuns>
+struct Half2BroadcastPolicy {
+  static constexpr int kPerWord = 2;
+  static constexpr int kRoundingsPerStep = 2;
+  static constexpr int kRoundingsAfterRun = MiddleRuns - 1;
+
+  template <int R, int C, bool>
+  struct Sums {
+    float total[R][C] = {};
+    Word middle[R][C / 2] = {};
+    Word run[R][C / 2] = {};
+    int runs = 0;
+
+    CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) {
+      for_each_cell<R, C / 2>([&](int i, int j) {
+        run[i][j] = half2_mul_add(half2_both_low(a[i]), low_halves(b[2 * j], b[2 * j + 1]), run[i][j]);
+      });
+      for_each_cell<R, C / 2>([&](int i, int j) {
+        run[i][j] = half2_mul_add(half2_both_high(a[i]), high_halves(b[2 * j], b[2 * j + 1]), run[i][j]);
+      });
+    }
+
+    CMPSHIM_DEVICE void end_run() {
+      if constexpr (MiddleRuns == 1) {
+        flush(run);
+      } else {
+        for_each_cell<R, C / 2>([&](int i, int j) {
+          middle[i][j] = half2_add(middle[i][j], run[i][j]);
+          run[i][j] = 0;
+        });
+        if (++runs % MiddleRuns == 0) flush(middle);
+      }
+    }
+
+    CMPSHIM_DEVICE void finish() {
+      runs = MiddleRuns - 1;
+      end_run();
+    }
+
+   private:
+    CMPSHIM_DEVICE void flush(Word (&pairs)[R][C / 2]) {
+      for_each_cell<R, C / 2>([&](int i, int j) {
+        total[i][2 * j] = add(total[i][2 * j], half2_low(pairs[i][j]));
+        total[i][2 * j + 1] = add(total[i][2 * j + 1], half2_high(pairs[i][j]));
+        pairs[i][j] = 0;
+      });
+    }
+  };
+};
+
+template <class Policy>
+inline constexpr bool kIsHalf2 = Policy::kPerWord == 2;
+
+}  // namespace cmpshim

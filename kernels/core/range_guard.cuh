@@ -1,0 +1,203 @@
+// Keeps fp16's narrow range from spoiling a half2 product.
+//
+// Before the loop, power-of-two scales move a sample of the operands to about 1. That is a guess, made for speed.
+// Correctness rests on the check afterwards, which holds for any input:
+//
+// - Overflow leaves Inf or NaN in the fp32 total.
+// - Underflow costs at most 2^-25 in each HFMA2, and 2^-25 * |b| for each value of A narrowed to fp16, and likewise
+//   for B. An output is sound when all that stays below kUnderflowShare * sum|a*b|, so it is enough to show that
+//   sum|a*b| reaches a floor. The total nearly always shows it. Where it has cancelled, the products still in shared
+//   memory do.
+//
+// The few outputs that stay in doubt are computed again in fp32, one by one. If there are many, the whole tile is.
+#pragma once
+
+#include "kernels/core/main_loop.cuh"
+
+namespace cmpshim {
+
+inline constexpr float kUnderflowShare = 0x1p-8F;
+
+/// The least sum|a*b| that makes underflow harmless, where `exposure` counts the chances to lose 2^-25. The constant
+/// keeps short sums within the typical bound too.
+CMPSHIM_DEVICE float underflow_floor(float exposure) { return mul(add(exposure, 256.0F), 0x1p-25F / kUnderflowShare); }
+
+template <class Tile, class SourceA, class SourceB>
+struct RangeGuard {
+  static constexpr int kRows = Tile::kThreadRows;
+  static constexpr int kCols = Tile::kThreadCols;
+  static constexpr int kMostRepairs = 2 * Tile::kWarps;
+  using Totals = float[kRows][kCols];
+  using Cells = std::uint64_t;  ///< bit i * kCols + j stands for a thread's total[i][j]
+
+  struct Shared {
+    float sample[Tile::kWarps][4];
+    float narrowed[Tile::kWarps][2];
+    float doubts[2][Tile::kWarps][1];
+    bool blank[Tile::kRows + Tile::kCols];
+  };
+
+  const SourceA& a;
+  const SourceB& b;
+  Shared& shared;
+  int exponent = 0;  ///< the loop's totals are 2^exponent times the true ones
+
+  template <class Loop>
+  CMPSHIM_DEVICE void choose_scales(Loop& loop) {
+    float sample[4] = {};
+    loop.a.sample(sample[0], sample[1]);
+    loop.b.sample(sample[2], sample[3]);
+    block_reduce(sample, shared.sample, [](float x, float y) { return add(x, y); });
+    const int to_one_a = exponent_to_one(sample[0], sample[1]);
+    const int to_one_b = exponent_to_one(sample[2], sample[3]);
+    if constexpr (kIsF16<typename SourceA::Element>) {
+      // Only upwards, which is exact; and never far past B's own size, in case A's sample was misleading.
+      exponent = clamped(smaller(to_one_a, 6) + to_one_b, 0, 15);
+      loop.b.set_scale(exponent);
+    } else {
+      exponent = to_one_a + to_one_b;
+      loop.a.set_scale(to_one_a);
+      loop.b.set_scale(to_one_b);
+    }
+  }
+
+  /// Gives the true totals, or returns false on every thread if the tile must be computed again. A total that reaches
+  /// `limit` is not trusted, since its error could carry the output over the top of its type.
+  template <class Loop>
+  CMPSHIM_DEVICE bool settle(Loop& loop, typename Tile::Stage (&stages)[2], float limit, Totals& total) {
+    const float floor = underflow_floor(exposure(loop));
+    const float ceiling = fminf(mul(limit, power_of_two(exponent)), kFloatMax);
+    float least = kFloatMax;
+    float sum = 0;
+    for_each_cell<kRows, kCols>([&](int i, int j) {
+      least = fminf(least, fabsf(loop.sums.total[i][j]));
+      sum = add(sum, fabsf(loop.sums.total[i][j]));
+    });
+
+    Cells small = 0;
+    Cells large = 0;
+    if (!(least >= floor && sum < ceiling)) {
+      for_each_cell<kRows, kCols>([&](int i, int j) {
+        const float size = fabsf(loop.sums.total[i][j]);
+        if (!(size >= floor)) small |= cell(i, j);
+        if (!(size < ceiling)) large |= cell(i, j);
+      });
+      const Cells real = cells_where([&](int row) { return row < a.rows; }, [&](int col) { return col < b.rows; });
+      large &= real;
+      small = without_evidence(small & real & ~large, stages, a.depth > Loop::kDepth ? 2 : 1, floor);
+    }
+    const float unscale = power_of_two(-exponent);
+    for_each_cell<kRows, kCols>([&](int i, int j) { total[i][j] = mul(loop.sums.total[i][j], unscale); });
+    if (!barrier_any((small | large) != 0)) return true;
+
+    if (too_many(small | large, shared.doubts[0])) {
+      small &= cells_with_no_blank_operand();
+      if (too_many(small | large, shared.doubts[1])) return false;
+    }
+    repair(small | large, total);
+    return true;
+  }
+
+ private:
+  static CMPSHIM_DEVICE Cells cell(int i, int j) { return Cells{1} << (i * kCols + j); }
+
+  static CMPSHIM_DEVICE int exponent_to_one(float sum, float count) {
+    return count == 0 ? 0 : clamped(-exponent_of(mul(sum, approx_reciprocal(count))), -60, 60);
+  }
+
+  template <class Loop>
+  CMPSHIM_DEVICE float exposure(const Loop& loop) {
+    auto chances = static_cast<float>(a.depth);
+    if constexpr (decltype(loop.a)::kNarrows) {
+      // A row's sum is at most that of the threads that share it. The factor covers their own fp16 rounding.
+      float most[2] = {loop.a.narrowed_sum, loop.b.narrowed_sum};
+      block_reduce(most, shared.narrowed, [](float x, float y) { return x > y || x != x ? x : y; });
+      chances = add(chances, mul(most[0], mul(1.0625F, decltype(loop.a)::Map::threads_per_row(a.k_major))));
+      chances = add(chances, mul(most[1], mul(1.0625F, decltype(loop.b)::Map::threads_per_row(b.k_major))));
+    }
+    return chances;
+  }
+
+  template <class RowTest, class ColTest>
+  static CMPSHIM_DEVICE Cells cells_where(RowTest row_test, ColTest col_test) {
+    Cells line = 0;
+    Cells cells = 0;
+#pragma unroll
+    for (int j = 0; j < kCols; ++j) line |= col_test(Tile::col(thread_index(), j)) ? cell(0, j) : 0;
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) cells |= row_test(Tile::row(thread_index(), i)) ? line << (i * kCols) : 0;
+    return cells;
+  }
+
+  /// Those of `cells` whose products in shared memory do not reach `floor`.
+  static CMPSHIM_DEVICE Cells without_evidence(Cells cells, typename Tile::Stage (&stages)[2], int filled,
+                                               float floor) {
+    for (Cells rest = cells; rest != 0; rest &= rest - 1) {
+      const int index = lowest_bit(rest);
+      const int row = Tile::row(thread_index(), index / kCols);
+      const int col = Tile::col(thread_index(), index % kCols);
+      Word sizes = 0;
+#pragma unroll 1
+      for (int stage = 0; stage < filled; ++stage) {
+#pragma unroll 8
+        for (int step = 0; step < Tile::kSteps; ++step) {
+          sizes = half2_mul_add(half2_abs(stages[stage].a.template at<Word>(0, step, row)),
+                                half2_abs(stages[stage].b.template at<Word>(0, step, col)), sizes);
+        }
+      }
+      if (add(half2_low(sizes), half2_high(sizes)) > mul(floor, 1.0625F)) cells &= ~(Cells{1} << index);
+    }
+    return cells;
+  }
+
+  static CMPSHIM_DEVICE bool too_many(Cells cells, float (&scratch)[Tile::kWarps][1]) {
+    float count[1] = {static_cast<float>(count_bits(cells))};
+    block_reduce(count, scratch, [](float x, float y) { return add(x, y); });
+    return count[0] > kMostRepairs;
+  }
+
+  template <class Source>
+  static CMPSHIM_DEVICE bool is_blank(const Source& source, int row) {
+    if (row >= source.rows) return true;
+#pragma unroll 1
+    for (int k = 0; k < source.depth; k += 8) {
+      bool blank = true;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) blank &= source.at(row, smaller(k + i, source.depth - 1)) == 0;
+      if (!blank) return false;
+    }
+    return true;
+  }
+
+  /// Rows of zeros are common (padding, unused tokens), and their outputs are exact.
+  CMPSHIM_DEVICE Cells cells_with_no_blank_operand() {
+#pragma unroll 1
+    for (int i = thread_index(); i < Tile::kRows + Tile::kCols; i += Tile::kThreads) {
+      shared.blank[i] = i < Tile::kRows ? is_blank(a, i) : is_blank(b, i - Tile::kRows);
+    }
+    barrier();
+    return cells_where([&](int row) { return !shared.blank[row]; },
+                       [&](int col) { return !shared.blank[Tile::kRows + col]; });
+  }
+
+  /// Each warp computes its own doubtful outputs again, with its lanes along K.
+  CMPSHIM_DEVICE void repair(Cells cells, Totals& total) {
+    const int lane = thread_index() % 32;
+    for (Word waiting = warp_ballot(cells != 0); waiting != 0; waiting = warp_ballot(cells != 0)) {
+      const int owner = lowest_bit(waiting);
+      const int index = static_cast<int>(warp_read(lowest_bit(cells), owner));
+      const int row = Tile::row(thread_index() - lane + owner, index / kCols);
+      const int col = Tile::col(thread_index() - lane + owner, index % kCols);
+      float sum = 0;
+#pragma unroll 4
+      for (int k = lane; k < a.depth; k += 32) sum = SplitPolicy::mul_add(a.at(row, k), b.at(col, k), sum);
+      sum = warp_sum(sum);
+      if (lane == owner) {
+        for_each_cell<kRows, kCols>([&](int i, int j) { total[i][j] = i * kCols + j == index ? sum : total[i][j]; });
+        cells &= cells - 1;
+      }
+    }
+  }
+};
+
+}  // namespace cmpshim

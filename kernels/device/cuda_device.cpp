@@ -1,0 +1,74 @@
+#include "kernels/device/cuda_device.hpp"
+
+#include "kernels/device/cuda_workbench.hpp"
+#include "kernels/device/runtime.hpp"
+#include "kernels/probe/probe.hpp"
+
+namespace cmpshim {
+namespace {
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(DeviceInfo info) : info_(std::move(info)) {}
+
+  [[nodiscard]] const DeviceInfo& info() const override { return info_; }
+
+  Rates measured_rates() override {
+    if (!rates_) rates_ = measure();
+    return *rates_;
+  }
+
+  std::unique_ptr<Workbench> open_workbench(const Call& call) override {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusActive;
+    const cudaError_t error = cudaStreamIsCapturing(static_cast<cudaStream_t>(facts_of(call).stream), &status);
+    if (error != cudaSuccess || status != cudaStreamCaptureStatusNone) return nullptr;
+    return open_cuda_workbench(call, info_.ordinal, tuning_);
+  }
+
+  [[nodiscard]] std::string describe_error(int launch_result) const override { return cuda_error_text(launch_result); }
+
+ private:
+  [[nodiscard]] double attribute(cudaDeviceAttr which) const {
+    int value = 0;
+    check(cudaDeviceGetAttribute(&value, which, info_.ordinal));
+    return value;
+  }
+
+  [[nodiscard]] Rates measure() const {
+    const RelaxedCapture relaxed;
+    PerFamily per_clock;
+    check(probe::measure(per_clock));
+    Rates rates{per_clock, throttled_families(per_clock), 0, info_.sms, info_.compute_capability};
+    const double hertz = 1e3 * attribute(cudaDevAttrClockRate);
+    for (double& rate : rates.per_sm.values) rate *= hertz;
+    rates.bytes_per_second =
+        2e3 * attribute(cudaDevAttrMemoryClockRate) * attribute(cudaDevAttrGlobalMemoryBusWidth) / 8;
+    return rates;
+  }
+
+  DeviceInfo info_;
+  std::optional<Rates> rates_;
+  std::atomic_flag tuning_;
+};
+
+}  // namespace
+
+int current_device() {
+  int ordinal = -1;
+  return cudaGetDevice(&ordinal) == cudaSuccess ? ordinal : -1;
+}
+
+std::unique_ptr<Device> open_current_device() {
+  const RelaxedCapture relaxed;
+  int ordinal = 0;
+  check(cudaGetDevice(&ordinal));
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal));
+  DeviceInfo info{properties.name, ordinal, 10 * properties.major + properties.minor, properties.multiProcessorCount};
+  if (const int error = probe::check_kernel_image(); error != 0) {
+    throw DeviceError(info.name + " (sm_" + std::to_string(info.compute_capability) + "): " + cuda_error_text(error));
+  }
+  return std::make_unique<CudaDevice>(std::move(info));
+}
+
+}  // namespace cmpshim

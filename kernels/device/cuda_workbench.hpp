@@ -1,0 +1,13 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "shim/device.hpp"
+
+namespace cmpshim {
+
+/// Holds the device's `busy` flag until it is destroyed. Null if another thread holds it: nobody waits for a tuning.
+std::unique_ptr<Workbench> open_cuda_workbench(const Call& call, int ordinal, std::atomic_flag& busy);
+
+}  // namespace cmpshim

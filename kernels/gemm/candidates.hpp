@@ -1,0 +1,18 @@
+// The GEMM kernels. Each list is a file of its own, so that they compile side by side.
+#pragma once
+
+#include <vector>
+
+#include "shim/candidate.hpp"
+
+namespace cmpshim {
+
+/// Raise it when kernels change enough that stored verdicts on them should be measured again.
+inline constexpr int kGemmKernelRevision = 1;
+
+std::vector<Candidate> half2_f16_gemm_candidates();
+std::vector<Candidate> half2_scaled_gemm_candidates();
+std::vector<Candidate> float_gemm_candidates();
+std::vector<Candidate> skinny_gemm_candidates();
+
+}  // namespace cmpshim

@@ -1,0 +1,62 @@
+# Meson reserves the prefix "cuda_", so no project can declare cuda_archs; yet it accepts the name on the command line.
+# The declared spelling has a hyphen, and the other is read from there.
+cuda_archs = get_option('cuda-archs')
+foreach option : cuda_archs.length() == 0 ? meson.build_options().replace('\'', '').split() : []
+    if option.startswith('-Dcuda_archs=') and not option.endswith('=')
+        cuda_archs = option.split('=')[1].split(',')
+    endif
+endforeach
+nvidia_smi = find_program('nvidia-smi', required: false)
+if cuda_archs.length() == 0 and nvidia_smi.found()
+    present = run_command(nvidia_smi, '--query-gpu=compute_cap', '--format=csv,noheader', check: false)
+    foreach capability : present.returncode() == 0 ? present.stdout().split() : []
+        arch = capability.replace('.', '')
+        if capability.contains('.') and capability.version_compare('>=7.5') and arch not in cuda_archs
+            cuda_archs += arch
+        endif
+    endforeach
+endif
+if cuda_archs.length() == 0
+    cuda_archs = ['75', '80', '86', '90']
+endif
+summary('CUDA architectures', cuda_archs, list_sep: ' ')
+
+# The lowest architecture also leaves its PTX, which the driver compiles for any newer card.
+cuda_args = ['--expt-relaxed-constexpr', '-fmad=false', '-Xfatbin=-compress-all', '--threads=2']
+lowest = 1000
+foreach entry : cuda_archs
+    arch = entry.replace('-ptx', '').replace('.', '').replace('sm_', '')
+    if arch.to_int() < 75
+        error('cuda_archs: @0@ is too old; cmpshim needs compute capability 7.5 or more'.format(entry))
+    endif
+    lowest = arch.to_int() < lowest ? arch.to_int() : lowest
+    if not entry.endswith('-ptx')
+        cuda_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
+    endif
+endforeach
+cuda_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(lowest)
+
+# These also compile for the CPU, in tests/.
+portable_kernel_sources = files(
+    'gemm/inspection.cu',
+    'gemm/list_float.cu',
+    'gemm/list_half2_f16.cu',
+    'gemm/list_half2_scaled.cu',
+    'gemm/list_skinny.cu',
+)
+candidates_source = files('candidates.cpp')
+
+kernels = static_library(
+    'kernels',
+    portable_kernel_sources,
+    candidates_source,
+    'device/cuda_device.cpp',
+    'device/cuda_workbench.cpp',
+    'device/results.cu',
+    'probe/probe.cu',
+    include_directories: root,
+    dependencies: cuda_headers,
+    cuda_args: cuda_args,
+    gnu_symbol_visibility: 'inlineshidden',
+)
+kernels_dep = declare_dependency(link_with: kernels, dependencies: [shim_dep, cudart])

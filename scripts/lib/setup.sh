@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Installs what is missing, and builds. Everything it says goes to stderr, which leaves stdout to the user's command.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+VENV=$ROOT/.venv
+BUILD=$ROOT/build
+
+say() { echo "cmpshim: $*" >&2; }
+
+fail() {
+  say "$*"
+  exit 1
+}
+
+need_cuda() {
+  local folder
+  for folder in "${CUDA_HOME:-}" /usr/local/cuda; do
+    if ! command -v nvcc >/dev/null && [[ -x $folder/bin/nvcc ]]; then PATH=$folder/bin:$PATH; fi
+  done
+  command -v nvcc >/dev/null ||
+    fail "nvcc was not found. Install CUDA 12 or 13 (the package cuda-toolkit from NVIDIA's repository," \
+      "or nvidia-cuda-toolkit from your distribution), or set CUDA_HOME."
+}
+
+need_system_packages() {
+  local package missing=() sudo=()
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian or Ubuntu; if the build fails, install your system's equivalents of: $*"
+    return
+  fi
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}\n' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  say "installing with apt: ${missing[*]}"
+  ((EUID == 0)) || sudo=(sudo)
+  # A repository that is out of reach need not stop the install.
+  "${sudo[@]}" apt-get update -qq >&2 || true
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 ||
+    fail "could not install them. As root, run: apt-get install ${missing[*]}"
+}
+
+# Takes the name of a list in scripts/requirements.
+need_python_packages() {
+  local list=$ROOT/scripts/requirements/$1.txt stamp=$VENV/$1.installed
+  if ! "$VENV/bin/python" -m pip --version >/dev/null 2>&1; then
+    python3 -m venv --clear "$VENV" >&2 || fail "could not make $VENV. Install the package python3-venv."
+  fi
+  cmp -s "$list" "$stamp" && return
+  say "installing into .venv with pip: $(grep -v '^#' "$list" | xargs)"
+  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check -r "$list" >&2 ||
+    fail "pip could not install the packages in $list."
+  cp "$list" "$stamp"
+}
+
+# Builds the libraries, and any further targets that are named. CUDA_ARCHS, such as "75,86", sets the architectures.
+build_targets() {
+  local options=()
+  need_cuda
+  need_system_packages g++ pkg-config python3-venv libfmt-dev libtoml11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
+  need_python_packages build
+  [[ -z ${CUDA_ARCHS:-} ]] || options+=("-Dcuda-archs=$CUDA_ARCHS")
+  if [[ ! -f $BUILD/build.ninja ]]; then
+    PATH=$VENV/bin:$PATH meson setup "${options[@]}" "$BUILD" "$ROOT" >&2
+  elif ((${#options[@]})); then
+    PATH=$VENV/bin:$PATH meson configure "${options[@]}" "$BUILD" >&2
+  fi
+  PATH=$VENV/bin:$PATH ninja -C "$BUILD" -j "$(nproc)" all "$@" >&2
+}

@@ -1,0 +1,40 @@
+// One intercepted call of any operation. A new operation adds an alternative, and its overloads in shim/ops/.
+#pragma once
+
+#include <variant>
+
+#include "shim/ops/gemm.hpp"
+
+namespace cmpshim {
+
+using Call = std::variant<GemmCall>;
+
+inline Facts facts_of(const Call& call) {
+  return std::visit([](const auto& c) { return facts_of(c); }, call);
+}
+
+inline ProblemKey key_of(const Call& call) {
+  return std::visit([](const auto& c) { return key_of(c); }, call);
+}
+
+inline std::string key_text(const Call& call) {
+  return std::visit([](const auto& c) { return key_text(c); }, call);
+}
+
+inline std::string describe(const Call& call) {
+  return std::visit([](const auto& c) { return describe(c); }, call);
+}
+
+inline Work vendor_work(const Call& call, const Rates& rates) {
+  return std::visit([&](const auto& c) { return vendor_work(c, rates); }, call);
+}
+
+inline bool allows_vendor_math(const Call& call, VendorMath math) {
+  return std::visit([&](const auto& c) { return allows_vendor_math(c, math); }, call);
+}
+
+inline Call with_vendor_math(const Call& call, VendorMath math) {
+  return std::visit([&](const auto& c) { return Call(with_vendor_math(c, math)); }, call);
+}
+
+}  // namespace cmpshim

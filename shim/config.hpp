@@ -1,0 +1,42 @@
+// The settings, from their layers. docs/configuration.md is the reference.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shim/cards.hpp"
+#include "shim/log.hpp"
+#include "shim/pin.hpp"
+
+namespace cmpshim {
+
+enum class Mode : std::uint8_t { automatic, frozen, record, vendor, custom };
+
+template <>
+inline constexpr auto kNames<Mode> = names("auto", "frozen", "record", "vendor", "custom");
+
+struct Config {
+  Mode mode = Mode::automatic;
+  Precision precision = Precision::balanced;
+  std::optional<Card> assume_card;
+  bool allow_unguarded = false;
+  double tune_budget = 120;
+  std::filesystem::path cache_dir;  ///< empty if there is nowhere to keep a table
+  LogLevel log = LogLevel::warn;
+  std::filesystem::path report;
+  std::vector<Pin> pins;  ///< a later layer's come first
+
+  /// What was wrong and has been ignored, each with its place. They wait here because the log level is a setting too.
+  std::vector<std::string> problems;
+};
+
+/// The value of a variable, or null.
+using Environment = std::function<const char*(const char* name)>;
+
+Config load_config(const Environment& environment,
+                   const std::filesystem::path& system_file = "/etc/cmpshim/config.toml");
+
+}  // namespace cmpshim

@@ -1,0 +1,137 @@
+#include "shim/decision.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace cmpshim {
+namespace {
+
+double predicted_seconds(const Rules& rules, const Request& request, const Candidate& candidate) {
+  return predicted_seconds(candidate.work(request.call, rules.rates.sms), rules.rates);
+}
+
+struct Predicted {
+  const Candidate* candidate = nullptr;
+  double seconds = std::numeric_limits<double>::infinity();
+};
+
+Predicted best_of_ours(const Rules& rules, const Request& request) {
+  Predicted best;
+  for (const Candidate& candidate : rules.candidates) {
+    if (!candidate.is_ours() || !objection(rules, request, candidate).empty()) continue;
+    const double seconds = predicted_seconds(rules, request, candidate);
+    if (seconds < best.seconds) best = {&candidate, seconds};
+  }
+  return best;
+}
+
+bool leans_on_throttled(const Work& work, const Rates& rates) {
+  for (std::size_t f = 0; f < kCount<Family>; ++f) {
+    if (work.operations.values[f] > 0 && rates.throttled[f]) return true;
+  }
+  return false;
+}
+
+Choice predict(const Rules& rules, const Request& request) {
+  const auto admitted = [&](const Candidate& c) { return objection(rules, request, c).empty(); };
+  if (std::ranges::none_of(rules.candidates, admitted)) return {nullptr, Reason::no_candidate};
+  if (request.field == Field::custom) return {best_of_ours(rules, request).candidate, Reason::predicted};
+
+  // The models are too rough to find a win over an unthrottled vendor. Only measurement may.
+  const Work vendor = vendor_work(request.call, rules.rates);
+  if (!leans_on_throttled(vendor, rules.rates)) return {nullptr, Reason::predicted};
+  const Predicted ours = best_of_ours(rules, request);
+  const bool wins = ours.seconds < kWinningShare * predicted_seconds(vendor, rules.rates);
+  return {wins ? ours.candidate : nullptr, Reason::predicted};
+}
+
+}  // namespace
+
+Rules::Rules(const Config& config, std::span<const Candidate> candidates, const DeviceInfo& device,
+             const std::function<Rates()>& measured)
+    : config(config),
+      candidates(candidates),
+      rates(config.assume_card ? published_rates(*config.assume_card) : measured()) {
+  rates.sms = device.sms;
+  for (const Pin& pin : config.pins) {
+    const ResolvedPin resolved{&pin, find_candidate(candidates, pin.use), pin.use == "custom"};
+    if (matches(pin, device) && (resolved.candidate != nullptr || resolved.custom || pin.use == "vendor")) {
+      pins.push_back(resolved);
+    }
+  }
+}
+
+Request make_request(const Rules& rules, const Call& call, Precision loosest) {
+  const Config& config = rules.config;
+  Request request{call, facts_of(call), std::min(config.precision, loosest), Field::all, nullptr};
+  const VendorMath math = request.facts.math;
+  if (math == VendorMath::f32_pedantic || math == VendorMath::f16_pedantic) request.precision = Precision::exact;
+  if (request.facts.input == DType::f16 && request.precision != Precision::exact &&
+      (config.allow_unguarded || accumulates_in_f16(math))) {
+    request.field = Field::unguarded;
+  }
+
+  const auto pin = std::ranges::find_if(rules.pins, [&](const Rules::ResolvedPin& p) {
+    return matches(*p.pin, request.facts) &&
+           (p.candidate == nullptr || objection(rules, request, *p.candidate).empty());
+  });
+  if (pin != rules.pins.end()) request.pin = &*pin;
+  if (request.pin != nullptr ? request.pin->custom : config.mode == Mode::custom) request.field = Field::custom;
+  return request;
+}
+
+std::string_view objection(const Rules& rules, const Request& request, const Candidate& candidate) {
+  if (candidate.op != request.facts.op || candidate.dtype != request.facts.input) return "another operation or type";
+  if (candidate.precision > request.precision) return "not precise enough";
+  if (candidate.vendor_math) {
+    if (request.field != Field::unguarded) return "unguarded";
+    return allows_vendor_math(request.call, *candidate.vendor_math) ? "" : "does not support the call";
+  }
+  if (rules.config.assume_card && (candidate.needs & rules.rates.throttled).any())
+    return "throttled on the assumed card";
+  if (!candidate.supports(request.call)) return "does not support the call";
+  if (request.precision == Precision::balanced && candidate.precision == Precision::balanced &&
+      candidate.error_factor(request.call) > kBalancedErrorFactor) {
+    return "not precise enough";
+  }
+  return "";
+}
+
+Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates) {
+  std::vector<std::pair<double, std::string>> timed{{-std::numeric_limits<double>::infinity(), verdict.use}};
+  for (const auto& [name, time] : verdict.microseconds)
+    timed.emplace_back(name == "vendor" ? kWinningShare * time : time, name);
+  std::ranges::sort(timed);
+  Ranking ranking;
+  for (const auto& [time, name] : timed) {
+    const Candidate* candidate = find_candidate(candidates, name);
+    if (candidate != nullptr || name == "vendor") ranking.push_back(candidate);
+  }
+  return ranking;
+}
+
+Choice decide(const Rules& rules, const Request& request, const Ranking* ranking) {
+  if (request.pin != nullptr && !request.pin->custom) return {request.pin->candidate, Reason::pin};
+  if (ranking != nullptr) {
+    // The table only states a preference. Calls that share a key can differ in what supports them.
+    for (const Candidate* candidate : *ranking) {
+      if (candidate == nullptr || objection(rules, request, *candidate).empty()) return {candidate, Reason::table};
+    }
+  }
+  return predict(rules, request);
+}
+
+Ranking contenders(const Rules& rules, const Request& request) {
+  constexpr double kHopeless = 5;
+  const double best = best_of_ours(rules, request).seconds;
+  Ranking list;
+  if (request.field != Field::custom) list.push_back(nullptr);
+  for (const Candidate& candidate : rules.candidates) {
+    if (!objection(rules, request, candidate).empty()) continue;
+    if (!candidate.is_ours() || predicted_seconds(rules, request, candidate) <= kHopeless * best)
+      list.push_back(&candidate);
+  }
+  return list;
+}
+
+}  // namespace cmpshim

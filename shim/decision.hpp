@@ -1,0 +1,87 @@
+// Which candidate gets a call. Everything here is pure.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "shim/candidate.hpp"
+#include "shim/config.hpp"
+#include "shim/table.hpp"
+
+namespace cmpshim {
+
+/// The vendor keeps a call unless a candidate takes less than this share of its time.
+inline constexpr double kWinningShare = 0.95;
+
+enum class Reason : std::uint8_t {
+  unknown_call,   ///< invalid, empty, or with a type or option that we do not handle
+  vendor_inside,  ///< made by the vendor's library itself
+  mode,
+  no_device,
+  no_candidate,
+  pin,
+  table,
+  predicted,
+  failed,  ///< the chosen candidate could not be launched
+};
+
+template <>
+inline constexpr auto kNames<Reason> =
+    names("unknown_call", "vendor_inside", "mode", "no_device", "no_candidate", "pin", "table", "predicted", "failed");
+
+/// Who competes. Each field has verdicts of its own.
+enum class Field : std::uint8_t { all, unguarded, custom };
+
+template <>
+inline constexpr auto kNames<Field> = names("all", "unguarded", "custom");
+
+/// What holds for every call on one device.
+struct Rules {
+  /// `measured` is used only if the config assumes no card.
+  Rules(const Config& config, std::span<const Candidate> candidates, const DeviceInfo& device,
+        const std::function<Rates()>& measured);
+
+  struct ResolvedPin {
+    const Pin* pin;
+    const Candidate* candidate;
+    bool custom;
+  };
+
+  const Config& config;
+  std::span<const Candidate> candidates;
+  Rates rates;
+  std::vector<ResolvedPin> pins;
+};
+
+/// One call, with what the config says about it.
+struct Request {
+  const Call& call;
+  Facts facts;
+  Precision precision;
+  Field field;
+  const Rules::ResolvedPin* pin;  ///< the first that matches and can run the call
+};
+
+/// `loosest` caps the configured precision.
+Request make_request(const Rules& rules, const Call& call, Precision loosest = Precision::fast);
+
+/// Why the candidate may not run the request; empty if it may.
+std::string_view objection(const Rules& rules, const Request& request, const Candidate& candidate);
+
+/// A verdict's candidates, best first. A name that this build does not have is left out.
+using Ranking = std::vector<const Candidate*>;
+Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates);
+
+struct Choice {
+  const Candidate* candidate;
+  Reason reason;
+};
+
+/// Pin, then the table's ranking (null if there is none), then prediction. A caller that can tune does so when the
+/// reason is `predicted` and there was no ranking, and then decides again.
+Choice decide(const Rules& rules, const Request& request, const Ranking* ranking);
+
+/// Who is worth timing: the vendor if it competes, and each admitted candidate that is not predicted far behind.
+Ranking contenders(const Rules& rules, const Request& request);
+
+}  // namespace cmpshim

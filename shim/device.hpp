@@ -1,0 +1,70 @@
+// What the dispatcher and the tuner need of a GPU. Tests supply a fake one.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "shim/call.hpp"
+
+namespace cmpshim {
+
+/// A failure of the GPU or its driver.
+struct DeviceError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct DeviceInfo {
+  std::string name;
+  int ordinal = 0;
+  int compute_capability = 0;
+  int sms = 0;
+};
+
+/// One sampled output, computed in fp64.
+struct Expected {
+  double value = 0;
+  double magnitude = 0;  ///< the sum of its terms' magnitudes
+  double spread = 0;     ///< the root of the sum of their squares
+};
+
+/// One tuning's use of the GPU. All of it is ordered on the call's stream, and none of it waits for another stream.
+class Workbench {
+ public:
+  virtual ~Workbench() = default;
+
+  /// False if an input holds Inf or NaN, or nothing but zeros.
+  virtual bool has_ordinary_data() = 0;
+
+  /// The call to run trials with: the call itself if that is harmless, else one that writes to scratch memory.
+  /// Nothing if there is no memory for that.
+  virtual std::optional<Call> prepare_trial() = 0;
+
+  virtual std::vector<Expected> expected() = 0;
+
+  /// Resets the sampled outputs, calls `run` once, and returns what it left there. Nothing if `run` returns false.
+  virtual std::optional<std::vector<float>> observe(const std::function<bool()>& run) = 0;
+
+  /// The GPU's seconds for what `run` queues.
+  virtual double time(const std::function<void()>& run) = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+
+  /// Probes the card on the first call. Not thread-safe.
+  virtual Rates measured_rates() = 0;
+
+  /// Null while the call's stream is being captured, or another thread is tuning on this device.
+  virtual std::unique_ptr<Workbench> open_workbench(const Call& call) = 0;
+
+  [[nodiscard]] virtual std::string describe_error(int launch_result) const = 0;
+};
+
+}  // namespace cmpshim

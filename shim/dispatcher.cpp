@@ -1,0 +1,175 @@
+#include "shim/dispatcher.hpp"
+
+#include <cstring>
+
+#include "shim/text.hpp"
+#include "shim/tuner.hpp"
+
+namespace cmpshim {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+/// FNV-1a. The result is part of file names, so unlike std::hash it must never change.
+std::uint32_t stable_hash(std::string_view text) {
+  std::uint32_t hash = 2166136261U;
+  for (const unsigned char c : text) hash = (hash ^ c) * 16777619U;
+  return hash;
+}
+
+std::string fingerprint_of(const Rules& rules, const DeviceInfo& device, const Library& library) {
+  std::string kernels = std::to_string(library.kernel_revision);
+  for (const Candidate& candidate : rules.candidates) {
+    if (candidate.op == library.op) kernels += " " + candidate.name;
+  }
+  const auto& card = rules.config.assume_card;
+  return fmt::format("sm{}-{}sm-{}-{}-{:08x}", device.compute_capability, device.sms,
+                     card ? fmt::format("as_{}", name_of(*card)) : describe_throttle(rules.rates.throttled),
+                     library.version, stable_hash(kernels));
+}
+
+}  // namespace
+
+Session::Session(Config loaded, std::vector<Candidate> all, Log::Sink sink)
+    : config(std::move(loaded)), candidates(std::move(all)), log(config.log, std::move(sink)), report(candidates) {
+  for (const std::string& problem : config.problems) log.warn(problem);
+  for (const Pin& pin : config.pins) {
+    if (pin.use != "vendor" && pin.use != "custom" && find_candidate(candidates, pin.use) == nullptr) {
+      log.warn(fmt::format("{}: \"use\": {} is not vendor, custom or a candidate's name; the pin is ignored",
+                           pin.source, quote(pin.use)));
+    }
+  }
+}
+
+Dispatcher::Dispatcher(Session& session, Device& device, const Library& library)
+    : session_(session),
+      device_(device),
+      rules_(session.config, session.candidates, device.info(), [&] { return device.measured_rates(); }),
+      fingerprint_(fingerprint_of(rules_, device.info(), library)),
+      table_(session.config.cache_dir, fingerprint_, session.log) {
+  session.report.add_device({device.info(), describe_throttle(rules_.rates.throttled), fingerprint_});
+  session.log.note(LogLevel::info, "device {} ({}) has the fingerprint {}", device.info().ordinal, device.info().name,
+                   fingerprint_);
+}
+
+std::size_t Dispatcher::KeyHash::operator()(const Key& key) const {
+  std::array<std::uint64_t, sizeof(ProblemKey) / 8> words{};
+  std::memcpy(words.data(), key.problem.bytes.data(), sizeof words);
+  std::uint64_t hash = index_of(key.precision) * kCount<Field> + index_of(key.field);
+  for (const std::uint64_t word : words) hash = (hash ^ word ^ (hash >> 29)) * 0x9e3779b97f4a7c15U;
+  return hash;
+}
+
+Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
+  const Key key{key_of(request.call), request.precision, request.field};
+  {
+    const std::shared_lock lock(mutex_);
+    if (const auto found = slots_.find(key); found != slots_.end()) return found->second;
+  }
+  std::string text =
+      fmt::format("{} precision={} among={}", key_text(request.call), name_of(key.precision), name_of(key.field));
+  const std::optional<Verdict> verdict = table_.find(text);
+  if (!verdict && session_.config.mode == Mode::record) table_.record(text, describe(request.call));
+
+  const std::lock_guard lock(mutex_);
+  if (const auto found = slots_.find(key); found != slots_.end()) return found->second;
+  Report::Problem& problem =
+      session_.report.add_problem(device_.info().ordinal, describe(request.call), std::move(text));
+  Slot& slot = slots_[key];
+  slot.problem = &problem;
+  if (verdict) adopt(slot, *verdict);
+  return slot;
+}
+
+/// The caller holds the lock. A ranking is published once and then never changed, so readers need none.
+void Dispatcher::adopt(Slot& slot, const Verdict& verdict) {
+  if (slot.ranking.load() != nullptr) return;
+  slot.storage = ranking_of(verdict, rules_.candidates);
+  if (slot.storage.empty()) return;
+  session_.report.set_times(*slot.problem, verdict);
+  slot.ranking.store(&slot.storage);
+}
+
+void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) {
+  const Config& config = session_.config;
+  if (config.mode == Mode::frozen || config.mode == Mode::record) return;
+  if (session_.report.tuning_seconds() >= config.tune_budget) return;
+  const std::uint64_t calls = slot.problem->calls.load(kRelaxed);
+  if (calls < slot.tune_from_call.load(kRelaxed)) return;
+  const std::unique_ptr<Workbench> workbench = device_.open_workbench(request.call);
+  if (workbench == nullptr || slot.ranking.load() != nullptr) return;
+
+  // Should this attempt give no verdict, the next ones come after 1, 2, 4, ... calls.
+  slot.tune_from_call = calls + (std::uint64_t{1} << std::min(slot.failed_tunings++, 40));
+  const std::string& key = slot.problem->key;
+  std::optional<Verdict> verdict = table_.find(key);
+  if (!verdict || ranking_of(*verdict, rules_.candidates).empty()) {
+    const Tuning tuning = tune(*workbench, request, contenders(rules_, request), vendor);
+    session_.report.count_tuning(request.facts.op, tuning.verdict.has_value(), tuning.seconds);
+    slot.vendor_refused = tuning.vendor_refused;
+    for (const Candidate* wrong : tuning.wrong) {
+      session_.log.warn(fmt::format("{} failed its check in tuning, and is not used for such problems", wrong->name));
+    }
+    verdict = tuning.verdict;
+    if (!verdict) {
+      session_.log.note(LogLevel::info, "{}: not tuned, as {}", describe(request.call), tuning.obstacle);
+      return;
+    }
+    session_.log.note(LogLevel::info, "{}: tuned, and uses {}; microseconds: {}", describe(request.call), verdict->use,
+                      verdict->microseconds);
+    table_.store(key, describe(request.call), *verdict);
+  }
+  const std::lock_guard lock(mutex_);
+  adopt(slot, *verdict);
+}
+
+Choice Dispatcher::choose(const Request& request, Slot& slot, Vendor vendor) {
+  const Ranking* ranking = slot.ranking.load(std::memory_order_acquire);
+  const Choice choice = decide(rules_, request, ranking);
+  if (ranking != nullptr || choice.reason != Reason::predicted) return choice;
+
+  try {
+    try_to_tune(request, slot, vendor);
+  } catch (const DeviceError& error) {
+    session_.log.warn(fmt::format("tuning failed: {}", error.what()));
+    return {nullptr, Reason::failed};
+  }
+  if (slot.vendor_refused) return {nullptr, Reason::unknown_call};
+  ranking = slot.ranking.load(std::memory_order_acquire);
+  return ranking == nullptr ? choice : decide(rules_, request, ranking);
+}
+
+int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest) {
+  const Request request = make_request(rules_, call, loosest);
+  Choice choice{nullptr, Reason::failed};
+  Report::Problem* problem = nullptr;
+  try {
+    Slot& slot = slot_for(request);
+    problem = slot.problem;
+    const Choice chosen = choose(request, slot, vendor);
+    if (session_.log.shows(LogLevel::debug)) {
+      session_.log.note(LogLevel::debug, "{}: {} ({})", describe(call), name_of(chosen.candidate),
+                        name_of(chosen.reason));
+    }
+    const int result = chosen.candidate == nullptr ? 0 : run(chosen.candidate, call, vendor);
+    if (result == 0) {
+      choice = chosen;
+    } else {
+      const std::string cause =
+          chosen.candidate->is_ours() ? device_.describe_error(result) : fmt::format("status {}", result);
+      session_.log.warn(fmt::format("a launch failed ({}); the vendor takes such calls", cause));
+    }
+  } catch (const std::exception& error) {
+    session_.log.warn_of(error);
+  }
+
+  session_.report.count(request.facts.op, choice);
+  if (problem != nullptr) {
+    problem->calls.fetch_add(1, kRelaxed);
+    problem->last_candidate.store(choice.candidate, kRelaxed);
+    problem->last_reason.store(choice.reason, kRelaxed);
+  }
+  return choice.candidate == nullptr ? vendor(call) : 0;
+}
+
+}  // namespace cmpshim

@@ -1,0 +1,76 @@
+// Sends each call on one device, for one vendor library, to the candidate that the decision names.
+#pragma once
+
+#include <shared_mutex>
+#include <unordered_map>
+
+#include "shim/report.hpp"
+
+namespace cmpshim {
+
+/// What all dispatchers of a process share.
+struct Session {
+  /// Reports the config's problems, and pins that name no candidate.
+  Session(Config config, std::vector<Candidate> candidates, Log::Sink sink = write_to_stderr);
+
+  const Config config;
+  const std::vector<Candidate> candidates;
+  Log log;
+  Report report;
+};
+
+/// The vendor library whose calls a dispatcher takes, and our kernels that compete with it.
+struct Library {
+  std::string version;  ///< such as "cublas13.1.0"
+  Op op;
+  int kernel_revision;  ///< raised when kernels of the same names change enough to need measuring again
+};
+
+class Dispatcher {
+ public:
+  /// Throws DeviceError if the card cannot be probed.
+  Dispatcher(Session& session, Device& device, const Library& library);
+
+  /// Runs the call exactly once, and returns the vendor's status, or 0 if our kernel took it. Never throws. It
+  /// allocates nothing once the call's key has a verdict.
+  int dispatch(const Call& call, Vendor vendor, Precision loosest = Precision::fast);
+
+  [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
+
+ private:
+  struct Key {
+    ProblemKey problem;
+    Precision precision;
+    Field field;
+    bool operator==(const Key&) const = default;
+  };
+
+  struct KeyHash {
+    std::size_t operator()(const Key& key) const;
+  };
+
+  /// What is known of one key.
+  struct Slot {
+    Report::Problem* problem = nullptr;
+    std::atomic<const Ranking*> ranking = nullptr;
+    std::atomic<std::uint64_t> tune_from_call = 0;
+    std::atomic<int> failed_tunings = 0;
+    std::atomic<bool> vendor_refused = false;
+    Ranking storage;
+  };
+
+  Slot& slot_for(const Request& request);
+  void adopt(Slot& slot, const Verdict& verdict);
+  Choice choose(const Request& request, Slot& slot, Vendor vendor);
+  void try_to_tune(const Request& request, Slot& slot, Vendor vendor);
+
+  Session& session_;
+  Device& device_;
+  Rules rules_;
+  std::string fingerprint_;
+  Table table_;
+  std::shared_mutex mutex_;
+  std::unordered_map<Key, Slot, KeyHash> slots_;
+};
+
+}  // namespace cmpshim

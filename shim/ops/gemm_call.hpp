@@ -1,0 +1,76 @@
+// A matrix product, in the row-major terms that frameworks use:
+//
+//   D[i,j] = activation(alpha * sum_k A[i,k] * B[j,k] + beta * C[i,j] + bias[i,j])      i < m, j < n
+//
+// cuBLAS is column-major, so its m is our n and its A is our B. A language model that decodes one token has m = 1.
+#pragma once
+
+#include <cstdint>
+
+#include "shim/types.hpp"
+
+namespace cmpshim {
+
+/// Steps in elements. For A and B, `col` runs along k.
+struct Strides {
+  std::int64_t row = 0;
+  std::int64_t col = 0;
+  std::int64_t batch = 0;
+  bool operator==(const Strides&) const = default;
+};
+
+struct GemmProblem {
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  std::int64_t batch = 1;
+  Strides a, b, c, d, bias;
+  DType input = DType::f32;   ///< of A and B
+  DType output = DType::f32;  ///< of C and D: the input's type, or f32
+  DType bias_type = DType::f32;
+  Activation activation = Activation::none;
+  VendorMath math = VendorMath::f32;
+  bool pointer_arrays = false;  ///< a, b, c and d each point to a device array of `batch` pointers
+};
+
+/// alpha or beta. It is `*device` where that is set, of the type that the call's VendorMath accumulates in.
+struct Scalar {
+  float value = 0;
+  const void* device = nullptr;
+};
+
+/// As in BLAS, C is not read when beta is 0, nor A and B when alpha is 0. C may be D.
+struct GemmCall {
+  GemmProblem problem;
+  const void* a = nullptr;
+  const void* b = nullptr;
+  const void* c = nullptr;
+  void* d = nullptr;
+  const void* bias = nullptr;  ///< optional
+  Scalar alpha{1, nullptr};
+  Scalar beta;
+  Stream stream = nullptr;
+};
+
+constexpr bool accumulates_in_f16(VendorMath math) {
+  return math == VendorMath::f16 || math == VendorMath::f16_pedantic;
+}
+
+constexpr Strides transposed(const Strides& s) { return {s.col, s.row, s.batch}; }
+
+/// The same product with the roles of A and B exchanged. It writes the same memory.
+constexpr GemmCall transposed(const GemmCall& call) {
+  GemmCall t = call;
+  t.a = call.b;
+  t.b = call.a;
+  t.problem.m = call.problem.n;
+  t.problem.n = call.problem.m;
+  t.problem.a = call.problem.b;
+  t.problem.b = call.problem.a;
+  t.problem.c = transposed(call.problem.c);
+  t.problem.d = transposed(call.problem.d);
+  t.problem.bias = transposed(call.problem.bias);
+  return t;
+}
+
+}  // namespace cmpshim

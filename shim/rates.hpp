@@ -1,0 +1,64 @@
+// How fast a card issues each family of instructions, and the time that this predicts for a piece of work.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <initializer_list>
+#include <string>
+
+#include "shim/types.hpp"
+
+namespace cmpshim {
+
+/// One operation of a family is one thread's instruction, except where noted.
+enum class Family : std::uint8_t {
+  ffma,
+  fmul_fadd,  ///< either of the two
+  hfma2,      ///< with an operand selector, so never HFMA2.MMA
+  hfma2_mma,  ///< as the compiler issues it when free to: half of it as HFMA2.MMA on sm_80 and sm_90
+  widen,      ///< HADD2.F32: one fp16 to fp32
+  narrow,     ///< F2F or F2FP: two fp32 to a pair of fp16
+  tensor,     ///< one fp16 multiply-add of HMMA
+};
+
+template <>
+inline constexpr auto kNames<Family> = names("ffma", "fmul_fadd", "hfma2", "hfma2_mma", "widen", "narrow", "tensor");
+
+struct PerFamily {
+  std::array<double, kCount<Family>> values{};
+  double& operator[](Family family) { return values[index_of(family)]; }
+  double operator[](Family family) const { return values[index_of(family)]; }
+};
+
+using FamilySet = std::bitset<kCount<Family>>;
+
+inline FamilySet families(std::initializer_list<Family> list) {
+  FamilySet set;
+  for (const Family family : list) set.set(index_of(family));
+  return set;
+}
+
+struct Rates {
+  PerFamily per_sm;  ///< operations a second on one SM
+  FamilySet throttled;
+  double bytes_per_second = 0;
+  int sms = 0;
+  int compute_capability = 0;  ///< 75 for 7.5
+};
+
+/// What a kernel does for one call.
+struct Work {
+  PerFamily operations;
+  double bytes = 0;
+  double efficiency = 1;  ///< the share of the card's arithmetic that it can keep busy
+};
+
+double predicted_seconds(const Work& work, const Rates& rates);
+
+/// The families whose measured operations per clock on one SM are far below those of any healthy card.
+FamilySet throttled_families(const PerFamily& per_clock);
+
+/// "healthy", or the throttled families joined by '+'.
+std::string describe_throttle(const FamilySet& throttled);
+
+}  // namespace cmpshim

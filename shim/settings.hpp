@@ -1,0 +1,27 @@
+// The plain keys of the config. Files and variables both set them from text, so they accept the same values.
+#pragma once
+
+#include <span>
+
+#include "shim/config.hpp"
+
+namespace cmpshim {
+
+/// What a path in a setting is relative to.
+struct PathBase {
+  std::filesystem::path folder;
+  std::filesystem::path home;
+};
+
+struct Setting {
+  std::string_view key;
+  const char* variable;
+  void (*set)(Config& config, std::string_view text, const PathBase& base);  ///< throws BadValue
+};
+
+std::span<const Setting> settings();
+
+/// An absolute path, with a leading "~" expanded. Empty text gives an empty path. Throws BadValue.
+std::filesystem::path resolve_path(std::string_view text, const PathBase& base);
+
+}  // namespace cmpshim

@@ -1,0 +1,128 @@
+#include "shim/tuner.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "shim/verify.hpp"
+
+namespace cmpshim {
+namespace {
+
+constexpr int kRounds = 5;
+constexpr double kClearLoser = 1.5;
+
+// Short kernels are timed in a row, as an application runs them. One alone would mostly show the timer's own cost.
+constexpr double kShortestTiming = 200e-6;
+constexpr double kMostRepeats = 16;
+
+// A run that is this long varies little, and keeps the application waiting.
+constexpr double kLongRun = 0.05;
+
+struct Entrant {
+  const Candidate* candidate;
+  int repeats = 1;
+  std::vector<double> seconds;
+  bool racing = true;
+
+  /// The vendor starts with the lead that a candidate must overcome.
+  [[nodiscard]] double score() const { return median() * (candidate == nullptr ? kWinningShare : 1); }
+
+  [[nodiscard]] double median() const {
+    std::vector<double> sorted = seconds;
+    std::ranges::sort(sorted);
+    return sorted[(sorted.size() - 1) / 2];
+  }
+};
+
+bool passes(const Candidate& candidate, const Request& request, std::span<const Expected> expected,
+            std::span<const float> observed) {
+  const Facts& facts = request.facts;
+  // The vendor's fp16 modes promise nothing, so they are held only to the loosest level, on this one input.
+  const double factor = candidate.is_ours() ? candidate.error_factor(request.call) : 1;
+  const Precision level = candidate.is_ours() ? candidate.precision : Precision::fast;
+  return is_right(expected, observed, facts.output, factor, typical_bound(level, facts.input));
+}
+
+void race(Workbench& workbench, const Call& trial, Vendor vendor, std::vector<Entrant>& entrants) {
+  const auto time = [&](const Entrant& entrant) {
+    return workbench.time([&] {
+      for (int i = 0; i < entrant.repeats; ++i) {
+        if (run(entrant.candidate, trial, vendor) != 0)
+          throw DeviceError("a candidate that had run failed in its trial");
+      }
+    }) / entrant.repeats;
+  };
+  for (Entrant& entrant : entrants) {
+    const double once = time(entrant);
+    entrant.repeats = static_cast<int>(std::clamp(std::floor(kShortestTiming / once), 1.0, kMostRepeats));
+    entrant.seconds.push_back(entrant.repeats == 1 ? once : std::min(once, time(entrant)));
+  }
+  for (int round = 1; round < kRounds; ++round) {
+    const double best = std::ranges::min(entrants, {}, &Entrant::score).score();
+    for (Entrant& entrant : entrants) {
+      // One stall must not cost the vendor its call, so it gets a second run unless that would be a long one.
+      const bool second_chance = entrant.candidate == nullptr && round == 1 && entrant.median() < kLongRun;
+      entrant.racing = entrant.racing && (second_chance || entrant.score() < kClearLoser * best);
+    }
+    if (std::ranges::count(entrants, true, &Entrant::racing) < 2 || (best > kLongRun && round > 1)) return;
+    for (Entrant& entrant : entrants) {
+      if (entrant.racing) entrant.seconds.push_back(time(entrant));
+    }
+  }
+}
+
+void tune_on_ordinary_data(Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor,
+                           Tuning& tuning) {
+  const std::optional<Call> trial = workbench.prepare_trial();
+  if (!trial) {
+    tuning.obstacle = "no memory for a trial output";
+    return;
+  }
+  const std::vector<Expected> expected = workbench.expected();
+  if (!can_verify(expected, request.facts.output)) {
+    tuning.obstacle = "the outputs are zero or out of range";
+    return;
+  }
+
+  // The run that is checked is also the warm-up.
+  std::vector<Entrant> entrants;
+  for (const Candidate* candidate : contenders) {
+    const auto observed = workbench.observe([&] { return run(candidate, *trial, vendor) == 0; });
+    if (!observed && (candidate == nullptr || candidate->is_ours())) {
+      tuning.vendor_refused = candidate == nullptr;
+      tuning.obstacle = candidate == nullptr ? "the vendor refused the call" : "a kernel could not be launched";
+      return;
+    }
+    if (!observed) continue;
+    if (candidate == nullptr || passes(*candidate, request, expected, *observed)) {
+      entrants.push_back({candidate, 1, {}, true});
+    } else if (candidate->is_ours()) {
+      tuning.wrong.push_back(candidate);
+    }
+  }
+
+  tuning.verdict = Verdict{"vendor", {}};
+  if (entrants.empty()) return;
+  race(workbench, *trial, vendor, entrants);
+  tuning.verdict->use = name_of(std::ranges::min(entrants, {}, &Entrant::score).candidate);
+  for (const Entrant& entrant : entrants) {
+    tuning.verdict->microseconds[std::string(name_of(entrant.candidate))] = entrant.median() * 1e6;
+  }
+}
+
+}  // namespace
+
+Tuning tune(Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor) {
+  Tuning tuning;
+  if (!workbench.has_ordinary_data()) {
+    tuning.obstacle = "the data is zero or not finite";
+    return tuning;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  tune_on_ordinary_data(workbench, request, contenders, vendor, tuning);
+  tuning.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return tuning;
+}
+
+}  // namespace cmpshim

@@ -1,0 +1,21 @@
+// Measures the contenders on a call's own data.
+#pragma once
+
+#include <optional>
+
+#include "shim/decision.hpp"
+
+namespace cmpshim {
+
+struct Tuning {
+  std::optional<Verdict> verdict;
+  std::string_view obstacle;  ///< why there is no verdict
+  Ranking wrong;              ///< those that gave a wrong result
+  double seconds = 0;         ///< without the wait for the application's earlier work
+  bool vendor_refused = false;
+};
+
+/// Leaves the call's inputs as they were, and its output still to be computed. Throws DeviceError.
+Tuning tune(Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor);
+
+}  // namespace cmpshim

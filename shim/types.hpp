@@ -1,0 +1,64 @@
+// The vocabulary that every layer shares. Device code includes this, so it stays free of containers.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace cmpshim {
+
+enum class DType : std::uint8_t { f16, bf16, f32 };
+enum class Op : std::uint8_t { gemm, conv, attention, norm, pointwise, softmax, eigh };
+enum class Activation : std::uint8_t { none, relu, gelu };
+
+/// Ordered: a level admits every candidate of the levels before it.
+enum class Precision : std::uint8_t { exact, balanced, fast };
+
+/// The arithmetic that the caller asked of the vendor. It decides which units the vendor's kernel runs on.
+enum class VendorMath : std::uint8_t { f32, f32_pedantic, tf32, f16, f16_pedantic };
+
+/// A cudaStream_t, for code that has no CUDA header.
+using Stream = void*;
+
+/// The spelling of each enumerator, in order, as config files, tables and reports have it.
+template <class Enum>
+inline constexpr auto kNames = nullptr;
+
+template <class... Text>
+constexpr auto names(Text... text) {
+  return std::array<std::string_view, sizeof...(Text)>{text...};
+}
+
+template <>
+inline constexpr auto kNames<DType> = names("f16", "bf16", "f32");
+template <>
+inline constexpr auto kNames<Op> = names("gemm", "conv", "attention", "norm", "pointwise", "softmax", "eigh");
+template <>
+inline constexpr auto kNames<Activation> = names("none", "relu", "gelu");
+template <>
+inline constexpr auto kNames<Precision> = names("exact", "balanced", "fast");
+template <>
+inline constexpr auto kNames<VendorMath> = names("f32", "f32_pedantic", "tf32", "f16", "f16_pedantic");
+
+template <class Enum>
+inline constexpr std::size_t kCount = kNames<Enum>.size();
+
+template <class Enum>
+constexpr std::size_t index_of(Enum value) {
+  return static_cast<std::size_t>(value);
+}
+
+template <class Enum>
+constexpr std::string_view name_of(Enum value) {
+  return kNames<Enum>[index_of(value)];
+}
+
+constexpr int size_of(DType type) { return type == DType::f32 ? 4 : 2; }
+
+template <class Int>
+constexpr Int ceil_div(Int a, Int b) {
+  return (a + b - 1) / b;
+}
+
+}  // namespace cmpshim

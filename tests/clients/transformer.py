@@ -1,0 +1,64 @@
+"""An ordinary Hugging Face program: transformer.py MODEL FOLDER DTYPE...
+
+It builds MODEL from its config with seeded weights, and for each type saves the outputs in FOLDER and prints the seconds
+of a warm run. The weights are multiples of 2^-13 with 8 significant bits, so every type holds the same model.
+"""
+
+import copy
+import json
+import sys
+import time
+
+import torch
+import transformers
+
+MODELS = {
+    # Qwen3-1.7B's widths. Linear layers without bias; eager attention makes its products batched GEMMs.
+    "qwen3": transformers.Qwen3Config(
+        hidden_size=2048,
+        intermediate_size=6144,
+        num_attention_heads=16,
+        num_key_value_heads=8,
+        head_dim=128,
+        num_hidden_layers=4,
+        tie_word_embeddings=True,
+    ),
+    # GPT-2's own. It has biases, weights stored the other way round, and an odd vocabulary.
+    "gpt2": transformers.GPT2Config(n_layer=4),
+}
+
+
+def prefill_and_decode(model, tokens):
+    output = model(tokens[:, :-3], use_cache=True)
+    logits = [output.logits[:, -32:]]
+    for position in range(tokens.shape[1] - 3, tokens.shape[1]):
+        output = model(tokens[:, position : position + 1], past_key_values=output.past_key_values, use_cache=True)
+        logits.append(output.logits)
+    return torch.cat(logits, dim=1)
+
+
+@torch.inference_mode()
+def main(name, folder, *types):
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        master = transformers.AutoModelForCausalLM.from_config(MODELS[name], attn_implementation="eager").eval()
+        tokens = torch.randint(master.config.vocab_size, (1, 515))
+    for key, parameter in master.named_parameters():
+        if key.endswith("bias"):
+            parameter.normal_(0, 0.02)
+        parameter.copy_((parameter * 8192).round().bfloat16() / 8192)
+
+    seconds = {}
+    for dtype in types:
+        model = copy.deepcopy(master).to(getattr(torch, dtype))
+        torch.save(prefill_and_decode(model, tokens).double().cpu(), f"{folder}/{dtype}.pt")
+        start = time.perf_counter()
+        for _ in range(3):
+            prefill_and_decode(model, tokens)
+        torch.cuda.synchronize()
+        seconds[dtype] = (time.perf_counter() - start) / 3
+    print(json.dumps(seconds))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,24 @@
+// Runs a kernel's blocks on the CPU, one after another, each thread as a fiber. A thread runs until it has to wait, so
+// a missing barrier shows as a wrong result.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+
+namespace cmpshim::emulator {
+
+void run_grid(std::int64_t blocks, int threads, const std::function<void()>& kernel);
+
+int thread();
+unsigned block();
+
+/// Waits for the other threads of the block, or of the warp, and returns the value that each of them brought.
+std::span<const std::uint32_t> meet_block(std::uint32_t value);
+std::span<const std::uint32_t> meet_warp(std::uint32_t value);
+
+/// Exactly `bytes` on the heap, where AddressSanitizer guards them, and all NaN at first.
+void* shared_bytes(std::size_t bytes);
+
+}  // namespace cmpshim::emulator

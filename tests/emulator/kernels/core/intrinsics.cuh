@@ -1,0 +1,109 @@
+// The host twin of kernels/core/intrinsics.cuh, which it hides by coming first on the include path.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "tests/emulator/block.hpp"
+
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
+#define CMPSHIM_DEVICE inline
+#define CMPSHIM_KERNEL(threads, blocks_per_sm)
+
+namespace cmpshim {
+
+using Word = std::uint32_t;
+
+struct alignas(16) Chunk {
+  Word word[4];
+};
+
+inline float as_float(Word bits) { return std::bit_cast<float>(bits); }
+inline Word as_word(float value) { return std::bit_cast<Word>(value); }
+
+inline int thread_index() { return emulator::thread(); }
+inline unsigned block_index() { return emulator::block(); }
+inline void barrier() { emulator::meet_block(0); }
+inline bool barrier_any(bool vote) { return std::ranges::max(emulator::meet_block(vote ? 1 : 0)) != 0; }
+inline Word warp_read(Word value, int lane) { return emulator::meet_warp(value)[lane]; }
+inline float warp_exchange(float value, int lane_xor) {
+  return as_float(warp_read(as_word(value), thread_index() % 32 ^ lane_xor));
+}
+
+inline Word warp_ballot(bool vote) {
+  Word votes = 0;
+  for (const Word bit : emulator::meet_warp(vote ? 1U << thread_index() % 32 : 0)) votes |= bit;
+  return votes;
+}
+
+template <class Storage>
+Storage& shared_memory() {
+  return *static_cast<Storage*>(emulator::shared_bytes(sizeof(Storage)));
+}
+
+template <class T>
+T load_readonly(const T* from) {
+  return *from;
+}
+
+inline Chunk load_streaming(const Chunk* from) { return *from; }
+inline void atomic_or(Word* target, Word bits) { *target |= bits; }
+
+template <class T>
+T opaque(T value) {
+  return value;
+}
+
+inline int lowest_bit(std::uint64_t bits) { return bits == 0 ? -1 : std::countr_zero(bits); }
+inline int count_bits(std::uint64_t bits) { return std::popcount(bits); }
+inline Word low_halves(Word first, Word second) { return (first & 0xffffU) | second << 16; }
+inline Word high_halves(Word first, Word second) { return first >> 16 | (second & 0xffff0000U); }
+
+inline float mul(float a, float b) { return a * b; }
+inline float add(float a, float b) { return a + b; }
+inline double mul(double a, double b) { return a * b; }
+inline double add(double a, double b) { return a + b; }
+inline float fused_mul_add(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
+inline float approx_exp2(float x) { return std::exp2(x); }
+inline float approx_reciprocal(float x) { return 1 / x; }
+
+// A product of two halves is exact in a float. Rounding the sum twice differs from HFMA2 only in rare ties.
+using Lanes = float __attribute__((vector_size(16)));
+
+#ifdef __F16C__
+inline Lanes widened(Word pair) { return _mm_cvtph_ps(_mm_cvtsi32_si128(static_cast<int>(pair))); }
+inline Word rounded(Lanes lanes) { return _mm_cvtsi128_si32(_mm_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT)); }
+#else
+inline Lanes widened(Word pair) {
+  const auto one = [](Word bits) -> float { return std::bit_cast<_Float16>(static_cast<std::uint16_t>(bits)); };
+  return Lanes{one(pair), one(pair >> 16)};
+}
+
+inline Word rounded(Lanes lanes) {
+  const auto one = [](float value) { return std::bit_cast<std::uint16_t>(static_cast<_Float16>(value)); };
+  return low_halves(one(lanes[0]), one(lanes[1]));
+}
+#endif
+
+inline Word half2_mul_add(Word a, Word b, Word c) { return rounded(widened(a) * widened(b) + widened(c)); }
+inline Word half2_mul(Word a, Word b) { return rounded(widened(a) * widened(b)); }
+inline Word half2_add(Word a, Word b) { return rounded(widened(a) + widened(b)); }
+inline Word half2_abs(Word a) { return a & 0x7fff7fffU; }
+inline Word half2_both_low(Word a) { return low_halves(a, a); }
+inline Word half2_both_high(Word a) { return high_halves(a, a); }
+inline float half2_low(Word a) { return widened(a)[0]; }
+inline float half2_high(Word a) { return widened(a)[1]; }
+inline Word half2_from(float low, float high) { return rounded(Lanes{low, high}); }
+
+template <class Params>
+int launch(void (*kernel)(Params), std::int64_t blocks, int threads, void* /*stream*/, Params params) {
+  emulator::run_grid(blocks, threads, [&] { kernel(params); });
+  return 0;
+}
+
+}  // namespace cmpshim

@@ -1,0 +1,85 @@
+// Decodes descriptors that the real cuBLASLt made, which needs no GPU.
+#include "interpose/cublaslt/cublaslt.hpp"
+
+#include <dlfcn.h>
+#include <gtest/gtest.h>
+
+#include "shim/ops/gemm.hpp"
+#include "tests/support/lt_matmul.hpp"
+
+namespace cmpshim::test {
+namespace {
+
+std::array<float, 8> memory;
+
+GemmCall linear() {
+  GemmCall call = packed_gemm(DType::bf16, 5, 6, 7, 2);
+  call.a = memory.data();
+  call.b = &memory[1];
+  call.c = call.d = &memory[2];
+  call.bias = &memory[3];
+  call.problem.bias.batch = 6;
+  call.problem.activation = Activation::gelu;
+  return call;
+}
+
+std::optional<GemmCall> decoded(const GemmCall& call, LtMatmul& lt) {
+  auto* const handle = reinterpret_cast<cublasLtHandle_t>(memory.data());
+  return to_gemm(cublaslt::Functions::find(RTLD_DEFAULT),
+                 cublaslt::matmul(handle, &lt.description, &call.alpha.value, call.b, &lt.a, call.a, &lt.b,
+                                  &call.beta.value, call.c, &lt.c, call.d, &lt.d, nullptr, nullptr, 0, nullptr));
+}
+
+auto essence(const GemmCall& c) {
+  const GemmProblem& p = c.problem;
+  return std::tuple(p.m, p.n, p.k, p.batch, p.a, p.b, p.d, p.input, p.output, p.activation, c.a, c.b, c.d, c.bias);
+}
+
+TEST(CublasLtDecoder, ReadsALinearLayerWithBiasAndActivation) {
+  for (const bool transposes : {true, false}) {
+    LtMatmul lt(linear(), transposes);
+    const GemmCall call = decoded(linear(), lt).value();
+    EXPECT_EQ(essence(call), essence(linear()));
+    EXPECT_EQ(call.problem.bias, (Strides{0, 1, 6}));
+  }
+}
+
+TEST(CublasLtDecoder, TurnsARowOrderOutputRound) {
+  GemmCall plain = linear();
+  plain.bias = nullptr;
+  plain.problem.activation = Activation::none;
+  LtMatmul lt(transposed(plain));
+  EXPECT_EQ(essence(decoded(transposed(plain), lt).value()), essence(plain));
+}
+
+TEST(CublasLtDecoder, LeavesWhatItDoesNotKnowToTheVendor) {
+  const std::vector<void (*)(LtMatmul&)> changes{
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_GELU_AUX_BIAS); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BGRADB); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, nullptr); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, CUDA_R_32F); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, memory.data()); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_AMAX_D_POINTER, memory.data()); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_POINTER_MODE, CUBLASLT_POINTER_MODE_DEVICE_VECTOR); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_SCALE_TYPE, CUDA_R_16F); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_TRANSC, CUBLAS_OP_T); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_N); },
+      [](LtMatmul& lt) { lt.set(CUBLASLT_MATMUL_DESC_FILL_MODE, CUBLAS_FILL_MODE_LOWER); },
+      [](LtMatmul& lt) { LtMatmul::set(lt.a, CUBLASLT_MATRIX_LAYOUT_ORDER, CUBLASLT_ORDER_COL32); },
+      [](LtMatmul& lt) { LtMatmul::set(lt.b, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, 3); },
+      [](LtMatmul& lt) { LtMatmul::set(lt.b, CUBLASLT_MATRIX_LAYOUT_LD, std::int64_t{6}); },
+      [](LtMatmul& lt) { LtMatmul::set(lt.c, CUBLASLT_MATRIX_LAYOUT_LD, std::int64_t{8}); },
+      [](LtMatmul& lt) { LtMatmul::set(lt.c, CUBLASLT_MATRIX_LAYOUT_TYPE, CUDA_R_32F); },
+#if CUBLAS_VERSION >= 120900
+      [](LtMatmul& lt) { LtMatmul::set(lt.a, CUBLASLT_MATRIX_LAYOUT_BATCH_MODE, CUBLASLT_BATCH_MODE_POINTER_ARRAY); },
+#endif
+  };
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    LtMatmul lt(linear());
+    changes[i](lt);
+    EXPECT_FALSE(decoded(linear(), lt)) << "change " << i;
+  }
+}
+
+}  // namespace
+}  // namespace cmpshim::test

@@ -1,0 +1,81 @@
+// Every GEMM kernel on every case. The kernels are launched directly, so no vendor can stand in for them.
+#include <map>
+
+#include "kernels/candidates.hpp"
+#include "shim/verify.hpp"
+#include "tests/support/gemm_cases.hpp"
+#include "tests/support/kernel_test.hpp"
+
+namespace cmpshim::test {
+namespace {
+
+std::vector<Candidate> kernels_for(DType type) {
+  std::vector<Candidate> kernels = all_candidates();
+  std::erase_if(kernels, [&](const Candidate& c) { return !c.is_ours() || c.op != Op::gemm || c.dtype != type; });
+  return kernels;
+}
+
+/// The case itself, or for a kernel that takes few rows, the case with fewer.
+std::optional<GemmCase> fitted(GemmCase spec, const Candidate& kernel) {
+  const bool typical = spec.check == Check::typical || spec.check == Check::stays_half2;
+  for (const std::int64_t m : {spec.m, std::int64_t{13}, std::int64_t{1}}) {
+    spec.m = m;
+    if (!kernel.supports(GemmFixture::outline(spec, kernel.dtype))) continue;
+    if (typical) spec.n = std::max(spec.n, ceil_div<std::int64_t>(1024, m));
+    return spec;
+  }
+  return std::nullopt;
+}
+
+class GemmKernels : public KernelTest, public testing::WithParamInterface<TypedCase> {};
+
+TEST_P(GemmKernels, AreRight) {
+  const auto& [spec, type] = GetParam();
+  std::map<std::int64_t, GemmFixture> by_rows;
+  int ran = 0;
+  for (const Candidate& kernel : kernels_for(type)) {
+    const auto fit = fitted(spec, kernel);
+    if (!fit) continue;
+    SCOPED_TRACE(kernel.name);
+    const GemmFixture& fixture = by_rows.try_emplace(fit->m, *fit, type).first->second;
+    fixture.reset_output();
+    ASSERT_EQ(kernel.launch(fixture.call()), 0);
+    fixture.expect_right({typical_bound(kernel.precision, type), kernel.error_factor(fixture.call()),
+                          kernel.precision != Precision::exact});
+    ++ran;
+  }
+  EXPECT_GE(ran, 4);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cases, GemmKernels, testing::ValuesIn(gemm_cases()), testing::PrintToStringParamName());
+
+class EveryGemmKernel : public KernelTest, public testing::WithParamInterface<DType> {};
+
+TEST_P(EveryGemmKernel, RepeatsBitForBit) {
+  for (const Candidate& kernel : kernels_for(GetParam())) {
+    SCOPED_TRACE(kernel.name);
+    const auto spec = fitted({.k = 300, .a = normal(), .b = normal()}, kernel);
+    ASSERT_TRUE(spec);
+    const GemmFixture fixture(*spec, GetParam());
+    ASSERT_EQ(kernel.launch(fixture.call()), 0);
+    const std::vector<double> first = fixture.output();
+    fixture.reset_output();
+    ASSERT_EQ(kernel.launch(fixture.call()), 0);
+    EXPECT_EQ(fixture.output(), first);
+  }
+}
+
+TEST_P(EveryGemmKernel, KeepsItsErrorFactorWithinItsLevel) {
+  for (const Candidate& kernel : kernels_for(GetParam())) {
+    const GemmCall call = GemmFixture::outline(fitted({.k = 65536}, kernel).value(), GetParam());
+    if (kernel.precision != Precision::fast) {
+      EXPECT_LE(kernel.error_factor(call), kBalancedErrorFactor) << kernel.name;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, EveryGemmKernel, testing::Values(DType::f16, DType::bf16, DType::f32),
+                         [](const auto& info) { return std::string(name_of(info.param)); });
+
+}  // namespace
+}  // namespace cmpshim::test

@@ -1,0 +1,97 @@
+gtest = dependency('gtest', main: true, required: get_option('tests'))
+if not gtest.found()
+    subdir_done()
+endif
+fs = import('fs')
+
+# Nothing here is built by default: `meson compile tests` does that.
+sanitize = ['-fsanitize=address,alignment', '-fno-sanitize-recover=all']
+
+fixtures = static_library(
+    'fixtures',
+    'support/gemm_cases.cpp',
+    'support/gemm_fixture.cpp',
+    'support/tensor.cpp',
+    dependencies: [shim_dep, cuda_headers, gtest],
+    build_by_default: false,
+)
+kernel_tests = static_library(
+    'kernel_tests',
+    'kernels/gemm_test.cpp',
+    'kernels/inspection_test.cpp',
+    dependencies: [shim_dep, gtest],
+    build_by_default: false,
+)
+
+# The kernels' own source, compiled as C++ against the emulator's intrinsics.
+emulated_sources = []
+foreach source : portable_kernel_sources
+    emulated_sources += fs.copyfile(source, fs.name(fs.parent(source)) + '_' + fs.stem(source) + '.cpp')
+endforeach
+kernels_on_cpu = executable(
+    'kernels_on_cpu',
+    emulated_sources,
+    candidates_source,
+    'emulator/block.cpp',
+    'support/memory_host.cpp',
+    include_directories: 'emulator',
+    cpp_args: sanitize
+    + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0']
+    + cpp.get_supported_arguments('-mf16c'),
+    link_args: sanitize,
+    link_whole: kernel_tests,
+    link_with: fixtures,
+    dependencies: [shim_dep, gtest],
+    build_by_default: false,
+)
+kernels_on_gpu = executable(
+    'kernels_on_gpu',
+    'kernels/gpu_only_test.cpp',
+    'support/memory_gpu.cpp',
+    link_whole: kernel_tests,
+    link_with: fixtures,
+    dependencies: [kernels_dep, gtest],
+    link_language: 'cpp',
+    build_by_default: false,
+)
+
+host_tests = executable(
+    'host_tests',
+    'interpose/cublas_test.cpp',
+    'interpose/cublaslt_test.cpp',
+    'shim/config_test.cpp',
+    'shim/dispatcher_test.cpp',
+    'shim/gemm_op_test.cpp',
+    'shim/prediction_test.cpp',
+    'shim/table_test.cpp',
+    allocations_source,
+    dependencies: [decoders_dep, kernels_dep, cublas, json, gtest, dependency('gmock')],
+    override_options: ['optimization=0'],
+    link_language: 'cpp',
+    build_by_default: false,
+)
+
+cublas_client = executable(
+    'cublas_client',
+    'gpu/client.cpp',
+    'gpu/conditions_test.cpp',
+    'gpu/numbers_test.cpp',
+    'gpu/symbols_test.cpp',
+    'support/memory_gpu.cpp',
+    link_with: fixtures,
+    dependencies: [shim_dep, cublas, gtest],
+    override_options: ['optimization=0'],
+    build_by_default: false,
+)
+slow_vendor = shared_module(
+    'slow_vendor',
+    'gpu/slow_vendor.cpp',
+    'gpu/spin.cu',
+    cuda_args: cuda_args,
+    dependencies: [decoders_dep, cudart],
+    link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'gpu/slow_vendor.map'],
+    link_language: 'cpp',
+    build_by_default: false,
+)
+
+alias_target('tests', kernels_on_cpu, kernels_on_gpu, host_tests, cublas_client, slow_vendor, benchmarks)

@@ -1,0 +1,181 @@
+// A GPU, kernels and a vendor that exist only as numbers.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <sstream>
+
+#include "shim/dispatcher.hpp"
+
+namespace cmpshim::test {
+
+/// What the fakes do and have done. Candidates are plain functions, so there is one, which FakeTest resets.
+struct World {
+  std::map<std::string, double> seconds;  ///< of one run, by candidate
+  std::map<std::string, float> results;   ///< 1 is right, and the default
+  std::map<std::string, int> errors;
+  bool ordinary_data = true;
+  bool has_memory = true;
+  bool capturing = false;
+  bool broken = false;
+  bool recording = true;
+
+  std::vector<std::string> real_runs;  ///< those that wrote the caller's output
+  std::map<std::string, int> trial_runs;
+  int scans = 0;
+  double clock = 0;
+  float last_result = 0;
+};
+
+inline World world;
+alignas(16) inline char caller_output;
+inline char scratch_output;
+
+inline int fake_run(const std::string& name, const Call& call) {
+  if (!world.recording || world.errors[name] != 0) return world.recording ? world.errors[name] : 0;
+  if (std::get<GemmCall>(call).d == &caller_output) {
+    world.real_runs.push_back(name);
+  } else {
+    ++world.trial_runs[name];
+  }
+  world.clock += world.seconds.at(name);
+  world.last_result = world.results.try_emplace(name, 1).first->second;
+  return 0;
+}
+
+inline const auto kFakeVendor = [](const Call& call) {
+  const VendorMath math = facts_of(call).math;
+  return fake_run(accumulates_in_f16(math) ? "vendor_" + std::string(name_of(math)) : "vendor", call);
+};
+
+class FakeWorkbench final : public Workbench {
+ public:
+  explicit FakeWorkbench(const Call& call) : trial_(std::get<GemmCall>(call)) { trial_.d = &scratch_output; }
+
+  bool has_ordinary_data() override {
+    if (world.broken) throw DeviceError("the GPU fell off the bus");
+    ++world.scans;
+    return world.ordinary_data;
+  }
+
+  std::optional<Call> prepare_trial() override { return world.has_memory ? std::optional<Call>(trial_) : std::nullopt; }
+  std::vector<Expected> expected() override { return {{1, 1, 1}}; }
+
+  std::optional<std::vector<float>> observe(const std::function<bool()>& run) override {
+    return run() ? std::optional(std::vector{world.last_result}) : std::nullopt;
+  }
+
+  double time(const std::function<void()>& run) override {
+    const double start = world.clock;
+    run();
+    return world.clock - start;
+  }
+
+ private:
+  GemmCall trial_;
+};
+
+inline Rates healthy_rates() {
+  Rates rates = published_rates(Card::cmp50hx);
+  rates.per_sm[Family::ffma] *= 32;
+  rates.per_sm[Family::tensor] *= 32;
+  rates.throttled.reset();
+  return rates;
+}
+
+class FakeDevice final : public Device {
+ public:
+  Rates rates = published_rates(Card::cmp50hx);
+  DeviceInfo description{"NVIDIA CMP 50HX", 0, 75, 56};
+
+  [[nodiscard]] const DeviceInfo& info() const override { return description; }
+  Rates measured_rates() override { return rates; }
+  [[nodiscard]] std::string describe_error(int result) const override { return "error " + std::to_string(result); }
+
+  std::unique_ptr<Workbench> open_workbench(const Call& call) override {
+    return world.capturing ? nullptr : std::make_unique<FakeWorkbench>(call);
+  }
+};
+
+struct FakeKernel {
+  const char* name;
+  Precision precision;
+  Family family;
+  std::int64_t most_rows;
+};
+
+inline constexpr std::array<FakeKernel, 5> kFakeKernels{{
+    {"half2", Precision::balanced, Family::hfma2, 1 << 30},
+    {"split", Precision::exact, Family::fmul_fadd, 1 << 30},
+    {"ffma", Precision::exact, Family::ffma, 1 << 30},
+    {"long", Precision::fast, Family::hfma2, 1 << 30},
+    {"narrow", Precision::balanced, Family::hfma2, 900},
+}};
+
+template <std::size_t I>
+Candidate fake_candidate() {
+  return {kFakeKernels[I].name,
+          Op::gemm,
+          DType::f16,
+          kFakeKernels[I].precision,
+          families({kFakeKernels[I].family}),
+          [](const Call& call) { return std::get<GemmCall>(call).problem.m <= kFakeKernels[I].most_rows; },
+          [](const Call& call) { return std::get<GemmCall>(call).problem.k > 1 << 24 ? 0.1 : 1e-2; },
+          [](const Call& call, int) {
+            const GemmProblem& p = std::get<GemmCall>(call).problem;
+            Work work;
+            work.operations[kFakeKernels[I].family] = static_cast<double>(p.m * p.n * p.k) * (I == 1 ? 2 : 0.5);
+            return work;
+          },
+          [](const Call& call) { return fake_run(kFakeKernels[I].name, call); },
+          std::nullopt};
+}
+
+inline std::vector<Candidate> fake_candidates() {
+  std::vector all{fake_candidate<0>(), fake_candidate<1>(), fake_candidate<2>(), fake_candidate<3>(),
+                  fake_candidate<4>()};
+  add_vendor_modes(all, Op::gemm);
+  return all;
+}
+
+inline GemmCall fake_call(std::int64_t m = 1024, std::int64_t k = 1024) {
+  GemmCall call = packed_gemm(DType::f16, m, 1024, k);
+  call.d = &caller_output;
+  return call;
+}
+
+/// Has a folder of its own, and a fresh world.
+class FakeTest : public testing::Test {
+ protected:
+  FakeTest() {
+    std::string pattern = std::filesystem::temp_directory_path() / "cmpshim-test-XXXXXX";
+    folder = mkdtemp(pattern.data());
+    world = {};
+    world.seconds = {{"vendor", 8e-3}, {"half2", 1e-3},  {"split", 4e-3},      {"ffma", 9e-3},
+                     {"long", 0.8e-3}, {"narrow", 2e-3}, {"vendor_f16", 9e-3}, {"vendor_f16_pedantic", 0.5e-3}};
+  }
+
+  ~FakeTest() override { std::filesystem::remove_all(folder); }
+
+  std::filesystem::path write(const std::filesystem::path& name, const std::string& text) const {
+    std::filesystem::create_directories((folder / name).parent_path());
+    std::ofstream(folder / name) << text;
+    return folder / name;
+  }
+
+  static std::string contents(const std::filesystem::path& path) {
+    return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+  }
+
+  Log::Sink sink() {
+    return [this](const std::string& line) { messages.push_back(line); };
+  }
+
+  std::filesystem::path folder;
+  std::vector<std::string> messages;
+};
+
+}  // namespace cmpshim::test

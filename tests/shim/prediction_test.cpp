@@ -1,0 +1,65 @@
+// What the real kernels' descriptions predict on each card. No GPU is involved.
+#include <gmock/gmock.h>
+
+#include "kernels/candidates.hpp"
+#include "tests/shim/fakes.hpp"
+
+namespace cmpshim::test {
+namespace {
+
+using testing::HasSubstr;
+
+std::string predicted(const Rates& rates, const GemmCall& gemm, Precision precision = Precision::balanced) {
+  const std::vector<Candidate> candidates = all_candidates();
+  Config config;
+  config.precision = precision;
+  const Rules rules(config, candidates, {"", 0, rates.compute_capability, rates.sms}, [&] { return rates; });
+  const Call call = gemm;
+  return std::string(name_of(decide(rules, make_request(rules, call), nullptr).candidate));
+}
+
+GemmCall cube(DType type) { return packed_gemm(type, 1024, 1024, 1024); }
+
+TEST(Prediction, EveryThrottledCardGetsHalf2For16Bits) {
+  for (std::size_t card = 0; card < kCount<Card>; ++card) {
+    EXPECT_THAT(predicted(published_rates(static_cast<Card>(card)), cube(DType::f16)), HasSubstr("f16_half2"));
+  }
+  EXPECT_THAT(predicted(published_rates(Card::cmp50hx), cube(DType::bf16)), HasSubstr("bf16_half2"));
+}
+
+TEST(Prediction, SplitIsChosenOnlyWhereItIsFasterThanFfma) {
+  EXPECT_THAT(predicted(published_rates(Card::cmp50hx), cube(DType::f32)), HasSubstr("f32_split"));
+  EXPECT_THAT(predicted(published_rates(Card::cmp170hx), cube(DType::f32)), HasSubstr("f32_split"));
+  EXPECT_EQ(predicted(published_rates(Card::cmp40hx), cube(DType::f32)), "vendor");
+  EXPECT_EQ(predicted(published_rates(Card::cmp90hx), cube(DType::f32)), "vendor");
+}
+
+TEST(Prediction, ExactWorkOnA40hxUsesFfma) {
+  EXPECT_THAT(predicted(published_rates(Card::cmp40hx), cube(DType::f16), Precision::exact), HasSubstr("f16_ffma"));
+}
+
+TEST(Prediction, ASlowFlushFavoursThreeLevels) {
+  EXPECT_THAT(predicted(published_rates(Card::cmp90hx), packed_gemm(DType::f16, 4096, 4096, 4096)),
+              HasSubstr("3level"));
+}
+
+TEST(Prediction, FewRowsGetTheMemoryBoundKernel) {
+  EXPECT_THAT(predicted(published_rates(Card::cmp50hx), packed_gemm(DType::f16, 4, 12288, 4096)), HasSubstr("rows4"));
+  EXPECT_THAT(predicted(published_rates(Card::cmp50hx), packed_gemm(DType::bf16, 12288, 1, 4096)), HasSubstr("rows1"));
+}
+
+TEST(Prediction, AHealthyCardKeepsTheVendor) {
+  for (const DType type : {DType::f16, DType::bf16, DType::f32}) {
+    EXPECT_EQ(predicted(healthy_rates(), cube(type), Precision::fast), "vendor");
+  }
+}
+
+TEST(Probe, ClassesEachFamilyApart) {
+  EXPECT_EQ(describe_throttle(throttled_families({{60, 60, 58, 58, 58, 7, 480}})), "healthy");
+  EXPECT_EQ(describe_throttle(throttled_families({{2, 60, 58, 58, 58, 7, 16}})), "ffma+tensor");
+  EXPECT_EQ(describe_throttle(throttled_families({{4, 8, 58, 8, 2, 1, 16}})),
+            "ffma+fmul_fadd+hfma2_mma+widen+narrow+tensor");
+}
+
+}  // namespace
+}  // namespace cmpshim::test

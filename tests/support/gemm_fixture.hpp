@@ -1,0 +1,70 @@
+// A GEMM with its buffers and its fp64 reference.
+#pragma once
+
+#include <string>
+
+#include "tests/support/tensor.hpp"
+
+namespace cmpshim::test {
+
+/// Every check includes the worst-case bound, and the same non-finite outputs as the reference.
+enum class Check : std::uint8_t {
+  worst_case,
+  typical,
+  exact,        ///< the reference, correctly rounded
+  stays_half2,  ///< typical; and a half2 kernel must not have fled to fp32, which would be right but slow
+};
+
+struct GemmCase {
+  std::string name{};
+  std::vector<DType> types{DType::f16, DType::bf16, DType::f32};
+  std::int64_t m = 32, n = 32, k = 64, batch = 1;
+  Fill a = small_integers();
+  Fill b = small_integers();
+  Fill c = small_integers();
+  Check check = Check::exact;
+  float alpha = 1, beta = 0;
+  bool a_along_k = true, b_along_k = true, d_along_n = true;
+  int pad = 0;     ///< added to each leading dimension
+  int offset = 0;  ///< of each base pointer, in elements
+  bool shared_b = false;
+  bool f32_output = false;
+  bool bias = false;
+  Activation activation = Activation::none;
+  bool separate_c = false;
+  bool pointer_arrays = false;
+  bool device_scalars = false;
+  VendorMath math = VendorMath::f32;
+  bool gpu_only = false;
+};
+
+struct Bounds {
+  double typical;
+  double error_factor;
+  bool half2 = false;
+};
+
+class GemmFixture {
+ public:
+  GemmFixture(const GemmCase& spec, DType type);
+
+  /// The call that `spec` describes, without buffers.
+  static GemmCall outline(const GemmCase& spec, DType type);
+
+  [[nodiscard]] const GemmCall& call() const { return call_; }
+  void reset_output() const { d_.reset(); }
+  [[nodiscard]] std::vector<double> output() const { return d_.read(); }
+  void expect_right(const Bounds& bounds) const;
+
+ private:
+  void compute_reference();
+
+  GemmCase spec_;
+  GemmCall call_;
+  Random random_{1};  // NOLINT(cert-msc51-cpp): the same data on every run
+  Tensor a_, b_, c_, d_, bias_, alpha_, beta_;
+  std::vector<double> reference_;
+  std::vector<double> magnitude_;
+};
+
+}  // namespace cmpshim::test

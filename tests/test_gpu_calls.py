@@ -1,0 +1,104 @@
+"""A cuBLAS program (tests/gpu) under the preload. It checks the numbers; the report shows who computed them."""
+
+import re
+
+import pytest
+
+from conftest import BUILD, SHIM, SLOW_VENDOR, needs_gpu
+from test_libraries import exports
+
+pytestmark = needs_gpu
+SLOWED = {"preload": (SHIM, SLOW_VENDOR), "assume_card": "50hx"}
+CUSTOM = {"mode": "custom", "assume_card": "50hx"}
+
+
+def client(shim, tests, **options):
+    run = shim(BUILD / "tests/cublas_client", f"--gtest_filter={tests}", "--gtest_brief=1", **options)
+    made = int(re.search(r"calls made: (\d+)", run.stdout)[1])
+    assert made > 0
+    assert run.warnings == []
+    assert run.report is None or run.gemm["calls"] == made
+    return run
+
+
+def test_the_client_covers_every_exported_symbol(shim):
+    listed = shim(BUILD / "tests/cublas_client", "--gtest_list_tests", preload=()).stdout
+    exported = {name.split("@")[0] for name in exports(SHIM) if name.startswith("cublas")}
+    assert set(re.findall(r"AreRight/(cublas\w+)", listed)) == exported
+
+
+def test_the_client_agrees_with_the_vendor(shim):
+    assert client(shim, "*Symbols*:Gemv.*:*Invalid*", preload=()).report is None
+
+
+def test_every_symbol_runs_on_our_kernels(shim):
+    assert client(shim, "*Symbols*:Gemv.*", **CUSTOM).gemm["vendor"] == 0
+
+
+def test_every_symbol_is_tuned_against_the_vendor_and_runs_once(shim):
+    run = client(shim, "*Symbols*:Gemv.*")
+    assert run.gemm["tuned"] == len(run.report["problems"])
+    assert all("vendor" in verdict["us"] for verdict in shim.verdicts())
+
+
+def test_the_cases_run_on_our_kernels(shim):
+    assert client(shim, "*Numbers*", **CUSTOM).gemm["vendor"] == 0
+
+
+def test_the_kernels_also_run_from_the_ptx_of_the_oldest_architecture(shim):
+    tests = "--gtest_filter=*odd*:*aligned_kk*:*gelu*:*overflow*:*normal_k1000*:*tiny*:*narrowing*:*Probe*"
+    env = {"CUDA_FORCE_PTX_JIT": "1", "CUDA_CACHE_PATH": str(shim.folder)}
+    output = shim(BUILD / "tests/kernels_on_gpu", tests, preload=(), env=env).stdout
+    assert "SKIPPED" not in output
+    assert int(re.search(r"PASSED +\] (\d+)", output)[1]) > 30
+
+
+@pytest.mark.parametrize(
+    ("condition", "tuned"),
+    [
+        ("CIsAddedOnce*", 2),
+        ("OneInf*", 0),
+        ("ANewShapeInsideACapture", 0),
+        ("ANewShapeWhileAnotherThreadCaptures", 1),
+        ("TwoThreads*", 2),
+    ],
+)
+def test_conditions_behind_the_slowed_vendor(shim, condition, tuned):
+    run = client(shim, f"Conditions.{condition}", **SLOWED)
+    assert (run.gemm["vendor"], run.gemm["tuned"], len(shim.verdicts())) == (0, tuned, tuned)
+
+
+@pytest.mark.parametrize("condition", ["ANewShape*Capture", "ANewShape*Captures"])
+def test_the_probe_does_not_break_a_capture(shim, condition):
+    assert client(shim, f"Conditions.{condition}", mode="custom").gemm["vendor"] == 0
+
+
+def test_with_no_memory_only_a_call_that_needs_no_scratch_is_tuned(shim):
+    run = client(shim, "Conditions.NoMemoryForScratch", **CUSTOM)
+    assert [problem["reason"] for problem in run.report["problems"]] == ["table", "table", "predicted"]
+
+
+def test_the_applications_error_state_is_kept(shim):
+    assert client(shim, "Conditions.TheApplicationsLastErrorIsKept", **CUSTOM).gemm["custom"] == 1
+
+
+def test_invalid_and_empty_calls_reach_the_vendor(shim):
+    assert client(shim, "Conditions.Invalid*", **CUSTOM).gemm["vendor_reasons"] == {"unknown_call": 5}
+
+
+def test_the_vendors_f16_modes_are_measured_only_when_allowed(shim):
+    client(shim, "Conditions.EveryInterfaceInF16")
+    assert not any("vendor_f16" in verdict["us"] for verdict in shim.verdicts())
+    client(shim, "Conditions.EveryInterfaceInF16", config="allow_unguarded = true")
+    assert ["vendor_f16" in verdict["us"] for verdict in shim.verdicts()[3:]] == [True] * 3
+    assert "vendor_f16_pedantic" in shim.verdicts()[3]["us"]
+    run = client(shim, "Conditions.EveryInterfaceInF16", config="allow_unguarded = true\n[[pin]]\nuse = 'vendor_f16'")
+    assert run.gemm["candidates"] == {"vendor_f16": 3}
+
+
+def test_a_call_that_the_table_sends_to_the_vendor_allocates_nothing(shim):
+    if shim(BUILD / "examples/ordinary_gemm", "f16", 2048, 2048, 2048).gemm["custom"]:
+        pytest.skip("the vendor does not win on this card")
+    run = shim(BUILD / "bench/overhead", preload=(SHIM, BUILD / "bench/libidle_vendor.so"))
+    assert list(run.gemm["vendor_reasons"]) == ["table"]
+    assert re.findall(r"\| (\d+) \|$", run.stdout, re.MULTILINE) == ["0", "0"]

@@ -1,0 +1,83 @@
+"""What the built libraries hold, need and export."""
+
+import re
+import subprocess
+
+import pytest
+
+import audit
+from conftest import BUILD, SHIM
+
+CORE = BUILD / "libcmpshim_core.so"
+LIBC = {"libc.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"}  # one library since glibc 2.34
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    return [kernel for library in BUILD.glob("libcmpshim*.so") for kernel in audit.read_kernels(library)]
+
+
+def needed(library):
+    return set(re.findall(r"\(NEEDED\).*\[(.*)\]", subprocess.check_output(["readelf", "-d", library], text=True)))
+
+
+def exports(library):
+    lines = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True).splitlines()
+    return {name for _, kind, name in map(str.split, lines) if kind != "A"}
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 86, 90])
+def test_machine_code_passes_the_audit(kernels, architecture):
+    built = [kernel for kernel in kernels if kernel.architecture == architecture]
+    if not built:
+        pytest.skip(f"this build has no sm_{architecture}")
+    assert [fault for kernel in built for fault in audit.faults_of(kernel)] == []
+    for policy, opcode in [("Half2Policy", "HFMA2"), ("SplitPolicy", "FMUL"), ("FfmaPolicy", "FFMA")]:
+        counts = [kernel.opcodes[opcode] for kernel in built if "gemm_tiled" in kernel.name and policy in kernel.name]
+        assert min(counts) >= 128
+
+
+@pytest.mark.parametrize(
+    ("space", "body", "fault"),
+    [
+        ("cmpshim", "*x = __fmaf_rn(x[0], x[1], x[2]);", "holds 1 FFMA"),
+        ("cmpshim", "*x = expf(*x);", "FFMA"),
+        ("cmpshim", "*x = __fma_rn(x[0], x[1], x[2]);", "holds 1 DFMA"),
+        ("cmpshim", "*x = __dp4a(int(x[0]), int(x[1]), 1);", "IDP"),
+        (
+            "cmpshim",
+            'int a = *x; asm("mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%0,%0},{%0,%0},{%0},{%0,%0};" : "+r"(a)); *x = a;',  # noqa: E501
+            "HMMA",
+        ),
+        ("cmpshim", "float a[999]; for (int i = 0; i < *x; ++i) a[i] = x[i]; *x = a[int(x[1])];", "spills"),
+        ("elsewhere", "*x = 1;", "outside namespace"),
+    ],
+)
+def test_the_audit_fails_on_a_planted_fault(tmp_path, capsys, space, body, fault):
+    source = tmp_path / "planted.cu"
+    source.write_text(f"namespace {space} {{ __global__ void planted(float* x) {{ {body} }} }}")
+    subprocess.run(["nvcc", "-arch=sm_75", "-fmad=false", "-c", source, "-o", tmp_path / "planted.o"], check=True)
+    assert audit.main([tmp_path / "planted.o"]) == 1
+    assert fault in capsys.readouterr().out
+
+
+def test_the_audit_fails_where_it_finds_nothing_to_check():
+    assert audit.main([SHIM]) == 1
+
+
+def test_the_preload_needs_libc_alone():
+    assert needed(SHIM) <= LIBC
+
+
+def test_the_core_needs_no_vendor_library_and_no_cpp_runtime():
+    assert {name for name in needed(CORE) if not name.startswith("ld-linux")} <= LIBC | {"libm.so.6"}
+
+
+def test_the_core_exports_one_symbol():
+    assert exports(CORE) == {"cmpshim_core_entries"}
+
+
+def test_the_preload_exports_only_hidden_versions_of_vendor_symbols():
+    names = exports(SHIM)
+    assert {"cublasGemmEx@libcublas.so.12", "cublasSgemv_v2_64@libcublas.so.13"} <= names
+    assert [name for name in names if not re.fullmatch(r"cu\w+@[^@]+", name)] == []
