@@ -7,6 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include "shim/types.hpp"
+
 namespace cmpshim {
 namespace {
 
@@ -42,7 +44,7 @@ Caller classify_caller(const void* return_address) {
   static std::array<std::atomic<std::uint64_t>, (1U << kIndexBits) + kProbes> known;  // address * 4 + Caller
 
   const auto address = reinterpret_cast<std::uintptr_t>(return_address);
-  for (auto& slot : std::span(known).subspan(address * 0x9e3779b97f4a7c15U >> (64 - kIndexBits), kProbes)) {
+  for (auto& slot : std::span(known).subspan(mixed(0, address) >> (64 - kIndexBits), kProbes)) {
     const std::uint64_t entry = slot.load(std::memory_order_relaxed);
     if (entry / 4 == address) return static_cast<Caller>(entry % 4);
     if (entry != 0) continue;

@@ -19,7 +19,7 @@ core_sources = files(
 core_map = files('core.map')
 core_link_args = [
     '-static-libstdc++',
-    '-l:libstdc++.a', # before the -lstdc++ that meson adds for CUDA
+    '-l:libstdc++.a',  # before the -lstdc++ that meson adds for CUDA
     '-static-libgcc',
     '-Wl,--no-undefined,-z,nodelete',
     '-Wl,--version-script=' + meson.current_source_dir() / 'core.map',

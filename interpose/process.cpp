@@ -43,6 +43,13 @@ Process::DeviceSlot& Process::current_slot() {
   return slots_[ordinal >= 0 && ordinal < kMostDevices ? ordinal : kMostDevices];
 }
 
+LeftToVendor& Process::shortcut_for(std::uint64_t hash) {
+  thread_local std::array<std::pair<std::uint64_t, LeftToVendor>, 256> shortcuts;
+  auto& entry = shortcuts[hash >> 56];
+  if (entry.first != hash) entry = {hash, {}};
+  return entry.second;
+}
+
 Dispatcher* Process::open_dispatcher(DeviceSlot& slot, Copy copy,
                                      const std::function<Library()>& describe_library) noexcept {
   if (slot.unusable) return nullptr;

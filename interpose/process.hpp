@@ -19,23 +19,33 @@ class Process {
   static Process* get() noexcept;
 
   /// The whole path of one intercepted call. `decode()` gives an optional Call; `describe_library()` a Library.
+  ///
+  /// Where decoding is slow, `glance` is a quicker hash of the call, else 0. A call whose hash has gone to the vendor
+  /// for good goes there again undecoded. That is safe however rough the hash: the vendor is right for any call.
   template <class Decode, class DescribeLibrary>
-  int intercept(const Site& site, Op op, const Decode& decode, const DescribeLibrary& describe_library, Vendor vendor) {
-    const auto pass_on = [&](Reason reason) {
-      session_.report.count(op, {nullptr, reason});
+  int intercept(const Site& site, Op op, const Decode& decode, const DescribeLibrary& describe_library, Vendor vendor,
+                std::uint64_t glance = 0) {
+    const auto pass_on = [&](Reason reason, Report::Problem* problem = nullptr) {
+      session_.report.count(op, {nullptr, reason}, problem);
       return site.pass_on();
     };
     const Caller caller = classify_caller(site.caller);
     if (caller == Caller::cublas) return pass_on(Reason::vendor_inside);
     if (session_.config.mode == Mode::vendor) return pass_on(Reason::mode);
+
+    DeviceSlot& slot = current_slot();
+    LeftToVendor* left = nullptr;
+    if (glance != 0) {
+      left = &shortcut_for(mixed(mixed(glance, &slot - slots_.data()), index_of(site.copy) << 8 | index_of(caller)));
+      if (left->problem != nullptr) return pass_on(left->reason, left->problem);
+    }
     const std::optional<Call> call = decode();
     if (!call) return pass_on(Reason::unknown_call);
 
-    DeviceSlot& slot = current_slot();
     Dispatcher* dispatcher = slot.by_copy[index_of(site.copy)].load(std::memory_order_acquire);
     if (dispatcher == nullptr) dispatcher = open_dispatcher(slot, site.copy, [&] { return describe_library(); });
     if (dispatcher == nullptr) return pass_on(Reason::no_device);
-    return dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : Precision::fast);
+    return dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : Precision::fast, left);
   }
 
  private:
@@ -51,6 +61,10 @@ class Process {
 
   Process();
   DeviceSlot& current_slot();
+
+  /// This thread's entry for a hash. It is empty if the hash is new, or another has taken its place.
+  static LeftToVendor& shortcut_for(std::uint64_t hash);
+
   Dispatcher* open_dispatcher(DeviceSlot& slot, Copy copy, const std::function<Library()>& describe_library) noexcept;
 
   Session session_;

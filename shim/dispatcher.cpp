@@ -56,7 +56,7 @@ std::size_t Dispatcher::KeyHash::operator()(const Key& key) const {
   std::array<std::uint64_t, sizeof(ProblemKey) / 8> words{};
   std::memcpy(words.data(), key.problem.bytes.data(), sizeof words);
   std::uint64_t hash = index_of(key.precision) * kCount<Field> + index_of(key.field);
-  for (const std::uint64_t word : words) hash = (hash ^ word ^ (hash >> 29)) * 0x9e3779b97f4a7c15U;
+  for (const std::uint64_t word : words) hash = mixed(hash, word);
   return hash;
 }
 
@@ -139,7 +139,7 @@ Choice Dispatcher::choose(const Request& request, Slot& slot, Vendor vendor) {
   return ranking == nullptr ? choice : decide(rules_, request, ranking);
 }
 
-int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest) {
+int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, LeftToVendor* left) {
   const Request request = make_request(rules_, call, loosest);
   Choice choice{nullptr, Reason::failed};
   Report::Problem* problem = nullptr;
@@ -163,11 +163,11 @@ int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest) {
     session_.log.warn_of(error);
   }
 
-  session_.report.count(request.facts.op, choice);
-  if (problem != nullptr) {
-    problem->calls.fetch_add(1, kRelaxed);
-    problem->last_candidate.store(choice.candidate, kRelaxed);
-    problem->last_reason.store(choice.reason, kRelaxed);
+  session_.report.count(request.facts.op, choice, problem);
+  const bool lasting =
+      choice.reason == Reason::table || choice.reason == Reason::pin || choice.reason == Reason::no_candidate;
+  if (left != nullptr && choice.candidate == nullptr && lasting && !session_.log.shows(LogLevel::debug)) {
+    *left = {problem, choice.reason};
   }
   return choice.candidate == nullptr ? vendor(call) : 0;
 }

@@ -26,14 +26,20 @@ struct Library {
   int kernel_revision;  ///< raised when kernels of the same names change enough to need measuring again
 };
 
+/// How to count a call that has gone to the vendor for good, when it comes again.
+struct LeftToVendor {
+  Report::Problem* problem = nullptr;
+  Reason reason = Reason::table;
+};
+
 class Dispatcher {
  public:
   /// Throws DeviceError if the card cannot be probed.
   Dispatcher(Session& session, Device& device, const Library& library);
 
   /// Runs the call exactly once, and returns the vendor's status, or 0 if our kernel took it. Never throws. It
-  /// allocates nothing once the call's key has a verdict.
-  int dispatch(const Call& call, Vendor vendor, Precision loosest = Precision::fast);
+  /// allocates nothing once the call's key has a verdict. It sets `left` if the same call will always go to the vendor.
+  int dispatch(const Call& call, Vendor vendor, Precision loosest = Precision::fast, LeftToVendor* left = nullptr);
 
   [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
 

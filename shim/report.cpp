@@ -20,7 +20,12 @@ std::string with_process_id(std::string path) {
 
 }  // namespace
 
-void Report::count(Op op, Choice choice) {
+void Report::count(Op op, Choice choice, Problem* problem) {
+  if (problem != nullptr) {
+    problem->calls.fetch_add(1, std::memory_order_relaxed);
+    problem->last_candidate.store(choice.candidate, std::memory_order_relaxed);
+    problem->last_reason.store(choice.reason, std::memory_order_relaxed);
+  }
   if (choice.candidate != nullptr) {
     by_candidate_[static_cast<std::size_t>(choice.candidate - candidates_.data())].fetch_add(1,
                                                                                              std::memory_order_relaxed);

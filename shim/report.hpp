@@ -1,4 +1,4 @@
-// Counts what this process did, and writes it as JSON. docs/report.md lists the fields.
+// Counts what this process did, and writes it as JSON. docs/files.md lists the fields.
 #pragma once
 
 #include <atomic>
@@ -31,7 +31,7 @@ class Report {
   explicit Report(std::span<const Candidate> candidates) : candidates_(candidates), by_candidate_(candidates.size()) {}
 
   /// Takes no lock and allocates nothing.
-  void count(Op op, Choice choice);
+  void count(Op op, Choice choice, Problem* problem = nullptr);
 
   void count_tuning(Op op, bool gave_verdict, double seconds);
   [[nodiscard]] double tuning_seconds() const { return tuning_seconds_.load(std::memory_order_relaxed); }

@@ -1,4 +1,4 @@
-// The verdicts of one fingerprint, kept as append-only JSON Lines. docs/table.md gives the format.
+// The verdicts of one fingerprint, kept as append-only JSON Lines. docs/files.md gives the format.
 #pragma once
 
 #include <filesystem>

@@ -56,6 +56,11 @@ constexpr std::string_view name_of(Enum value) {
 
 constexpr int size_of(DType type) { return type == DType::f32 ? 4 : 2; }
 
+/// One step of a hash for tables in memory. Its high bits are the best.
+constexpr std::uint64_t mixed(std::uint64_t hash, std::uint64_t word) {
+  return (hash ^ word ^ (hash >> 29)) * 0x9e3779b97f4a7c15U;
+}
+
 template <class Int>
 constexpr Int ceil_div(Int a, Int b) {
   return (a + b - 1) / b;

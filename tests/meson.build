@@ -35,9 +35,9 @@ kernels_on_cpu = executable(
     'emulator/block.cpp',
     'support/memory_host.cpp',
     include_directories: 'emulator',
-    cpp_args: sanitize
-    + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0']
-    + cpp.get_supported_arguments('-mf16c'),
+    cpp_args: sanitize + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0'] + cpp.get_supported_arguments(
+        '-mf16c',
+    ),
     link_args: sanitize,
     link_whole: kernel_tests,
     link_with: fixtures,

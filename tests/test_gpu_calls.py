@@ -60,12 +60,17 @@ def test_the_kernels_also_run_from_the_ptx_of_the_oldest_architecture(shim):
         ("OneInf*", 0),
         ("ANewShapeInsideACapture", 0),
         ("ANewShapeWhileAnotherThreadCaptures", 1),
-        ("TwoThreads*", 2),
     ],
 )
 def test_conditions_behind_the_slowed_vendor(shim, condition, tuned):
     run = client(shim, f"Conditions.{condition}", **SLOWED)
     assert (run.gemm["vendor"], run.gemm["tuned"], len(shim.verdicts())) == (0, tuned, tuned)
+
+
+def test_two_threads_keep_their_streams_in_order(shim):
+    run = client(shim, "Conditions.TwoThreads*", **SLOWED)
+    assert run.gemm["vendor"] == 0
+    assert run.gemm["tuned"] > 0, "the second thread need not wait for its turn to tune"
 
 
 @pytest.mark.parametrize("condition", ["ANewShape*Capture", "ANewShape*Captures"])

@@ -37,7 +37,9 @@ def assert_matches(folder, stock_folder):
 
     reference = torch.load(stock_folder / "float64.pt")
     for dtype, bound in OPERATION_BOUNDS.items():
-        ours, theirs = ((torch.load(f / f"{dtype}.pt") - reference).norm() / reference.norm() for f in (folder, stock_folder))
+        ours, theirs = (
+            (torch.load(f / f"{dtype}.pt") - reference).norm() / reference.norm() for f in (folder, stock_folder)
+        )
         print(f"{dtype}: error {ours:.2e}, stock {theirs:.2e}")
         assert ours <= max(5 * theirs, bound)
 

@@ -140,7 +140,9 @@ def test_a_copied_build_works_by_a_relative_link_after_a_change_of_folder(shim, 
         shutil.copy(library, tmp_path / "copy")
     (tmp_path / "link.so").symlink_to("copy/libcmpshim.so")
     plugin = compile_c(tmp_path / "plugin.so", "caller.c", "-shared", *stand_in(tmp_path, 13))
-    run = shim(sys.executable, "-c", LOAD + "os.chdir('/'); plugins[0].call()", plugin, preload=["./link.so"], cwd=tmp_path)
+    run = shim(
+        sys.executable, "-c", LOAD + "os.chdir('/'); plugins[0].call()", plugin, preload=["./link.so"], cwd=tmp_path
+    )
     assert (run.gemm["calls"], run.stderr) == (2, "")
 
 

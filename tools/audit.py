@@ -62,7 +62,9 @@ def read_kernels(library: Path) -> list[Kernel]:
     for architecture, text in cuobjdump("-sass", library):
         for function in text.split("Function : ")[1:]:
             name = function.split(maxsplit=1)[0]
-            kernels.append(Kernel(name, architecture, Counter(OPCODE.findall(function)), *resources[architecture, name]))
+            kernels.append(
+                Kernel(name, architecture, Counter(OPCODE.findall(function)), *resources[architecture, name])
+            )
     for kernel, name in zip(kernels, demangled([kernel.name for kernel in kernels]), strict=True):
         kernel.name = name.removeprefix("void ")
     return kernels

@@ -54,6 +54,10 @@ struct Functions {
 /// on the caller's stack, so they are read through the vendor's getters.
 std::optional<GemmCall> to_gemm(const Functions& functions, const Arguments& arguments);
 
+/// A hash of what decides an ordinary call's table key, from a third of the getters that `to_gemm` needs. 0 if there
+/// is none.
+std::uint64_t glance(const Functions& functions, const Arguments& arguments);
+
 int intercept(const Site& site, const Arguments& arguments);
 
 }  // namespace cmpshim::cublaslt

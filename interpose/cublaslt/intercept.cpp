@@ -57,7 +57,8 @@ int intercept(const Site& site, const Arguments& arguments) {
     return gemm.problem.math == math ? forward(site, changed) : run_in_f16(site, *functions, changed, gemm);
   };
   return process->intercept(
-      site, Op::gemm, decode, [&] { return blas::describe_library(functions->get_property); }, Vendor(&vendor));
+      site, Op::gemm, decode, [&] { return blas::describe_library(functions->get_property); }, Vendor(&vendor),
+      functions == nullptr ? 0 : glance(*functions, arguments));
 }
 
 }  // namespace cmpshim::cublaslt

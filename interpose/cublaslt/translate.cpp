@@ -1,6 +1,10 @@
+#include <cstring>
+#include <numeric>
+
 #include "interpose/cublas/blas_terms.hpp"
 #include "interpose/cublaslt/cublaslt.hpp"
 #include "interpose/vendor_functions.hpp"
+#include "interpose/words.hpp"
 
 namespace cmpshim::cublaslt {
 namespace {
@@ -110,6 +114,40 @@ Functions Functions::find(void* library) {
 bool Functions::is_complete() const {
   return get != nullptr && get_layout != nullptr && set != nullptr && create != nullptr && destroy != nullptr &&
          get_property != nullptr;
+}
+
+std::uint64_t glance(const Functions& functions, const Arguments& x) {
+  Reader description{functions.get, x.description};
+  Reader a{functions.get_layout, x.a_layout};
+  Reader b{functions.get_layout, x.b_layout};
+  Reader d{functions.get_layout, x.d_layout};
+  const auto compute = description.get<std::uint32_t>(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE);
+  const auto op_a = description.get<std::uint32_t>(CUBLASLT_MATMUL_DESC_TRANSA);
+  const auto pointer_mode = description.get<std::uint32_t>(CUBLASLT_MATMUL_DESC_POINTER_MODE);
+  std::uint16_t beta = 0;  // the end that holds its exponent
+  if (pointer_mode == CUBLASLT_POINTER_MODE_HOST && x.beta != nullptr && description.ok) {
+    const bool single = compute >= CUBLAS_COMPUTE_32F;
+    std::memcpy(&beta, static_cast<const char*>(x.beta) + (single ? 2 : 0), sizeof beta);
+  }
+  const std::array<std::uint64_t, 16> words{
+      compute,
+      op_a,
+      pointer_mode,
+      beta,
+      description.get<std::uint32_t>(CUBLASLT_MATMUL_DESC_TRANSB),
+      description.get<std::uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE),
+      a.get<std::uint32_t>(CUBLASLT_MATRIX_LAYOUT_TYPE),
+      a.get<std::uint64_t>(op_a == CUBLAS_OP_N ? CUBLASLT_MATRIX_LAYOUT_COLS : CUBLASLT_MATRIX_LAYOUT_ROWS),
+      a.get<std::uint64_t>(CUBLASLT_MATRIX_LAYOUT_LD),
+      b.get<std::uint64_t>(CUBLASLT_MATRIX_LAYOUT_LD),
+      d.get<std::uint32_t>(CUBLASLT_MATRIX_LAYOUT_TYPE),
+      d.get<std::uint64_t>(CUBLASLT_MATRIX_LAYOUT_ROWS),
+      d.get<std::uint64_t>(CUBLASLT_MATRIX_LAYOUT_COLS),
+      d.get<std::uint64_t>(CUBLASLT_MATRIX_LAYOUT_LD),
+      d.get<std::uint32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT),
+      (to_word(x.a) | to_word(x.b) | to_word(x.d)) % 16};
+  return description.ok && a.ok && b.ok && d.ok ? std::accumulate(words.begin(), words.end(), std::uint64_t{1}, mixed)
+                                                : 0;
 }
 
 std::optional<GemmCall> to_gemm(const Functions& functions, const Arguments& x) {

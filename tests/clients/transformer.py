@@ -1,7 +1,7 @@
 """An ordinary Hugging Face program: transformer.py MODEL FOLDER DTYPE...
 
-It builds MODEL from its config with seeded weights, and for each type saves the outputs in FOLDER and prints the seconds
-of a warm run. The weights are multiples of 2^-13 with 8 significant bits, so every type holds the same model.
+It builds MODEL from its config with seeded weights, and for each type saves the outputs in FOLDER and prints the
+seconds of a warm run. The weights are multiples of 2^-13 with 8 significant bits, so every type holds the same model.
 """
 
 import copy
@@ -37,7 +37,7 @@ def prefill_and_decode(model, tokens):
     return torch.cat(logits, dim=1)
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def main(name, folder, *types):
     torch.manual_seed(0)
     with torch.device("cuda"):
@@ -50,7 +50,10 @@ def main(name, folder, *types):
 
     seconds = {}
     for dtype in types:
-        model = copy.deepcopy(master).to(getattr(torch, dtype))
+        model = copy.deepcopy(master)
+        # As from_pretrained does. model.to() would also round the rotary frequencies, and that error hides ours.
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(getattr(torch, dtype))
         torch.save(prefill_and_decode(model, tokens).double().cpu(), f"{folder}/{dtype}.pt")
         start = time.perf_counter()
         for _ in range(3):

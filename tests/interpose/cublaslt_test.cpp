@@ -23,11 +23,19 @@ GemmCall linear() {
   return call;
 }
 
-std::optional<GemmCall> decoded(const GemmCall& call, LtMatmul& lt) {
+cublaslt::Arguments arguments_of(const GemmCall& call, LtMatmul& lt) {
   auto* const handle = reinterpret_cast<cublasLtHandle_t>(memory.data());
-  return to_gemm(cublaslt::Functions::find(RTLD_DEFAULT),
-                 cublaslt::matmul(handle, &lt.description, &call.alpha.value, call.b, &lt.a, call.a, &lt.b,
-                                  &call.beta.value, call.c, &lt.c, call.d, &lt.d, nullptr, nullptr, 0, nullptr));
+  return cublaslt::matmul(handle, &lt.description, &call.alpha.value, call.b, &lt.a, call.a, &lt.b, &call.beta.value,
+                          call.c, &lt.c, call.d, &lt.d, nullptr, nullptr, 0, nullptr);
+}
+
+std::optional<GemmCall> decoded(const GemmCall& call, LtMatmul& lt) {
+  return to_gemm(cublaslt::Functions::find(RTLD_DEFAULT), arguments_of(call, lt));
+}
+
+std::uint64_t glance_at(const GemmCall& call) {
+  LtMatmul lt(call);
+  return glance(cublaslt::Functions::find(RTLD_DEFAULT), arguments_of(call, lt));
 }
 
 auto essence(const GemmCall& c) {
@@ -50,6 +58,28 @@ TEST(CublasLtDecoder, TurnsARowOrderOutputRound) {
   plain.problem.activation = Activation::none;
   LtMatmul lt(transposed(plain));
   EXPECT_EQ(essence(decoded(transposed(plain), lt).value()), essence(plain));
+}
+
+TEST(CublasLtDecoder, AGlanceTellsApartWhatAPinOrAKeyDoes) {
+  const std::vector<void (*)(GemmCall&)> changes{
+      [](GemmCall& c) { c.problem.m -= 1; },
+      [](GemmCall& c) { c.problem.n -= 1; },
+      [](GemmCall& c) { c.problem.k -= 1; },
+      [](GemmCall& c) { c.problem.batch += 1; },
+      [](GemmCall& c) { c.problem.input = DType::f16; },
+      [](GemmCall& c) { c.problem.math = VendorMath::f32_pedantic; },
+      [](GemmCall& c) { c.problem.a.row += 1; },
+      [](GemmCall& c) { c.bias = nullptr; },
+      [](GemmCall& c) { c.beta.value = 1; },
+  };
+  for (const auto change : changes) {
+    GemmCall call = linear();
+    change(call);
+    EXPECT_NE(glance_at(call), glance_at(linear()));
+  }
+  GemmCall other_layer = linear();
+  other_layer.bias = &memory[7];
+  EXPECT_EQ(glance_at(other_layer), glance_at(linear()));
 }
 
 TEST(CublasLtDecoder, LeavesWhatItDoesNotKnowToTheVendor) {

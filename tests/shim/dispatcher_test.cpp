@@ -302,6 +302,23 @@ TEST_F(Dispatching, ACallWithAVerdictAllocatesNothing) {
   EXPECT_EQ(bench::allocations(), before);
 }
 
+TEST_F(Dispatching, OnlyALastingChoiceOfTheVendorOffersAShortcut) {
+  const auto offers = [&] {
+    LeftToVendor left;
+    dispatcher->dispatch(fake_call(), Vendor(&kFakeVendor), Precision::fast, &left);
+    return left.problem != nullptr;
+  };
+  start("mode = 'custom'");
+  EXPECT_FALSE(offers());
+  device.rates = healthy_rates();
+  world.seconds["vendor"] = 1e-5;
+  world.capturing = true;
+  start();
+  EXPECT_FALSE(offers()) << "it is still to be tuned";
+  world.capturing = false;
+  EXPECT_TRUE(offers());
+}
+
 TEST_F(Dispatching, ThreadsLoseNoCount) {
   world.recording = false;
   start("mode = 'frozen'");
