@@ -78,7 +78,7 @@ std::vector<Shape> read_shapes(const std::string& path, Op op) {
   for (std::string line; std::getline(file, line);) {
     const std::vector<std::string> cells = split(line, ',');
     if (cells.empty() || cells[0] != name_of(op)) continue;
-    if (cells.size() != 4) throw std::runtime_error(path + ": this row does not have four columns: " + line);
+    if (cells.size() != 4) throw std::runtime_error(fmt::format("{}: this row does not have four columns: {}", path, line));
     std::map<std::string, std::string> fields;
     for (const std::string& field : split(cells[3], ' '))
       fields[field.substr(0, field.find('='))] = field.substr(field.find('=') + 1);

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <bit>
 #include <cstdlib>
 
 #include "kernels/candidates.hpp"
@@ -52,7 +53,8 @@ LeftToVendor& Process::shortcut_for(std::uint64_t hash) {
 
 Dispatcher* Process::open_dispatcher(DeviceSlot& slot, Copy copy,
                                      const std::function<Library()>& describe_library) noexcept {
-  if (slot.unusable) return nullptr;
+  // A failure may pass, as a lack of memory does. So it is tried again, ever more rarely.
+  if (slot.failed && !std::has_single_bit(++slot.attempts)) return nullptr;
   try {
     const Library library = describe_library();
     const std::lock_guard lock(slot.mutex);
@@ -60,10 +62,11 @@ Dispatcher* Process::open_dispatcher(DeviceSlot& slot, Copy copy,
     if (&slot == &slots_.back()) throw DeviceError("the device's number is too high");
     Dispatcher& dispatcher =
         slot.by_version.try_emplace(library.version, session_, *slot.device, library).first->second;
+    slot.failed = false;
     slot.by_copy[index_of(copy)].store(&dispatcher, std::memory_order_release);
     return &dispatcher;
   } catch (const std::exception& error) {
-    slot.unusable = true;
+    slot.failed = true;
     session_.log.warn_of(error);
     return nullptr;
   }

@@ -53,7 +53,8 @@ class Process {
 
   struct DeviceSlot {
     std::array<std::atomic<Dispatcher*>, kCopyCount> by_copy{};
-    std::atomic<bool> unusable = false;
+    std::atomic<std::uint64_t> attempts = 0;  ///< calls that found no dispatcher
+    std::atomic<bool> failed = false;
     std::mutex mutex;
     std::unique_ptr<Device> device;
     std::map<std::string, Dispatcher> by_version;  ///< cuBLAS and cuBLASLt of one version share theirs

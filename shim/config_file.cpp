@@ -1,5 +1,6 @@
 #include "shim/config_file.hpp"
 
+#include <nlohmann/json.hpp>
 #include <sstream>
 #include <toml.hpp>
 
@@ -48,12 +49,27 @@ std::string cause_of(std::string_view message) {
   return cause.find("unknown value") == std::string::npos ? cause : cause + " (text needs double quotes)";
 }
 
-/// The parser recurses on brackets and dotted keys, and a stack overflow would take the application down.
+/// toml11 3 aborts on some text that is not UTF-8.
+void check_encoding(const std::string& text) {
+  std::istringstream lines(text);
+  std::size_t number = 1;
+  for (std::string line; std::getline(lines, line); ++number) {
+    try {
+      nlohmann::json(line).dump();
+    } catch (const nlohmann::json::type_error&) {
+      throw BadLine(number, "not UTF-8; save the file as UTF-8");
+    }
+  }
+}
+
+/// The parser recurses on brackets and dotted keys, and toml11 3 crashes on a key below an empty list. Either would take
+/// the application down.
 void check_nesting(const std::string& text) {
   constexpr int kDeepest = 32;
   std::size_t line = 1;
   int depth = 0;
   int dots = 0;
+  char last = 0;  // outside comments, and not a space
   std::string_view closer;  // of the string or comment that we are in
   for (std::size_t at = 0; at < text.size(); ++at) {
     const std::string_view rest = std::string_view(text).substr(at);
@@ -72,7 +88,10 @@ void check_nesting(const std::string& text) {
     } else if (c == '"' || c == '\'') {
       closer = rest.substr(0, rest.starts_with(std::string(3, c)) ? 3 : 1);
       at += closer.size() - 1;
+      last = c;
     } else {
+      if (c == ']' && last == '[') throw BadLine(line, "an empty list; leave the key out");
+      if (c > ' ' && c != ',') last = c;
       depth = std::max(0, depth + static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}'));
       dots = c == '\n' || c == ',' || c == '=' ? 0 : dots + static_cast<int>(c == '.');
       if (depth > kDeepest || dots > kDeepest) throw BadLine(line, fmt::format("nested more than {} deep", kDeepest));
@@ -83,6 +102,7 @@ void check_nesting(const std::string& text) {
 toml::value parse(const std::string& text, const std::string& file_name) {
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     throw BadLine(1, "saved as UTF-16; save it as UTF-8");
+  check_encoding(text);
   check_nesting(text);
   try {
     std::istringstream stream(text + "\n");

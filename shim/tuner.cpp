@@ -39,7 +39,7 @@ bool passes(const Candidate& candidate, const Request& request, std::span<const 
             std::span<const float> observed) {
   const Facts& facts = request.facts;
   // The vendor's fp16 modes promise nothing, so they are held only to the loosest level, on this one input.
-  const double factor = candidate.is_ours() ? candidate.error_factor(request.call) : 1;
+  const double factor = candidate.is_ours() ? candidate.error_factor(request.call) : INFINITY;
   const Precision level = candidate.is_ours() ? candidate.precision : Precision::fast;
   return is_right(expected, observed, facts.output, factor, typical_bound(level, facts.input));
 }
@@ -88,14 +88,23 @@ void tune_on_ordinary_data(Workbench& workbench, const Request& request, const R
   // The run that is checked is also the warm-up.
   std::vector<Entrant> entrants;
   for (const Candidate* candidate : contenders) {
+    if (candidate == nullptr) {
+      // The vendor is first, and goes unobserved: a call that it refuses must leave the output as it was.
+      tuning.vendor_refused = vendor(*trial) != 0;
+      if (tuning.vendor_refused) {
+        tuning.obstacle = "the vendor refused the call";
+        return;
+      }
+      entrants.push_back({nullptr, 1, {}, true});
+      continue;
+    }
     const auto observed = workbench.observe([&] { return run(candidate, *trial, vendor) == 0; });
-    if (!observed && (candidate == nullptr || candidate->is_ours())) {
-      tuning.vendor_refused = candidate == nullptr;
-      tuning.obstacle = candidate == nullptr ? "the vendor refused the call" : "a kernel could not be launched";
+    if (!observed && candidate->is_ours()) {
+      tuning.obstacle = "a kernel could not be launched";
       return;
     }
     if (!observed) continue;
-    if (candidate == nullptr || passes(*candidate, request, expected, *observed)) {
+    if (passes(*candidate, request, expected, *observed)) {
       entrants.push_back({candidate, 1, {}, true});
     } else if (candidate->is_ours()) {
       tuning.wrong.push_back(candidate);

@@ -10,7 +10,9 @@ namespace cmpshim {
 
 enum class DType : std::uint8_t { f16, bf16, f32 };
 enum class Op : std::uint8_t { gemm, conv, attention, norm, pointwise, softmax, eigh };
-enum class Activation : std::uint8_t { none, relu, gelu };
+
+/// `relu` keeps a NaN, and `max0` makes it 0.
+enum class Activation : std::uint8_t { none, relu, gelu, max0 };
 
 /// Ordered: a level admits every candidate of the levels before it.
 enum class Precision : std::uint8_t { exact, balanced, fast };
@@ -35,7 +37,7 @@ inline constexpr auto kNames<DType> = names("f16", "bf16", "f32");
 template <>
 inline constexpr auto kNames<Op> = names("gemm", "conv", "attention", "norm", "pointwise", "softmax", "eigh");
 template <>
-inline constexpr auto kNames<Activation> = names("none", "relu", "gelu");
+inline constexpr auto kNames<Activation> = names("none", "relu", "gelu", "max0");
 template <>
 inline constexpr auto kNames<Precision> = names("exact", "balanced", "fast");
 template <>

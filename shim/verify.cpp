@@ -31,6 +31,7 @@ double ulp(DType type, double value) {
 
 double activated(Activation activation, double x) {
   if (activation == Activation::relu) return x < 0 ? 0 : x;
+  if (activation == Activation::max0) return x > 0 ? x : 0;
   if (activation == Activation::none) return x;
   return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
@@ -48,15 +49,18 @@ bool is_right(std::span<const Expected> expected, std::span<const float> observe
   constexpr double kEpilogueFactor = 0x1p-20;
   constexpr double kSteepestActivation = 1.13;
   constexpr double kRoomForStructure = 8;
+  // Constant data rounds the same way every time, and comes within a few times of the worst case.
+  const bool bounded = std::isfinite(error_factor);
+  const double relative = std::max(kRoomForStructure * typical, bounded ? error_factor / 3 : 0);
   double error_squares = 0;
   double allowed_squares = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const Expected& e = expected[i];
     const double error = std::abs(observed[i] - e.value);
     const double rounding = ulp(output, e.value);
-    if (!(error <= kSteepestActivation * (error_factor + kEpilogueFactor) * e.magnitude + rounding)) return false;
+    if (bounded && !(error <= kSteepestActivation * (error_factor + kEpilogueFactor) * e.magnitude + rounding)) return false;
     error_squares += error * error;
-    allowed_squares += std::pow(kRoomForStructure * typical * std::max(std::abs(e.value), e.spread) + rounding, 2);
+    allowed_squares += std::pow(relative * std::max(std::abs(e.value), e.spread) + rounding, 2);
   }
   return error_squares <= allowed_squares;
 }

@@ -102,6 +102,16 @@ def test_a_caller_with_no_symbol_version_reaches_its_own_major(shim, tmp_path, m
     assert (run.report is not None) == (major != 14)
 
 
+@pytest.mark.parametrize("beside_another", [False, True])
+def test_a_copy_that_a_wheel_has_renamed_keeps_its_callers(shim, tmp_path, beside_another):
+    ordinary = stand_in(tmp_path, 12)[:2]
+    options = ["-shared", "-DSTATUS=77", f"-Wl,-soname,libcublas-1a2b.so.12,--version-script={tmp_path / 'versions'}"]
+    renamed = compile_c(tmp_path / "libcublas-1a2b.so.12", "stand_in.c", *options)
+    plugin = compile_c(tmp_path / "plugin.so", "caller.c", "-shared", *linked_to(renamed))
+    run = shim(sys.executable, "-c", LOAD + "plugins[-1].call()", *(ordinary if beside_another else []), plugin)
+    assert (run.stdout.split(), run.stderr) == (["77", "77"], "")
+
+
 def test_another_preload_behind_us_still_gets_its_calls(shim, tmp_path, program):
     other = compile_c(tmp_path / "other.so", "stand_in.c", "-shared", "-DSTATUS=55")
     assert shim(program, preload=(SHIM, other), env=NO_GPU).stdout.split()[0] == "55"

@@ -10,12 +10,9 @@ namespace {
 /// Set while this thread is inside an intercepted call: cuBLAS itself calls cublasLtMatmul.
 [[gnu::tls_model("initial-exec")]] thread_local bool inside = false;
 
-int enter(Copy copy, Symbol symbol, const void* caller, const Argument* arguments) {
-  if (copy == Copy::count) {
-    void* elsewhere = nullptr;
-    copy = copy_for_unversioned(symbol, caller, elsewhere);
-    if (copy == Copy::count) return call_with(elsewhere, symbol, arguments);
-  }
+int enter(Copy named, Symbol symbol, const void* caller, const Argument* arguments) {
+  const auto [copy, elsewhere] = route(named, symbol, caller);
+  if (copy == Copy::count) return call_with(elsewhere, symbol, arguments);
   void* library = inside ? nullptr : loaded_library(copy);
   const CoreEntries* entries = library == nullptr ? nullptr : core();
   if (entries == nullptr) return forward(copy, symbol, arguments);

@@ -70,13 +70,36 @@ void* resolve(Copy copy, Symbol symbol) {
   return library == nullptr ? nullptr : quietly(dlsym(library, name));
 }
 
-void* find_from(const void* caller, const char* name) {
+void* find_in(void* scope, const char* name, const char* version) {
+  return quietly(version == nullptr ? dlsym(scope, name) : dlvsym(scope, name, version));
+}
+
+/// What the loader would have bound a reference to without us: the global scope first, then the caller's own.
+void* bound_without_us(const void* caller, const char* name, const char* version) {
+  if (void* found = find_in(RTLD_NEXT, name, version)) return found;
   Dl_info info{};
   void* object = dladdr(caller, &info) == 0 ? nullptr : quietly(dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD));
   if (object == nullptr) return nullptr;
-  void* found = quietly(dlsym(object, name));
+  void* found = find_in(object, name, version);
   dlclose(object);
-  return found;
+  Dl_info own{};
+  const bool is_ours = dladdr(found, &info) != 0 && dladdr(&libraries, &own) != 0 && info.dli_fbase == own.dli_fbase;
+  return is_ours ? nullptr : found;
+}
+
+Route find_route(Copy named, Symbol symbol, const void* caller) {
+  const SymbolFacts& facts = kSymbols[static_cast<std::size_t>(symbol)];
+  const bool versioned = named != Copy::count;
+  void* bound = bound_without_us(caller, facts.name, versioned ? kCopies[static_cast<std::size_t>(named)].soname : nullptr);
+  for (std::size_t index = 0; index < kCopyCount; ++index) {
+    const auto copy = static_cast<Copy>(index);
+    if (versioned ? copy != named : std::strcmp(kCopies[index].library, facts.library) != 0) continue;
+    void* library = loaded_library(copy);
+    if (library == nullptr) continue;
+    const bool is_known = bound == nullptr || bound == quietly(dlsym(library, facts.name));
+    if (is_known || !is_vendors(bound, kCopies[index].soname)) return {copy, nullptr};
+  }
+  return {Copy::count, bound};
 }
 
 }  // namespace
@@ -109,17 +132,28 @@ int forward(Copy copy, Symbol symbol, const Argument* arguments) {
   return call_with(target, symbol, arguments);
 }
 
-Copy copy_for_unversioned(Symbol symbol, const void* caller, void*& elsewhere) {
-  const char* name = name_of(symbol);
-  elsewhere = quietly(dlsym(RTLD_NEXT, name));
-  if (elsewhere == nullptr) elsewhere = find_from(caller, name);
-  for (std::size_t index = 0; index < kCopyCount; ++index) {
-    if (std::strcmp(kCopies[index].library, kSymbols[static_cast<std::size_t>(symbol)].library) != 0) continue;
-    void* library = loaded_library(static_cast<Copy>(index));
-    if (library == nullptr) continue;
-    if (elsewhere == nullptr || elsewhere == quietly(dlsym(library, name))) return static_cast<Copy>(index);
+Route route(Copy named, Symbol symbol, const void* caller) {
+  struct Known {
+    std::atomic<std::uint64_t> key;
+    std::atomic<bool> ready;
+    Route route;
+  };
+  constexpr int kIndexBits = 10;
+  constexpr std::size_t kProbes = 16;
+  static Known known[(1U << kIndexBits) + kProbes];
+
+  const std::uint64_t key = reinterpret_cast<std::uintptr_t>(caller) << 12 | static_cast<std::uint64_t>(symbol) << 4 |
+                            static_cast<std::uint64_t>(named);
+  Known* slot = &known[key * 0x9e3779b97f4a7c15U >> (64 - kIndexBits)];
+  for (const Known* end = slot + kProbes; slot != end; ++slot) {
+    std::uint64_t held = slot->key.load(std::memory_order_relaxed);
+    if (held == key && slot->ready.load(std::memory_order_acquire)) return slot->route;
+    if (held != 0 || !slot->key.compare_exchange_strong(held, key)) continue;
+    slot->route = find_route(named, symbol, caller);
+    slot->ready.store(true, std::memory_order_release);
+    return slot->route;
   }
-  return Copy::count;
+  return find_route(named, symbol, caller);
 }
 
 }  // namespace cmpshim::preload

@@ -11,9 +11,15 @@ void* loaded_library(Copy copy);
 
 int forward(Copy copy, Symbol symbol, const Argument* arguments);
 
-/// For a caller that named no version: the copy that it would have bound to. If that is none that we know, the result
-/// is Copy::count, and `elsewhere` is the function, or null.
-Copy copy_for_unversioned(Symbol symbol, const void* caller, void*& elsewhere);
+/// Where a call would have gone without us. If that is no copy that we know (another major version, or one that a
+/// wheel has renamed), `copy` is Copy::count, and `elsewhere` is the function, or null.
+struct Route {
+  Copy copy;
+  void* elsewhere;
+};
+
+/// `named` is the version in the caller's reference, or Copy::count if it has none. Each call site is looked up once.
+Route route(Copy named, Symbol symbol, const void* caller);
 
 /// Calls `function` with as many words as `symbol` takes. Without a function it warns, and returns an error status.
 int call_with(void* function, Symbol symbol, const Argument* arguments);

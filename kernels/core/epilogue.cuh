@@ -3,39 +3,66 @@
 
 #include "kernels/core/math.cuh"
 #include "kernels/core/policies.cuh"
-#include "shim/ops/gemm_call.hpp"
 
 namespace cmpshim {
 
+/// The size of dot product from which a half2 error could carry an output of this type over its largest finite value.
+CMPSHIM_DEVICE float trusted_limit(DType output, float alpha) {
+  return mul(output == DType::f16 ? 0x1p15F : 0x1p126F, approx_reciprocal(clamped(fabsf(alpha), 0x1p-100F, 0x1p100F)));
+}
+
 /// One output matrix. C is not read when beta is 0, and each element of it only by the thread that writes it in D.
+///
+/// `Layout` gives the index of an element in `d`, `c` and `bias`. Its `fits_quads` says whether four neighbours in a row
+/// are contiguous and aligned, with a bias that varies only by row (`kBiasByRow`) or else only by column.
+template <class Layout>
 struct Epilogue {
   void* d;
   const void* c;
   const void* bias;
-  Strides d_strides, c_strides, bias_strides;
+  Layout layout;
   int rows, cols;
   float alpha, beta;
   DType type, bias_type;
   Activation activation;
 
-  CMPSHIM_DEVICE float c_at(int row, int col) const {
-    return beta == 0 ? 0 : load_element(c, type, row * c_strides.row + col * c_strides.col);
-  }
+  CMPSHIM_DEVICE float c_at(int row, int col) const { return beta == 0 ? 0 : load_element(c, type, layout.c(row, col)); }
 
   CMPSHIM_DEVICE float bias_at(int row, int col) const {
-    return bias == nullptr ? 0 : load_element(bias, bias_type, row * bias_strides.row + col * bias_strides.col);
+    return bias == nullptr ? 0 : load_element(bias, bias_type, layout.bias(row, col));
   }
 
+  /// A half2 total below `trusted_limit` can still come near the top of fp16 with C or the bias. If only its possible
+  /// error carries it over, the output stays finite.
+  template <class Policy = SplitPolicy>
   CMPSHIM_DEVICE void store(int row, int col, float total) const {
-    const float value = add(add(mul(alpha, total), mul(beta, c_at(row, col))), bias_at(row, col));
-    store_element(d, type, row * d_strides.row + col * d_strides.col, activate(activation, value));
+    const float scaled = mul(alpha, total);
+    float value = add(add(scaled, mul(beta, c_at(row, col))), bias_at(row, col));
+    if (kIsHalf2<Policy> && type == DType::f16 && fabsf(scaled) < 0x1p15F) {
+      const float excess = add(fabsf(value), -65504.0F);
+      if (excess > 0 && excess < mul(fabsf(scaled), 0x1p-5F)) value = copysignf(65504.0F, value);
+    }
+    store_element(d, type, layout.d(row, col), activate(activation, value));
+  }
+
+  /// Whether this thread's totals can go by `store_quads`, which has no such care for the top of fp16. Below 256, a
+  /// total's error is less than the rounding there.
+  template <class T, class Policy, int R, int C>
+  CMPSHIM_DEVICE bool takes_quads(const float (&total)[R][C]) const {
+    using Bits = typename T::Bits;
+    if (type != T::kType || cols % 4 != 0) return false;
+    if (!layout.fits_quads(static_cast<const Bits*>(d), beta == 0 ? nullptr : static_cast<const Bits*>(c))) return false;
+    float largest = 0;
+    if (kIsHalf2<Policy> && kIsF16<T> && (beta != 0 || bias != nullptr)) {
+      for_each_cell<R, C>([&](int i, int j) { largest = fmaxf(largest, fabsf(total[i][j])); });
+    }
+    return !(mul(largest, fabsf(alpha)) >= 256);
   }
 
   /// Stores a block's tile, whose corner is at (row0, col0). `spare` is shared memory that no thread still needs.
-  template <class T, class Tile, class Spare>
-  CMPSHIM_DEVICE void store_tile(int row0, int col0, float (&total)[Tile::kThreadRows][Tile::kThreadCols],
-                                 Spare& spare) const {
-    if (fits_quads<T>()) {
+  template <class T, class Policy, class Tile, class Spare>
+  CMPSHIM_DEVICE void store_tile(int row0, int col0, float (&total)[Tile::kThreadRows][Tile::kThreadCols], Spare& spare) const {
+    if (takes_quads<T, Policy>(total)) {
       store_quads<T, Tile>(row0, col0, total);
       return;
     }
@@ -53,70 +80,60 @@ struct Epilogue {
       for (int index = 0; index < kBatch; ++index) {
         const int row = row0 + Tile::row(thread_index(), first + index / Tile::kThreadCols);
         const int col = col0 + Tile::col(thread_index(), index % Tile::kThreadCols);
-        if (row < rows && col < cols) store(row, col, as_float(mine[index * Tile::kThreads]));
+        if (row < rows && col < cols) store<Policy>(row, col, as_float(mine[index * Tile::kThreads]));
       }
     }
   }
 
- private:
-  template <class T>
-  struct alignas(4 * sizeof(typename T::Bits)) Quad {
-    Word word[sizeof(typename T::Bits)];
-  };
-
-  /// Whether four neighbouring outputs can move in one instruction, with one bias for all rows.
-  template <class T>
-  CMPSHIM_DEVICE bool fits_quads() const {
-    const auto fits = [](const void* base, const Strides& s) {
-      return s.col == 1 && is_aligned(static_cast<const typename T::Bits*>(base), s.row, sizeof(Quad<T>));
-    };
-    return type == T::kType && cols % 4 == 0 && fits(d, d_strides) && (beta == 0 || fits(c, c_strides)) &&
-           (bias == nullptr || (bias_type == T::kType && bias_strides.row == 0 && fits(bias, bias_strides)));
-  }
-
-  template <class T>
-  static CMPSHIM_DEVICE Chunk load_quad(const void* base, std::int64_t index) {
-    const auto quad = *reinterpret_cast<const Quad<T>*>(static_cast<const typename T::Bits*>(base) + index);
-    Chunk chunk{};
-#pragma unroll
-    for (unsigned w = 0; w < sizeof(typename T::Bits); ++w) chunk.word[w] = quad.word[w];
-    return chunk;
-  }
-
   template <class T, class Tile>
   CMPSHIM_DEVICE void store_quads(int row0, int col0, float (&value)[Tile::kThreadRows][Tile::kThreadCols]) const {
+    using Bits = typename T::Bits;
+    struct alignas(4 * sizeof(Bits)) Quad {
+      Word word[sizeof(Bits)];
+    };
     constexpr int kRows = Tile::kThreadRows;
     constexpr int kCols = Tile::kThreadCols;
+    const auto row_of = [&](int i) { return row0 + Tile::row(thread_index(), i); };
+    const auto col_of = [&](int j) { return col0 + Tile::col(thread_index(), j); };
     const auto for_each_quad = [&](auto f) {
       for_each_cell<kRows, kCols / 4>([&](int i, int q) {
-        const int row = row0 + Tile::row(thread_index(), i);
-        const int col = col0 + Tile::col(thread_index(), 4 * q);
-        if (row < rows && col < cols) f(row, col, &value[i][4 * q]);
+        if (row_of(i) < rows && col_of(4 * q) < cols) f(row_of(i), col_of(4 * q), &value[i][4 * q]);
       });
     };
+    const auto change_each = [&](auto f) { for_each_cell<kRows, kCols>([&](int i, int j) { value[i][j] = f(value[i][j], i, j); }); };
 
-    if (alpha != 1) for_each_cell<kRows, kCols>([&](int i, int j) { value[i][j] = mul(alpha, value[i][j]); });
+    if (alpha != 1) change_each([&](float v, int, int) { return mul(alpha, v); });
     if (beta != 0) {
       for_each_quad([&](int row, int col, float* v) {
-        const Chunk old = load_quad<T>(c, row * c_strides.row + col);
+        const Quad quad = *reinterpret_cast<const Quad*>(static_cast<const Bits*>(c) + layout.c(row, col));
+        Chunk old{};
+#pragma unroll
+        for (unsigned w = 0; w < sizeof(Bits); ++w) old.word[w] = quad.word[w];
 #pragma unroll
         for (int e = 0; e < 4; ++e) v[e] = add(v[e], mul(beta, element_of<T>(old, e)));
       });
     }
     if (bias != nullptr) {
+      constexpr bool kByRow = Layout::kBiasByRow;
+      float terms[kByRow ? kRows : kCols];
+      const auto load = [&](auto element) {
+        using Bias = decltype(element);
 #pragma unroll
-      for (int j = 0; j < kCols; j += 4) {
-        const Chunk terms = load_quad<T>(bias, smaller(col0 + Tile::col(thread_index(), j), cols - 4));
-        for_each_cell<kRows, 4>([&](int i, int e) { value[i][j + e] = add(value[i][j + e], element_of<T>(terms, e)); });
-      }
+        for (int i = 0; i < (kByRow ? kRows : kCols); ++i) {
+          const auto index = kByRow ? layout.bias(smaller(row_of(i), rows - 1), 0) : layout.bias(0, smaller(col_of(i), cols - 1));
+          terms[i] = to_float<Bias>(static_cast<const typename Bias::Bits*>(bias)[index]);
+        }
+      };
+      bias_type == T::kType ? load(T{}) : load(F32{});
+      change_each([&](float v, int i, int j) { return add(v, terms[kByRow ? i : j]); });
     }
-    if (activation == Activation::relu) {
-      for_each_cell<kRows, kCols>([&](int i, int j) { value[i][j] = activate(Activation::relu, value[i][j]); });
-    } else if (activation == Activation::gelu) {
-      for_each_cell<kRows, kCols>([&](int i, int j) { value[i][j] = gelu_tanh(value[i][j]); });
+    if (activation == Activation::gelu) {
+      change_each([](float v, int, int) { return gelu_tanh(v); });
+    } else if (activation != Activation::none) {
+      change_each([&](float v, int, int) { return rectify(activation, v); });
     }
     for_each_quad([&](int row, int col, const float* v) {
-      auto& to = *reinterpret_cast<Quad<T>*>(static_cast<typename T::Bits*>(d) + row * d_strides.row + col);
+      auto& to = *reinterpret_cast<Quad*>(static_cast<Bits*>(d) + layout.d(row, col));
       if constexpr (kIsF32<T>) {
         to = {{as_word(v[0]), as_word(v[1]), as_word(v[2]), as_word(v[3])}};
       } else {
@@ -125,10 +142,5 @@ struct Epilogue {
     });
   }
 };
-
-/// The size of dot product from which a half2 error could carry an output of this type over its largest finite value.
-CMPSHIM_DEVICE float trusted_limit(DType output, float alpha) {
-  return mul(output == DType::f16 ? 0x1p15F : 0x1p126F, approx_reciprocal(clamped(fabsf(alpha), 0x1p-100F, 0x1p100F)));
-}
 
 }  // namespace cmpshim

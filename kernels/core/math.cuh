@@ -31,9 +31,13 @@ CMPSHIM_DEVICE float gelu_tanh(float x) {
   return mul(x, approx_reciprocal(add(1.0F, approx_exp2(exponent))));
 }
 
+CMPSHIM_DEVICE float rectify(Activation activation, float x) {
+  return x > 0 || (activation == Activation::relu && x != x) ? x : 0;
+}
+
 CMPSHIM_DEVICE float activate(Activation activation, float x) {
-  if (activation == Activation::relu) return x < 0 ? 0 : x;
-  return activation == Activation::gelu ? gelu_tanh(x) : x;
+  if (activation == Activation::none) return x;
+  return activation == Activation::gelu ? gelu_tanh(x) : rectify(activation, x);
 }
 
 /// The sum over each aligned group of `lanes` lanes, given to all of them.

@@ -83,7 +83,7 @@ void gemm_terms(const SampleParams params) {
   const Position at = position_of(p, block_index());
   const void* a = matrix_of(call, call.a, p.a, p.input, at.batch);
   const void* b = matrix_of(call, call.b, p.b, p.input, at.batch);
-  const Epilogue epilogue = epilogue_of(call, at.batch);
+  const auto epilogue = epilogue_of(call, at.batch);
 
   Terms terms{};
   const auto add_term = [&](double term) {
@@ -117,7 +117,7 @@ void gemm_samples(const SampleParams params) {
   if (params.results != nullptr) {
     params.results->observed[thread_index()] = load_element(output, p.output, index);
   } else {
-    const Epilogue original = epilogue_of(params.call, at.batch);
+    const auto original = epilogue_of(params.call, at.batch);
     const bool reads_old = params.trial.c == params.trial.d && original.beta != 0;
     store_element(output, p.output, index, reads_old ? original.c_at(at.row, at.col) : as_float(0x7fc00000U));
   }

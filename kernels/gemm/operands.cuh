@@ -27,16 +27,29 @@ CMPSHIM_DEVICE const typename T::Bits* input_of(const GemmCall& call, const void
   return static_cast<const typename T::Bits*>(matrix_of(call, base, strides, T::kType, batch));
 }
 
-CMPSHIM_DEVICE Epilogue epilogue_of(const GemmCall& call, std::int64_t batch) {
+struct MatrixLayout {
+  static constexpr bool kBiasByRow = false;
+  const GemmProblem& p;
+
+  CMPSHIM_DEVICE std::int64_t d(int row, int col) const { return row * p.d.row + col * p.d.col; }
+  CMPSHIM_DEVICE std::int64_t c(int row, int col) const { return row * p.c.row + col * p.c.col; }
+  CMPSHIM_DEVICE std::int64_t bias(int row, int col) const { return row * p.bias.row + col * p.bias.col; }
+
+  template <class Bits>
+  CMPSHIM_DEVICE bool fits_quads(const Bits* d, const Bits* c) const {
+    const auto fits = [](const Bits* base, const Strides& s) { return s.col == 1 && is_aligned(base, s.row, 4 * sizeof(Bits)); };
+    return fits(d, p.d) && (c == nullptr || fits(c, p.c)) && p.bias.row == 0;
+  }
+};
+
+CMPSHIM_DEVICE Epilogue<MatrixLayout> epilogue_of(const GemmCall& call, std::int64_t batch) {
   const GemmProblem& p = call.problem;
   const float beta = value_of(call, call.beta);
   return {const_cast<void*>(matrix_of(call, call.d, p.d, p.output, batch)),
           beta == 0 ? nullptr : matrix_of(call, call.c, p.c, p.output, batch),
           call.bias == nullptr ? nullptr : strided_matrix(call.bias, p.bias, p.bias_type, batch),
-          p.d,
-          p.c,
-          p.bias,
-          static_cast<int>(p.m),
+          {p},
+ static_cast<int>(p.m),
           static_cast<int>(p.n),
           value_of(call, call.alpha),
           beta,

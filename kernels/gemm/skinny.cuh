@@ -127,6 +127,19 @@ struct Skinny {
     }
   }
 
+  /// Whether any row of A that some thread names has a value other than 0. A row of zeros is exact as it stands.
+  CMPSHIM_DEVICE bool any_is_nonzero(Word rows) const {
+    const GemmProblem& p = call.problem;
+    bool nonzero = false;
+#pragma unroll 1
+    for (int i = 0; i < Rows; ++i) {
+      if (!barrier_any((rows >> i & 1) != 0)) continue;
+      const Bits* a = input_of<T>(call, call.a, p.a, batch) + (row0 + i) * p.a.row;
+      for (int k = thread_index(); k < p.k; k += kThreads) nonzero |= to_float<T>(load_readonly(a + k * p.a.col)) != 0;
+    }
+    return barrier_any(nonzero);
+  }
+
  private:
   template <class Policy>
   static CMPSHIM_DEVICE Word word_along_k(const Chunk& chunk, int step) {
@@ -178,15 +191,16 @@ void gemm_skinny(const SkinnyParams params) {
       // The range guard: a team's shares bound sum|a*b| from below far better than their total does.
       const float floor = underflow_floor(static_cast<float>(static_cast<int>(call.problem.k)));
       const float limit = fminf(trusted_limit(call.problem.output, alpha), kFloatMax);
-      bool spoiled = false;
-      block.for_each_output(
-          [&](int, int, float total, float size) { spoiled |= !(size >= floor && fabsf(total) < limit); });
-      if (barrier_any(spoiled)) block.template multiply<SplitPolicy>();
+      Word doubtful_rows = 0;
+      block.for_each_output([&](int row, int, float total, float size) {
+        if (!(size >= floor && fabsf(total) < limit)) doubtful_rows |= 1U << (row - block.row0);
+      });
+      if (barrier_any(doubtful_rows != 0) && block.any_is_nonzero(doubtful_rows)) block.template multiply<SplitPolicy>();
     }
   }
-  const Epilogue epilogue = epilogue_of(call, block.batch);
+  const auto epilogue = epilogue_of(call, block.batch);
   block.for_each_output(
-      [&](int row, int col, float total, float) { epilogue.store(row, col, alpha != 0 ? total : 0); });
+      [&](int row, int col, float total, float) { epilogue.template store<Policy>(row, col, alpha != 0 ? total : 0); });
 }
 
 }  // namespace cmpshim

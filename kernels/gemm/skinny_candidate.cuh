@@ -64,7 +64,7 @@ struct SkinnyGemm {
 
   static double error_factor(const GemmProblem& p) {
     const int team = 1 << team_log2(p);
-    const auto float_roundings = static_cast<double>(p.k / team + kPerChunk<T> + team);
+    const double float_roundings = static_cast<double>(p.k) / team + kPerChunk<T> + team;
     if constexpr (kIsHalf2<Policy>)
       return half2_error(4 * kSkinnyRunChunks + Policy::kRoundingsAfterRun, float_roundings);
     return float_error(float_roundings);

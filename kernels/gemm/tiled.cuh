@@ -53,7 +53,7 @@ void gemm_tiled(const TiledParams params) {
     const auto b = source_of<T>(input_of<T>(call, call.b, p.b, batch), params.b, col0, p.n, p.k);
     Product::compute(a, b, shared, params.run_stages, trusted_limit(p.output, alpha), total);
   }
-  epilogue_of(call, batch).template store_tile<T, Tile>(row0, col0, total, shared.stages);
+  epilogue_of(call, batch).template store_tile<T, Policy, Tile>(row0, col0, total, shared.stages);
 }
 
 }  // namespace cmpshim

@@ -17,9 +17,9 @@ need_cuda() {
   for folder in "${CUDA_HOME:-}" /usr/local/cuda; do
     if ! command -v nvcc >/dev/null && [[ -x $folder/bin/nvcc ]]; then PATH=$folder/bin:$PATH; fi
   done
-  command -v nvcc >/dev/null ||
-    fail "nvcc was not found. Install CUDA 12 or 13 (the package cuda-toolkit from NVIDIA's repository," \
-      "or nvidia-cuda-toolkit from your distribution), or set CUDA_HOME."
+  [[ $(nvcc --version 2>/dev/null) == *release\ 1[2-9]* ]] ||
+    fail "no nvcc of CUDA 12 or later was found. Install the package cuda-toolkit from NVIDIA's repository," \
+      "and put its bin folder first in PATH."
 }
 
 need_system_packages() {

@@ -123,7 +123,7 @@ TEST_F(Configuring, AFileThatIsNotTomlIsIgnoredAndTheOtherLayersHold) {
   const std::string deep(100000, '[');
   std::string dotted;
   for (int i = 0; i < 50000; ++i) dotted += "a.";
-  for (const std::string& text : {std::string("log = info"), std::string("log = \"info"), std::string("mode = 'auto'"),
+  for (const std::string& text : {std::string("log = info"), std::string("report = 'caf\xe9'"), std::string("pin = [ ]\n[pin.m]"), std::string("log = \"info"), std::string("mode = 'auto'"),
                                   "x = " + deep, "x = ['#', \"\"\"a\"\"\"\", " + deep, dotted + "a = 1"}) {
     const Config config = load("mode = 'custom'\n" + text + "\n");
     EXPECT_THAT(config.problems, ElementsAre(AllOf(HasSubstr("named.toml:2: "), HasSubstr("the file is ignored"),

@@ -74,6 +74,10 @@ TEST(Verifying, CatchesALostTermThatTheWorstCaseBoundWouldAllow) {
   EXPECT_FALSE(right(NAN));
 }
 
+TEST(Verifying, AllowsTheDriftOfALongSumOfConstants) {
+  EXPECT_TRUE(is_right(std::vector<Expected>{{1638.4, 1638.4, 12.8}}, std::vector{1638.15F}, DType::f32, 0x1p-10, 1e-5));
+}
+
 TEST(Verifying, NeedsOutputsInRange) {
   EXPECT_TRUE(can_verify(std::vector<Expected>{{1e5, 1e5, 1e5}}, DType::f32));
   EXPECT_FALSE(can_verify(std::vector<Expected>{{1e5, 1e5, 1e5}}, DType::f16));

@@ -174,6 +174,7 @@ void add_range(Cases& cases) {
                    .b = constant(1),
                    .check = worst_case,
                    .alpha = 639.84F});
+  cases.push_back({.name = "just_below_the_top_of_f16_with_c", .types = {f16}, .k = 960, .a = constant(30.75), .b = constant(1), .c = constant(35968), .check = worst_case, .beta = 1});
   cases.push_back({.name = "true_overflow", .types = {f16}, .a = constant(100), .b = constant(100)});
   cases.push_back({.name = "one_inf",
                    .a = where([](auto i, auto k) { return i == 0 && k == 40; }, constant(INFINITY), small_integers())});
@@ -234,7 +235,7 @@ void add_guard(Cases& cases) {
            .check = stays_half2});
   f32_out({.name = "rows_of_zeros",
            .m = 64,
-           .a = where([](auto i, auto) { return i >= 20; }, constant(0), normal()),
+           .a = where([](auto i, auto) { return i >= 20 || i % 4 == 2; }, constant(0), normal()),
            .b = normal(),
            .check = stays_half2});
 }
