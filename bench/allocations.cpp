@@ -8,7 +8,7 @@ thread_local std::size_t count = 0;
 
 std::size_t cmpshim::bench::allocations() { return count; }
 
-// NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): glibc's own names
+// NOLINTBEGIN(bugprone-reserved-identifier): glibc's own names
 extern "C" {
 
 void* __libc_malloc(std::size_t);
@@ -30,4 +30,4 @@ void* realloc(void* old, std::size_t size) noexcept {
   return __libc_realloc(old, size);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
+// NOLINTEND(bugprone-reserved-identifier)

@@ -45,7 +45,7 @@ template <class T>
 Buffer random_as(std::int64_t count, float deviation) {
   // A prime number of values, repeated, is much quicker to make and lines up with no row.
   constexpr std::int64_t kPeriod = 1'000'003;
-  static std::mt19937 random(1);  // NOLINT(cert-msc51-cpp): the same data on every run
+  static std::mt19937 random(1);
   std::normal_distribution<float> normal(0, deviation);
   std::vector<T> values(std::min(count, kPeriod));
   for (T& value : values) value = T(normal(random));
@@ -55,6 +55,12 @@ Buffer random_as(std::int64_t count, float deviation) {
                      cudaMemcpyDefault));
   }
   return buffer;
+}
+
+std::vector<Candidate> candidates_that(bool (*keep)(const Candidate&)) {
+  std::vector<Candidate> candidates = all_candidates();
+  std::erase_if(candidates, std::not_fn(keep));
+  return candidates;
 }
 
 Config custom_on_50hx() {
@@ -78,7 +84,8 @@ std::vector<Shape> read_shapes(const std::string& path, Op op) {
   for (std::string line; std::getline(file, line);) {
     const std::vector<std::string> cells = split(line, ',');
     if (cells.empty() || cells[0] != name_of(op)) continue;
-    if (cells.size() != 4) throw std::runtime_error(fmt::format("{}: this row does not have four columns: {}", path, line));
+    if (cells.size() != 4)
+      throw std::runtime_error(fmt::format("{}: this row does not have four columns: {}", path, line));
     std::map<std::string, std::string> fields;
     for (const std::string& field : split(cells[3], ' '))
       fields[field.substr(0, field.find('='))] = field.substr(field.find('=') + 1);
@@ -148,27 +155,29 @@ double sampled_error(Device& device, const Call& call, const std::function<void(
   return std::sqrt(errors / values);
 }
 
-OurKernels::OurKernels(Op op)
+OurKernels::OurKernels(Op op, bool (*keep)(const Candidate&))
     : device_(open_current_device()),
-      session_(custom_on_50hx(), all_candidates(),
+      session_(custom_on_50hx(), candidates_that(keep),
                [](const std::string& line) {
                  if (line.find("no cache folder") == std::string::npos) write_to_stderr(line);
                }),
       dispatcher_(session_, *device_, {"bench", op, 0}) {}
 
-void OurKernels::run(const Call& call) {
+bool OurKernels::try_to_run(const Call& call) {
   const auto no_vendor = [](const Call&) { return 1; };
-  if (dispatcher_.dispatch(call, Vendor(&no_vendor)) != 0)
-    throw std::runtime_error("no kernel of ours took " + describe(call));
+  return dispatcher_.dispatch(call, Vendor(&no_vendor)) == 0;
+}
+
+void OurKernels::run(const Call& call) {
+  if (!try_to_run(call)) throw std::runtime_error("no kernel of ours took " + describe(call));
 }
 
 std::string OurKernels::last_choice() const {
   return nlohmann::json::parse(session_.report.json(session_.config))["problems"].back()["use"];
 }
 
-void print_target(const std::string& what, double figure, double target, bool higher_is_better) {
-  const bool met = higher_is_better ? figure >= target : figure <= target;
-  fmt::print("| {} | {:.3f} | {:.2f} | {} |\n", what, figure, target, met ? "met" : "missed");
+void print_target(const std::string& what, double figure, double target) {
+  fmt::print("| {} | {:.3f} | {:.2f} | {} |\n", what, figure, target, figure >= target ? "met" : "missed");
 }
 
 }  // namespace cmpshim::bench

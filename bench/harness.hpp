@@ -46,10 +46,11 @@ double sampled_error(Device& device, const Call& call, const std::function<void(
 /// Our kernels as a user's process would choose among them: `custom`, at `balanced`, assuming a 50HX, with no table.
 class OurKernels {
  public:
-  explicit OurKernels(Op op);
+  explicit OurKernels(Op op, bool (*keep)(const Candidate&) = [](const Candidate&) { return true; });
 
   /// Tunes on the first call of each shape.
   void run(const Call& call);
+  bool try_to_run(const Call& call);
   [[nodiscard]] std::string last_choice() const;
   [[nodiscard]] Device& device() const { return *device_; }
 
@@ -60,6 +61,6 @@ class OurKernels {
 };
 
 /// Prints one figure beside its target.
-void print_target(const std::string& what, double figure, double target, bool higher_is_better = true);
+void print_target(const std::string& what, double figure, double target);
 
 }  // namespace cmpshim::bench

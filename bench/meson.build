@@ -12,6 +12,14 @@ benchmarks = alias_target(
         build_by_default: false,
     ),
     executable(
+        'conv',
+        'conv.cpp',
+        link_with: harness,
+        dependencies: [kernels_dep, cudnn, cufft],
+        link_language: 'cpp',
+        build_by_default: false,
+    ),
+    executable(
         'overhead',
         'overhead.cpp',
         allocations_source,

@@ -28,7 +28,7 @@ std::shared_ptr<void> upload(const std::vector<T>& values) {
 
 template <class T>
 double error_of_product(cublasHandle_t handle, cudaDataType type, std::size_t m, std::size_t n, std::size_t k) {
-  std::minstd_rand random(1);  // NOLINT(cert-msc51-cpp): the same data on every run
+  std::minstd_rand random(1);
   std::uniform_real_distribution<float> uniform(-1, 1);
   std::vector<T> input(m * k);
   std::vector<T> weights(n * k);

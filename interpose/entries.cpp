@@ -3,6 +3,7 @@
 
 #include "interpose/cublas/cublas.hpp"
 #include "interpose/cublaslt/cublaslt.hpp"
+#include "interpose/cudnn/cudnn.hpp"
 #include "interpose/words.hpp"
 
 namespace cmpshim {
@@ -21,7 +22,8 @@ struct Entry;
 
 template <class Gathered, class... Parameters, Gathered (*Decoder)(Parameters...)>
 struct Entry<Decoder> {
-  using Prototype = cublasStatus_t (*)(Parameters...);
+  template <class Status>
+  static Status returned_by(Status (*prototype)(Parameters...));
   static constexpr std::size_t kArity = sizeof...(Parameters);
 
   static int enter(const Site& site) {
@@ -40,7 +42,7 @@ struct Entry<Decoder> {
 // Neither a decoder's parameters nor a row's count can differ from the vendor's header.
 #define CHECK_PROTOTYPE(library, name, arity, ...)                                    \
   static_assert(Entry<__VA_ARGS__>::kArity == (arity) && (arity) <= kMostArguments && \
-                sizeof(static_cast<Entry<__VA_ARGS__>::Prototype>(&::name)) == sizeof(Argument));
+                sizeof(Entry<__VA_ARGS__>::returned_by(&::name)) == sizeof(int));
 CMPSHIM_SYMBOLS(CHECK_PROTOTYPE)
 
 }  // namespace

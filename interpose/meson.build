@@ -4,15 +4,20 @@ decoders = static_library(
     'cublas/blas_terms.cpp',
     'cublas/translate.cpp',
     'cublaslt/translate.cpp',
-    dependencies: [shim_dep, cuda_headers],
+    'cudnn/graph.cpp',
+    'cudnn/legacy.cpp',
+    'cudnn/shadows.cpp',
+    'cudnn/terms.cpp',
+    dependencies: [shim_dep, cuda_headers, cudnn_headers],
     gnu_symbol_visibility: 'inlineshidden',
 )
-decoders_dep = declare_dependency(link_with: decoders, dependencies: [shim_dep, cuda_headers, dl])
+decoders_dep = declare_dependency(link_with: decoders, dependencies: [shim_dep, cuda_headers, cudnn_headers, dl])
 
 core_sources = files(
     'callers.cpp',
     'cublas/intercept.cpp',
     'cublaslt/intercept.cpp',
+    'cudnn/intercept.cpp',
     'entries.cpp',
     'process.cpp',
 )

@@ -8,6 +8,7 @@
 
 #include "interpose/callers.hpp"
 #include "interpose/core_abi.hpp"
+#include "interpose/cudnn/shadows.hpp"
 #include "shim/dispatcher.hpp"
 
 namespace cmpshim {
@@ -47,6 +48,8 @@ class Process {
     if (dispatcher == nullptr) return pass_on(Reason::no_device);
     return dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : Precision::fast, left);
   }
+
+  cudnn::Shadows cudnn_shadows;
 
  private:
   static constexpr int kMostDevices = 64;

@@ -30,7 +30,16 @@
   X(cublas, cublasSgemvBatched_64,            13, cublas::gemv_batched<int64_t>)                 \
   X(cublas, cublasSgemvStridedBatched,        16, cublas::gemv_strided<int>)                     \
   X(cublas, cublasSgemvStridedBatched_64,     16, cublas::gemv_strided<int64_t>)                 \
-  X(cublaslt, cublasLtMatmul,                 16, cublaslt::matmul)
+  X(cublaslt, cublasLtMatmul,                 16, cublaslt::matmul)                              \
+  X(cudnn, cudnnBackendCreateDescriptor,       2, cudnn::create)                                 \
+  X(cudnn, cudnnBackendDestroyDescriptor,      1, cudnn::destroy)                                \
+  X(cudnn, cudnnBackendSetAttribute,           5, cudnn::set_attribute)                          \
+  X(cudnn, cudnnBackendGetAttribute,           6, cudnn::get_attribute)                          \
+  X(cudnn, cudnnBackendFinalize,               1, cudnn::finalize)                               \
+  X(cudnn, cudnnBackendExecute,                3, cudnn::execute)                                \
+  X(cudnn, cudnnConvolutionForward,           13, cudnn::forward)                                \
+  X(cudnn, cudnnConvolutionBackwardData,      13, cudnn::backward_data)                          \
+  X(cudnn, cudnnConvolutionBiasActivationForward, 18, cudnn::bias_activation)
 
 // X(copy, soname, ...) for each major version of a library. A symbol's version node is its library's soname, and each
 // also stands in preload/exports.map.
@@ -40,10 +49,17 @@
 #define CMPSHIM_COPIES_cublaslt(X, ...)                                                          \
   X(cublaslt13, "libcublasLt.so.13", __VA_ARGS__)                                                \
   X(cublaslt12, "libcublasLt.so.12", __VA_ARGS__)
-#define CMPSHIM_COPIES(X) CMPSHIM_COPIES_cublas(X, cublas) CMPSHIM_COPIES_cublaslt(X, cublaslt)
+#define CMPSHIM_COPIES_cudnn(X, ...) X(cudnn9, "libcudnn.so.9", __VA_ARGS__)
+#define CMPSHIM_COPIES(X)                                                                        \
+  CMPSHIM_COPIES_cublas(X, cublas) CMPSHIM_COPIES_cublaslt(X, cublaslt) CMPSHIM_COPIES_cudnn(X, cudnn)
 
 // A parameter list of so many words, or with no T, the names in it.
-#define CMPSHIM_WORDS_12(T) T a0, T a1, T a2, T a3, T a4, T a5, T a6, T a7, T a8, T a9, T a10, T a11
+#define CMPSHIM_WORDS_1(T) T a0
+#define CMPSHIM_WORDS_2(T) T a0, T a1
+#define CMPSHIM_WORDS_3(T) T a0, T a1, T a2
+#define CMPSHIM_WORDS_5(T) CMPSHIM_WORDS_3(T), T a3, T a4
+#define CMPSHIM_WORDS_6(T) CMPSHIM_WORDS_5(T), T a5
+#define CMPSHIM_WORDS_12(T) CMPSHIM_WORDS_6(T), T a6, T a7, T a8, T a9, T a10, T a11
 #define CMPSHIM_WORDS_13(T) CMPSHIM_WORDS_12(T), T a12
 #define CMPSHIM_WORDS_14(T) CMPSHIM_WORDS_13(T), T a13
 #define CMPSHIM_WORDS_15(T) CMPSHIM_WORDS_14(T), T a14

@@ -1,5 +1,6 @@
 #include "kernels/candidates.hpp"
 
+#include "kernels/conv/candidates.hpp"
 #include "kernels/gemm/candidates.hpp"
 
 namespace cmpshim {
@@ -7,7 +8,8 @@ namespace cmpshim {
 std::vector<Candidate> all_candidates() {
   std::vector<Candidate> all;
   for (const auto list :
-       {half2_f16_gemm_candidates, half2_scaled_gemm_candidates, float_gemm_candidates, skinny_gemm_candidates}) {
+       {half2_f16_gemm_candidates, half2_scaled_gemm_candidates, float_gemm_candidates, skinny_gemm_candidates,
+        half2_conv_candidates, float_conv_candidates, winograd_conv_candidates, fft_conv_candidates}) {
     for (Candidate& candidate : list()) all.push_back(std::move(candidate));
   }
   add_vendor_modes(all, Op::gemm);

@@ -39,6 +39,11 @@ cuda_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(lowest)
 
 # These also compile for the CPU, in tests/.
 portable_kernel_sources = files(
+    'conv/list_half2.cu',
+    'conv/list_float.cu',
+    'conv/list_winograd.cu',
+    'conv/list_fft.cu',
+    'conv/inspection.cu',
     'gemm/inspection.cu',
     'gemm/list_float.cu',
     'gemm/list_half2_f16.cu',
@@ -54,10 +59,12 @@ kernels = static_library(
     'device/cuda_device.cpp',
     'device/cuda_workbench.cpp',
     'device/results.cu',
+    'device/scratch_pool.cpp',
+    'conv/fft_library.cpp',
     'probe/probe.cu',
     include_directories: root,
     dependencies: cuda_headers,
     cuda_args: cuda_args,
     gnu_symbol_visibility: 'inlineshidden',
 )
-kernels_dep = declare_dependency(link_with: kernels, dependencies: [shim_dep, cudart])
+kernels_dep = declare_dependency(link_with: kernels, dependencies: [shim_dep, cudart, dl])

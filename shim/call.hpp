@@ -3,11 +3,12 @@
 
 #include <variant>
 
+#include "shim/ops/conv.hpp"
 #include "shim/ops/gemm.hpp"
 
 namespace cmpshim {
 
-using Call = std::variant<GemmCall>;
+using Call = std::variant<GemmCall, ConvCall>;
 
 inline Facts facts_of(const Call& call) {
   return std::visit([](const auto& c) { return facts_of(c); }, call);
@@ -29,12 +30,13 @@ inline Work vendor_work(const Call& call, const Rates& rates) {
   return std::visit([&](const auto& c) { return vendor_work(c, rates); }, call);
 }
 
-inline bool allows_vendor_math(const Call& call, VendorMath math) {
-  return std::visit([&](const auto& c) { return allows_vendor_math(c, math); }, call);
-}
+// Only GEMM has the vendor's other modes among its candidates.
 
+inline bool allows_vendor_math(const Call& call, VendorMath math) {
+  return allows_vendor_math(std::get<GemmCall>(call), math);
+}
 inline Call with_vendor_math(const Call& call, VendorMath math) {
-  return std::visit([&](const auto& c) { return Call(with_vendor_math(c, math)); }, call);
+  return with_vendor_math(std::get<GemmCall>(call), math);
 }
 
 }  // namespace cmpshim

@@ -13,6 +13,12 @@ namespace cmpshim {
 /// The largest worst-case error factor that `balanced` admits.
 inline constexpr double kBalancedErrorFactor = 0x1p-5;
 
+/// Device memory that a kernel may use until its work on the stream is done.
+struct Scratch {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
 /// The functions are called only with a call of the candidate's own operation and type.
 struct Candidate {
   std::string name;
@@ -26,10 +32,15 @@ struct Candidate {
   double (*error_factor)(const Call&) = nullptr;
   Work (*work)(const Call&, int sms) = nullptr;
   /// Queues the call on its stream. After a result other than 0, nothing was queued.
-  int (*launch)(const Call&) = nullptr;
+  int (*launch)(const Call&, Scratch) = nullptr;
 
   /// Set, in place of the functions, for the vendor's routine in one of its fp16-accumulate modes.
   std::optional<VendorMath> vendor_math;
+
+  /// Set for a kernel that needs scratch: the bytes that it would use of `limit`, or 0 if that is too little.
+  std::size_t (*scratch)(const Call&, std::size_t limit) = nullptr;
+
+  double typical_factor = 1;  ///< by which it may exceed its level's typical bound
 
   [[nodiscard]] bool is_ours() const { return !vendor_math; }
 };
@@ -61,9 +72,10 @@ class Vendor {
 };
 
 /// Returns 0 on success, else a CUDA error for our kernel or the vendor's status.
-inline int run(const Candidate* candidate, const Call& call, Vendor vendor) {
+inline int run(const Candidate* candidate, const Call& call, Vendor vendor, Scratch scratch = {}) {
   if (candidate == nullptr) return vendor(call);
-  return candidate->vendor_math ? vendor(with_vendor_math(call, *candidate->vendor_math)) : candidate->launch(call);
+  return candidate->vendor_math ? vendor(with_vendor_math(call, *candidate->vendor_math))
+                                : candidate->launch(call, scratch);
 }
 
 }  // namespace cmpshim

@@ -24,6 +24,7 @@ struct Config {
   std::optional<Card> assume_card;
   bool allow_unguarded = false;
   double tune_budget = 120;
+  std::size_t scratch_bytes = std::size_t{128} << 20;
   std::filesystem::path cache_dir;  ///< empty if there is nowhere to keep a table
   LogLevel log = LogLevel::warn;
   std::filesystem::path report;

@@ -62,14 +62,14 @@ void check_encoding(const std::string& text) {
   }
 }
 
-/// The parser recurses on brackets and dotted keys, and toml11 3 crashes on a key below an empty list. Either would take
-/// the application down.
+/// The parser recurses on brackets and dotted keys, and toml11 3 crashes on a key below an empty list. Either would
+/// take the application down.
 void check_nesting(const std::string& text) {
   constexpr int kDeepest = 32;
   std::size_t line = 1;
   int depth = 0;
   int dots = 0;
-  char last = 0;  // outside comments, and not a space
+  char last = 0;            // outside comments, and not a space
   std::string_view closer;  // of the string or comment that we are in
   for (std::size_t at = 0; at < text.size(); ++at) {
     const std::string_view rest = std::string_view(text).substr(at);

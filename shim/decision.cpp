@@ -61,12 +61,13 @@ Rules::Rules(const Config& config, std::span<const Candidate> candidates, const 
   }
 }
 
-Request make_request(const Rules& rules, const Call& call, Precision loosest) {
+Request make_request(const Rules& rules, const Call& call, Precision loosest, std::size_t most_scratch) {
   const Config& config = rules.config;
-  Request request{call, facts_of(call), std::min(config.precision, loosest), Field::all, nullptr};
+  Request request{call,       facts_of(call), std::min(config.precision, loosest),
+                  Field::all, nullptr,        std::min(config.scratch_bytes, most_scratch)};
   const VendorMath math = request.facts.math;
   if (math == VendorMath::f32_pedantic || math == VendorMath::f16_pedantic) request.precision = Precision::exact;
-  if (request.facts.input == DType::f16 && request.precision != Precision::exact &&
+  if (request.facts.op == Op::gemm && request.facts.input == DType::f16 && request.precision != Precision::exact &&
       (config.allow_unguarded || accumulates_in_f16(math))) {
     request.field = Field::unguarded;
   }
@@ -90,6 +91,8 @@ std::string_view objection(const Rules& rules, const Request& request, const Can
   if (rules.config.assume_card && (candidate.needs & rules.rates.throttled).any())
     return "throttled on the assumed card";
   if (!candidate.supports(request.call)) return "does not support the call";
+  if (candidate.scratch != nullptr && candidate.scratch(request.call, request.scratch_limit) == 0)
+    return "too little scratch";
   if (request.precision == Precision::balanced && candidate.precision == Precision::balanced &&
       candidate.error_factor(request.call) > kBalancedErrorFactor) {
     return "not precise enough";

@@ -60,10 +60,12 @@ struct Request {
   Precision precision;
   Field field;
   const Rules::ResolvedPin* pin;  ///< the first that matches and can run the call
+  std::size_t scratch_limit;
 };
 
-/// `loosest` caps the configured precision.
-Request make_request(const Rules& rules, const Call& call, Precision loosest = Precision::fast);
+/// `loosest` caps the configured precision, and `most_scratch` the configured scratch.
+Request make_request(const Rules& rules, const Call& call, Precision loosest = Precision::fast,
+                     std::size_t most_scratch = SIZE_MAX);
 
 /// Why the candidate may not run the request; empty if it may.
 std::string_view objection(const Rules& rules, const Request& request, const Candidate& candidate);

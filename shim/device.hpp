@@ -64,6 +64,9 @@ class Device {
   /// Null while the call's stream is being captured, or another thread is tuning on this device.
   virtual std::unique_ptr<Workbench> open_workbench(const Call& call) = 0;
 
+  /// Memory for kernels that are queued on `stream` while the result is held. Null if there is none to be had.
+  virtual std::shared_ptr<void> take_scratch(std::size_t bytes, Stream stream) = 0;
+
   [[nodiscard]] virtual std::string describe_error(int launch_result) const = 0;
 };
 

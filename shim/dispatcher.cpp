@@ -1,5 +1,6 @@
 #include "shim/dispatcher.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "shim/text.hpp"
@@ -20,7 +21,9 @@ std::uint32_t stable_hash(std::string_view text) {
 std::string fingerprint_of(const Rules& rules, const DeviceInfo& device, const Library& library) {
   std::string kernels = std::to_string(library.kernel_revision);
   for (const Candidate& candidate : rules.candidates) {
-    if (candidate.op == library.op) kernels += " " + candidate.name;
+    if (candidate.op != library.op) continue;
+    kernels += " " + candidate.name;
+    if (candidate.scratch != nullptr) kernels += fmt::format(" in {}", rules.config.scratch_bytes);
   }
   const auto& card = rules.config.assume_card;
   return fmt::format("sm{}-{}sm-{}-{}-{:08x}", device.compute_capability, device.sms,
@@ -55,19 +58,21 @@ Dispatcher::Dispatcher(Session& session, Device& device, const Library& library)
 std::size_t Dispatcher::KeyHash::operator()(const Key& key) const {
   std::array<std::uint64_t, sizeof(ProblemKey) / 8> words{};
   std::memcpy(words.data(), key.problem.bytes.data(), sizeof words);
-  std::uint64_t hash = index_of(key.precision) * kCount<Field> + index_of(key.field);
+  std::uint64_t hash = std::uint64_t{key.plan} << 16 | index_of(key.precision) << 8 | index_of(key.field);
   for (const std::uint64_t word : words) hash = mixed(hash, word);
   return hash;
 }
 
 Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
-  const Key key{key_of(request.call), request.precision, request.field};
+  const Key key{key_of(request.call), request.precision, request.field,
+                request.field == Field::custom ? 0 : request.facts.plan};
   {
     const std::shared_lock lock(mutex_);
     if (const auto found = slots_.find(key); found != slots_.end()) return found->second;
   }
   std::string text =
       fmt::format("{} precision={} among={}", key_text(request.call), name_of(key.precision), name_of(key.field));
+  if (key.plan != 0) text += fmt::format(" plan={}", key.plan);
   const std::optional<Verdict> verdict = table_.find(text);
   if (!verdict && session_.config.mode == Mode::record) table_.record(text, describe(request.call));
 
@@ -104,7 +109,7 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
   const std::string& key = slot.problem->key;
   std::optional<Verdict> verdict = table_.find(key);
   if (!verdict || ranking_of(*verdict, rules_.candidates).empty()) {
-    const Tuning tuning = tune(*workbench, request, contenders(rules_, request), vendor);
+    const Tuning tuning = tune(device_, *workbench, request, contenders_for(request), vendor);
     session_.report.count_tuning(request.facts.op, tuning.verdict.has_value(), tuning.seconds);
     slot.vendor_refused = tuning.vendor_refused;
     for (const Candidate* wrong : tuning.wrong) {
@@ -121,6 +126,43 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
   }
   const std::lock_guard lock(mutex_);
   adopt(slot, *verdict);
+  if (request.facts.plan != 0)
+    finalists_.try_emplace({key_of(request.call), request.precision, request.field, 0}, slot.storage);
+}
+
+/// An application that tries the vendor's plans one by one should not pay for all of our kernels each time. After the
+/// first, the vendor meets only our best, and our best that needs no scratch.
+Ranking Dispatcher::contenders_for(const Request& request) {
+  Ranking all = contenders(rules_, request);
+  const std::shared_lock lock(mutex_);
+  const auto known = finalists_.find({key_of(request.call), request.precision, request.field, 0});
+  if (known == finalists_.end()) return all;
+  Ranking few{nullptr};
+  for (const Candidate* candidate : known->second) {
+    if (candidate == nullptr || std::ranges::count(all, candidate) == 0) continue;
+    if (few.size() == 1 || candidate->scratch == nullptr) few.push_back(candidate);
+    if (candidate->scratch == nullptr) break;
+  }
+  return few.size() > 1 ? few : all;
+}
+
+/// Runs the choice unless it is the vendor's own routine, and returns who has the call in the end. Where scratch is
+/// short, it decides again with half as much, and at last with none.
+Choice Dispatcher::launch(Choice choice, const Request& request, const Slot& slot, Vendor vendor) {
+  const Candidate* candidate = choice.candidate;
+  if (candidate == nullptr) return choice;
+  if (candidate->scratch != nullptr) {
+    const std::size_t bytes = candidate->scratch(request.call, request.scratch_limit);
+    const std::shared_ptr<void> memory = device_.take_scratch(bytes, request.facts.stream);
+    if (memory != nullptr && candidate->launch(request.call, {memory.get(), bytes}) == 0) return choice;
+    const Request smaller = make_request(rules_, request.call, request.precision, memory == nullptr ? bytes / 2 : 0);
+    return launch(decide(rules_, smaller, slot.ranking.load(std::memory_order_acquire)), smaller, slot, vendor);
+  }
+  const int result = run(candidate, request.call, vendor);
+  if (result == 0) return choice;
+  const std::string cause = candidate->is_ours() ? device_.describe_error(result) : fmt::format("status {}", result);
+  session_.log.warn(fmt::format("a launch failed ({}); the vendor takes such calls", cause));
+  return {nullptr, Reason::failed};
 }
 
 Choice Dispatcher::choose(const Request& request, Slot& slot, Vendor vendor) {
@@ -146,18 +188,10 @@ int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, Lef
   try {
     Slot& slot = slot_for(request);
     problem = slot.problem;
-    const Choice chosen = choose(request, slot, vendor);
+    choice = launch(choose(request, slot, vendor), request, slot, vendor);
     if (session_.log.shows(LogLevel::debug)) {
-      session_.log.note(LogLevel::debug, "{}: {} ({})", describe(call), name_of(chosen.candidate),
-                        name_of(chosen.reason));
-    }
-    const int result = chosen.candidate == nullptr ? 0 : run(chosen.candidate, call, vendor);
-    if (result == 0) {
-      choice = chosen;
-    } else {
-      const std::string cause =
-          chosen.candidate->is_ours() ? device_.describe_error(result) : fmt::format("status {}", result);
-      session_.log.warn(fmt::format("a launch failed ({}); the vendor takes such calls", cause));
+      session_.log.note(LogLevel::debug, "{}: {} ({})", describe(call), name_of(choice.candidate),
+                        name_of(choice.reason));
     }
   } catch (const std::exception& error) {
     session_.log.warn_of(error);

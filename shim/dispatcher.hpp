@@ -48,6 +48,7 @@ class Dispatcher {
     ProblemKey problem;
     Precision precision;
     Field field;
+    std::uint32_t plan;  ///< a verdict against one of the vendor's plans says nothing of another
     bool operator==(const Key&) const = default;
   };
 
@@ -68,6 +69,8 @@ class Dispatcher {
   Slot& slot_for(const Request& request);
   void adopt(Slot& slot, const Verdict& verdict);
   Choice choose(const Request& request, Slot& slot, Vendor vendor);
+  Ranking contenders_for(const Request& request);
+  Choice launch(Choice choice, const Request& request, const Slot& slot, Vendor vendor);
   void try_to_tune(const Request& request, Slot& slot, Vendor vendor);
 
   Session& session_;
@@ -77,6 +80,7 @@ class Dispatcher {
   Table table_;
   std::shared_mutex mutex_;
   std::unordered_map<Key, Slot, KeyHash> slots_;
+  std::unordered_map<Key, Ranking, KeyHash> finalists_;  ///< by key without its plan
 };
 
 }  // namespace cmpshim

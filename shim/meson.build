@@ -8,6 +8,7 @@ shim_sources = files(
     'dispatcher.cpp',
     'files.cpp',
     'log.cpp',
+    'ops/conv.cpp',
     'ops/facts.cpp',
     'ops/gemm.cpp',
     'pin.cpp',

@@ -22,6 +22,14 @@ double parse_seconds(std::string_view text) {
   throw BadValue(quote(text) + " is not a number of seconds, 0 or more");
 }
 
+std::size_t parse_mebibytes(std::string_view text) {
+  text = trimmed(text);
+  std::uint32_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error == std::errc() && end == text.data() + text.size()) return std::size_t{count} << 20;
+  throw BadValue(quote(text) + " is not a whole number of MiB, 0 or more");
+}
+
 std::optional<Card> parse_card(std::string_view text) {
   if (trimmed(text).empty() || folded(text) == "none") return std::nullopt;
   return parse_name<Card>(text);
@@ -43,6 +51,7 @@ constexpr std::array kSettings{
     Setting{"assume_card", "CMPSHIM_ASSUME_CARD", set_value<&Config::assume_card, parse_card>},
     Setting{"allow_unguarded", "CMPSHIM_ALLOW_UNGUARDED", set_value<&Config::allow_unguarded, parse_switch>},
     Setting{"tune_budget", "CMPSHIM_TUNE_BUDGET", set_value<&Config::tune_budget, parse_seconds>},
+    Setting{"scratch_mb", "CMPSHIM_SCRATCH_MB", set_value<&Config::scratch_bytes, parse_mebibytes>},
     Setting{"cache_dir", "CMPSHIM_CACHE_DIR", set_path<&Config::cache_dir>},
     Setting{"log", "CMPSHIM_LOG", set_value<&Config::log, parse_name<LogLevel>>},
     Setting{"report", "CMPSHIM_REPORT", set_path<&Config::report>},

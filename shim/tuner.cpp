@@ -41,15 +41,18 @@ bool passes(const Candidate& candidate, const Request& request, std::span<const 
   // The vendor's fp16 modes promise nothing, so they are held only to the loosest level, on this one input.
   const double factor = candidate.is_ours() ? candidate.error_factor(request.call) : INFINITY;
   const Precision level = candidate.is_ours() ? candidate.precision : Precision::fast;
-  return is_right(expected, observed, facts.output, factor, typical_bound(level, facts.input));
+  return is_right(expected, observed, facts.output, factor,
+                  candidate.typical_factor * typical_bound(level, facts.input));
 }
 
-void race(Workbench& workbench, const Call& trial, Vendor vendor, std::vector<Entrant>& entrants) {
+/// Runs a candidate on the trial call, and says whether that worked.
+using Runner = std::function<bool(const Candidate*)>;
+
+void race(Workbench& workbench, const Runner& runs, std::vector<Entrant>& entrants) {
   const auto time = [&](const Entrant& entrant) {
     return workbench.time([&] {
       for (int i = 0; i < entrant.repeats; ++i) {
-        if (run(entrant.candidate, trial, vendor) != 0)
-          throw DeviceError("a candidate that had run failed in its trial");
+        if (!runs(entrant.candidate)) throw DeviceError("a candidate that had run failed in its trial");
       }
     }) / entrant.repeats;
   };
@@ -72,13 +75,25 @@ void race(Workbench& workbench, const Call& trial, Vendor vendor, std::vector<En
   }
 }
 
-void tune_on_ordinary_data(Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor,
-                           Tuning& tuning) {
+void tune_on_ordinary_data(Device& device, Workbench& workbench, const Request& request, const Ranking& contenders,
+                           Vendor vendor, Tuning& tuning) {
   const std::optional<Call> trial = workbench.prepare_trial();
   if (!trial) {
     tuning.obstacle = "no memory for a trial output";
     return;
   }
+  // A kernel that is timed with less scratch than it asks for would get a verdict that it does not deserve.
+  const auto scratch_of = [&](const Candidate* c) {
+    return c == nullptr || c->scratch == nullptr ? 0 : c->scratch(request.call, request.scratch_limit);
+  };
+  const std::size_t most = scratch_of(std::ranges::max(contenders, {}, scratch_of));
+  const std::shared_ptr<void> scratch = most == 0 ? nullptr : device.take_scratch(most, request.facts.stream);
+  if (most > 0 && scratch == nullptr) {
+    tuning.obstacle = "no memory for scratch";
+    return;
+  }
+  const Runner runs = [&](const Candidate* c) { return run(c, *trial, vendor, {scratch.get(), scratch_of(c)}) == 0; };
+
   const std::vector<Expected> expected = workbench.expected();
   if (!can_verify(expected, request.facts.output)) {
     tuning.obstacle = "the outputs are zero or out of range";
@@ -90,7 +105,7 @@ void tune_on_ordinary_data(Workbench& workbench, const Request& request, const R
   for (const Candidate* candidate : contenders) {
     if (candidate == nullptr) {
       // The vendor is first, and goes unobserved: a call that it refuses must leave the output as it was.
-      tuning.vendor_refused = vendor(*trial) != 0;
+      tuning.vendor_refused = !runs(nullptr);
       if (tuning.vendor_refused) {
         tuning.obstacle = "the vendor refused the call";
         return;
@@ -98,8 +113,8 @@ void tune_on_ordinary_data(Workbench& workbench, const Request& request, const R
       entrants.push_back({nullptr, 1, {}, true});
       continue;
     }
-    const auto observed = workbench.observe([&] { return run(candidate, *trial, vendor) == 0; });
-    if (!observed && candidate->is_ours()) {
+    const auto observed = workbench.observe([&] { return runs(candidate); });
+    if (!observed && candidate->is_ours() && candidate->scratch == nullptr) {
       tuning.obstacle = "a kernel could not be launched";
       return;
     }
@@ -113,7 +128,7 @@ void tune_on_ordinary_data(Workbench& workbench, const Request& request, const R
 
   tuning.verdict = Verdict{"vendor", {}};
   if (entrants.empty()) return;
-  race(workbench, *trial, vendor, entrants);
+  race(workbench, runs, entrants);
   tuning.verdict->use = name_of(std::ranges::min(entrants, {}, &Entrant::score).candidate);
   for (const Entrant& entrant : entrants) {
     tuning.verdict->microseconds[std::string(name_of(entrant.candidate))] = entrant.median() * 1e6;
@@ -122,14 +137,14 @@ void tune_on_ordinary_data(Workbench& workbench, const Request& request, const R
 
 }  // namespace
 
-Tuning tune(Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor) {
+Tuning tune(Device& device, Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor) {
   Tuning tuning;
   if (!workbench.has_ordinary_data()) {
     tuning.obstacle = "the data is zero or not finite";
     return tuning;
   }
   const auto start = std::chrono::steady_clock::now();
-  tune_on_ordinary_data(workbench, request, contenders, vendor, tuning);
+  tune_on_ordinary_data(device, workbench, request, contenders, vendor, tuning);
   tuning.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return tuning;
 }

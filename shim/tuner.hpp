@@ -16,6 +16,6 @@ struct Tuning {
 };
 
 /// Leaves the call's inputs as they were, and its output still to be computed. Throws DeviceError.
-Tuning tune(Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor);
+Tuning tune(Device& device, Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor);
 
 }  // namespace cmpshim

@@ -58,7 +58,8 @@ bool is_right(std::span<const Expected> expected, std::span<const float> observe
     const Expected& e = expected[i];
     const double error = std::abs(observed[i] - e.value);
     const double rounding = ulp(output, e.value);
-    if (bounded && !(error <= kSteepestActivation * (error_factor + kEpilogueFactor) * e.magnitude + rounding)) return false;
+    if (bounded && !(error <= kSteepestActivation * (error_factor + kEpilogueFactor) * e.magnitude + rounding))
+      return false;
     error_squares += error * error;
     allowed_squares += std::pow(relative * std::max(std::abs(e.value), e.spread) + rounding, 2);
   }

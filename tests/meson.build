@@ -9,6 +9,8 @@ sanitize = ['-fsanitize=address,alignment', '-fno-sanitize-recover=all']
 
 fixtures = static_library(
     'fixtures',
+    'support/conv_fixture.cpp',
+    'support/reference.cpp',
     'support/gemm_cases.cpp',
     'support/gemm_fixture.cpp',
     'support/tensor.cpp',
@@ -17,6 +19,7 @@ fixtures = static_library(
 )
 kernel_tests = static_library(
     'kernel_tests',
+    'kernels/conv_test.cpp',
     'kernels/gemm_test.cpp',
     'kernels/inspection_test.cpp',
     dependencies: [shim_dep, gtest],
@@ -33,6 +36,7 @@ kernels_on_cpu = executable(
     emulated_sources,
     candidates_source,
     'emulator/block.cpp',
+    'emulator/fft_library.cpp',
     'support/memory_host.cpp',
     include_directories: 'emulator',
     cpp_args: sanitize + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0'] + cpp.get_supported_arguments(
@@ -50,7 +54,7 @@ kernels_on_gpu = executable(
     'support/memory_gpu.cpp',
     link_whole: kernel_tests,
     link_with: fixtures,
-    dependencies: [kernels_dep, gtest],
+    dependencies: [kernels_dep, cufft, gtest],
     link_language: 'cpp',
     build_by_default: false,
 )
@@ -59,13 +63,17 @@ host_tests = executable(
     'host_tests',
     'interpose/cublas_test.cpp',
     'interpose/cublaslt_test.cpp',
+    'interpose/cudnn_test.cpp',
     'shim/config_test.cpp',
+    'shim/conv_dispatch_test.cpp',
+    'support/memory_host.cpp',
     'shim/dispatcher_test.cpp',
     'shim/gemm_op_test.cpp',
     'shim/prediction_test.cpp',
     'shim/table_test.cpp',
     allocations_source,
-    dependencies: [decoders_dep, kernels_dep, cublas, json, gtest, dependency('gmock')],
+    link_with: fixtures,
+    dependencies: [decoders_dep, kernels_dep, cudnn, json, gtest, dependency('gmock')],
     override_options: ['optimization=0'],
     link_language: 'cpp',
     build_by_default: false,

@@ -15,7 +15,8 @@ OPERATION_BOUNDS = {"float16": 1.5e-3, "bfloat16": 3e-3, "float32": 1e-5}
 
 
 def run_model(shim, name, types=tuple(OPERATION_BOUNDS), **options):
-    return shim(sys.executable, ROOT / "tests/clients/transformer.py", name, shim.folder, *types, **options)
+    client = "transformer.py" if name in ("qwen3", "gpt2") else "convolutions.py"
+    return shim(sys.executable, ROOT / "tests/clients" / client, name, shim.folder, *types, **options)
 
 
 @pytest.fixture(scope="module")
@@ -32,16 +33,16 @@ def stock(tmp_path_factory):
     return folder_of
 
 
-def assert_matches(folder, stock_folder):
+def assert_matches(folder, stock_folder, types=tuple(OPERATION_BOUNDS)):
     import torch
 
-    reference = torch.load(stock_folder / "float64.pt")
-    for dtype, bound in OPERATION_BOUNDS.items():
-        ours, theirs = (
-            (torch.load(f / f"{dtype}.pt") - reference).norm() / reference.norm() for f in (folder, stock_folder)
-        )
-        print(f"{dtype}: error {ours:.2e}, stock {theirs:.2e}")
-        assert ours <= max(5 * theirs, bound)
+    references = torch.load(stock_folder / "float64.pt")
+    for dtype in types:
+        outputs = [torch.load(f / f"{dtype}.pt") for f in (folder, stock_folder)]
+        for name, reference in references.items():
+            ours, theirs = ((output[name] - reference).norm() / reference.norm() for output in outputs)
+            print(f"{name} {dtype}: error {ours:.2e}, stock {theirs:.2e}")
+            assert ours <= max(5 * theirs, OPERATION_BOUNDS[dtype]), name
 
 
 @pytest.mark.parametrize("name", ["qwen3", "gpt2"])
@@ -79,3 +80,45 @@ def test_the_real_vendor_keeps_what_it_does_faster_unless_pinned(shim):
 
     pinned = run_model(shim, "qwen3", ["float16"], config="[[pin]]\nop = 'gemm'\nuse = 'custom'")
     assert pinned.gemm["vendor"] == 0
+
+
+@pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ["diffusers", "torchvision"])), reason="needs diffusers and torchvision"
+)
+@pytest.mark.parametrize("variable", ["DEFAULT", "BENCHMARK", "TORCH_CUDNN_V8_API_DISABLED"])
+def test_every_convolution_of_vision_models_runs_on_our_kernels(shim, stock, variable):
+    run = run_model(shim, "models", mode="custom", assume_card="50hx", env={variable: "1"})
+    conv = run.report["ops"]["conv"]
+    print(conv, run.report["tuning_seconds"])
+    assert conv["custom"] == conv["calls"] > 300
+    assert run.warnings == []
+    assert_matches(shim.folder, stock("models"))
+
+
+def test_behind_the_slowed_vendor_auto_picks_each_algorithm_where_it_wins(shim, stock):
+    slowed = {"preload": (SHIM, SLOW_VENDOR), "assume_card": "50hx"}
+    for tuned in (5, 0):
+        run = run_model(shim, "algorithms", ["float32"], **slowed)
+        assert run.report["ops"]["conv"]["tuned"] == tuned
+        chosen = [problem["use"].removeprefix("f32_conv_") for problem in run.report["problems"]]
+        assert chosen[0].startswith("split_")
+        assert chosen[1:] == ["winograd_4x4", "winograd_2x2x2", "fft", "fft"]
+        assert_matches(shim.folder, stock("algorithms"), ["float32"])
+
+
+@pytest.mark.parametrize("variable", ["BENCHMARK", "TORCH_CUDNN_V8_API_DISABLED"])
+def test_each_of_the_real_vendors_plans_gets_a_verdict_of_its_own(shim, stock, variable):
+    run = run_model(shim, "algorithms", ["float16"], env={variable: "1"})
+    assert run.warnings == []
+    assert len({verdict["key"].partition("plan=")[2] for verdict in shim.verdicts()}) > 1
+    if variable == "BENCHMARK":
+        assert len(shim.verdicts()) > 5
+    assert_matches(shim.folder, stock("algorithms"), ["float16"])
+
+
+def test_a_first_convolution_with_no_memory_succeeds_and_stores_no_verdict(shim, stock):
+    run = run_model(shim, "low_memory", ["float32"], preload=(SHIM, SLOW_VENDOR), assume_card="50hx")
+    large = run.report["problems"][-1]
+    assert (large["reason"], large["us"]) == ("predicted", {})
+    assert large["use"].startswith("f32_conv_split")
+    assert_matches(shim.folder, stock("low_memory"), ["float32"])

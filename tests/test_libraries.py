@@ -33,7 +33,11 @@ def test_machine_code_passes_the_audit(kernels, architecture):
         pytest.skip(f"this build has no sm_{architecture}")
     assert [fault for kernel in built for fault in audit.faults_of(kernel)] == []
     for policy, opcode in [("Half2Policy", "HFMA2"), ("SplitPolicy", "FMUL"), ("FfmaPolicy", "FFMA")]:
-        counts = [kernel.opcodes[opcode] for kernel in built if "gemm_tiled" in kernel.name and policy in kernel.name]
+        counts = [
+            kernel.opcodes[opcode]
+            for kernel in built
+            if re.search("gemm_tiled|conv_implicit", kernel.name) and policy in kernel.name
+        ]
         assert min(counts) >= 128
 
 
@@ -79,5 +83,9 @@ def test_the_core_exports_one_symbol():
 
 def test_the_preload_exports_only_hidden_versions_of_vendor_symbols():
     names = exports(SHIM)
-    assert {"cublasGemmEx@libcublas.so.12", "cublasSgemv_v2_64@libcublas.so.13"} <= names
+    assert {
+        "cublasGemmEx@libcublas.so.12",
+        "cublasSgemv_v2_64@libcublas.so.13",
+        "cudnnBackendExecute@libcudnn.so.9",
+    } <= names
     assert [name for name in names if not re.fullmatch(r"cu\w+@[^@]+", name)] == []

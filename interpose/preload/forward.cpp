@@ -90,7 +90,8 @@ void* bound_without_us(const void* caller, const char* name, const char* version
 Route find_route(Copy named, Symbol symbol, const void* caller) {
   const SymbolFacts& facts = kSymbols[static_cast<std::size_t>(symbol)];
   const bool versioned = named != Copy::count;
-  void* bound = bound_without_us(caller, facts.name, versioned ? kCopies[static_cast<std::size_t>(named)].soname : nullptr);
+  void* bound =
+      bound_without_us(caller, facts.name, versioned ? kCopies[static_cast<std::size_t>(named)].soname : nullptr);
   for (std::size_t index = 0; index < kCopyCount; ++index) {
     const auto copy = static_cast<Copy>(index);
     if (versioned ? copy != named : std::strcmp(kCopies[index].library, facts.library) != 0) continue;

@@ -13,8 +13,8 @@ CMPSHIM_DEVICE float trusted_limit(DType output, float alpha) {
 
 /// One output matrix. C is not read when beta is 0, and each element of it only by the thread that writes it in D.
 ///
-/// `Layout` gives the index of an element in `d`, `c` and `bias`. Its `fits_quads` says whether four neighbours in a row
-/// are contiguous and aligned, with a bias that varies only by row (`kBiasByRow`) or else only by column.
+/// `Layout` gives the index of an element in `d`, `c` and `bias`. Its `fits_quads` says whether four neighbours in a
+/// row are contiguous and aligned, with a bias that varies only by row (`kBiasByRow`) or else only by column.
 template <class Layout>
 struct Epilogue {
   void* d;
@@ -26,7 +26,9 @@ struct Epilogue {
   DType type, bias_type;
   Activation activation;
 
-  CMPSHIM_DEVICE float c_at(int row, int col) const { return beta == 0 ? 0 : load_element(c, type, layout.c(row, col)); }
+  CMPSHIM_DEVICE float c_at(int row, int col) const {
+    return beta == 0 ? 0 : load_element(c, type, layout.c(row, col));
+  }
 
   CMPSHIM_DEVICE float bias_at(int row, int col) const {
     return bias == nullptr ? 0 : load_element(bias, bias_type, layout.bias(row, col));
@@ -51,7 +53,8 @@ struct Epilogue {
   CMPSHIM_DEVICE bool takes_quads(const float (&total)[R][C]) const {
     using Bits = typename T::Bits;
     if (type != T::kType || cols % 4 != 0) return false;
-    if (!layout.fits_quads(static_cast<const Bits*>(d), beta == 0 ? nullptr : static_cast<const Bits*>(c))) return false;
+    if (!layout.fits_quads(static_cast<const Bits*>(d), beta == 0 ? nullptr : static_cast<const Bits*>(c)))
+      return false;
     float largest = 0;
     if (kIsHalf2<Policy> && kIsF16<T> && (beta != 0 || bias != nullptr)) {
       for_each_cell<R, C>([&](int i, int j) { largest = fmaxf(largest, fabsf(total[i][j])); });
@@ -61,7 +64,8 @@ struct Epilogue {
 
   /// Stores a block's tile, whose corner is at (row0, col0). `spare` is shared memory that no thread still needs.
   template <class T, class Policy, class Tile, class Spare>
-  CMPSHIM_DEVICE void store_tile(int row0, int col0, float (&total)[Tile::kThreadRows][Tile::kThreadCols], Spare& spare) const {
+  CMPSHIM_DEVICE void store_tile(int row0, int col0, float (&total)[Tile::kThreadRows][Tile::kThreadCols],
+                                 Spare& spare) const {
     if (takes_quads<T, Policy>(total)) {
       store_quads<T, Tile>(row0, col0, total);
       return;
@@ -100,7 +104,9 @@ struct Epilogue {
         if (row_of(i) < rows && col_of(4 * q) < cols) f(row_of(i), col_of(4 * q), &value[i][4 * q]);
       });
     };
-    const auto change_each = [&](auto f) { for_each_cell<kRows, kCols>([&](int i, int j) { value[i][j] = f(value[i][j], i, j); }); };
+    const auto change_each = [&](auto f) {
+      for_each_cell<kRows, kCols>([&](int i, int j) { value[i][j] = f(value[i][j], i, j); });
+    };
 
     if (alpha != 1) change_each([&](float v, int, int) { return mul(alpha, v); });
     if (beta != 0) {
@@ -120,7 +126,8 @@ struct Epilogue {
         using Bias = decltype(element);
 #pragma unroll
         for (int i = 0; i < (kByRow ? kRows : kCols); ++i) {
-          const auto index = kByRow ? layout.bias(smaller(row_of(i), rows - 1), 0) : layout.bias(0, smaller(col_of(i), cols - 1));
+          const auto index =
+              kByRow ? layout.bias(smaller(row_of(i), rows - 1), 0) : layout.bias(0, smaller(col_of(i), cols - 1));
           terms[i] = to_float<Bias>(static_cast<const typename Bias::Bits*>(bias)[index]);
         }
       };

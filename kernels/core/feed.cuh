@@ -12,9 +12,9 @@ namespace cmpshim {
 template <class Policy, class Source, class Panel, int Threads, bool ScalesF16>
 struct Feed {
   using T = typename Source::Element;
-  using Map = ChunkMap<Panel::kRows, Panel::kSteps * Policy::kPerWord, kPerChunk<T>, Threads>;
+  using Map = typename Source::template Map<Panel::kRows, Panel::kSteps * Policy::kPerWord, Threads>;
   static constexpr bool kNarrows = kIsHalf2<Policy> && !kIsF16<T>;
-  static_assert(Map::kChunks % Policy::kPerWord == 0, "a thread must hold both halves of a pair");
+  static_assert(Map::kOnlyAlongK || Map::kChunks % Policy::kPerWord == 0, "a thread must hold both halves of a pair");
 
   const Source& source;
   typename Source::template Loader<Map> loader;
@@ -33,13 +33,16 @@ struct Feed {
 
   CMPSHIM_DEVICE void fetch(int k) { loader.fetch(source, k); }
 
+  /// Must come between a fetch and its `sample` or `store`. It is where the thread waits for the loads.
+  CMPSHIM_DEVICE void arrive() { loader.arrive(source); }
+
   /// Adds up the magnitudes of some of the fetched values, and counts those that are not zero.
   CMPSHIM_DEVICE void sample(float& sum, float& count) const {
 #pragma unroll
     for (int c = 0; c < Map::kChunks; ++c) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const float size = fabsf(element_of<T>(loader.chunks[c], i));
+        const float size = fabsf(element_of<T>(loader.chunk(c), i));
         sum = add(sum, size);
         count = add(count, size != 0 ? 1.0F : 0.0F);
       }
@@ -53,10 +56,11 @@ struct Feed {
       for (int c = 0; c < Map::kChunks; ++c) {
 #pragma unroll
         for (int w = 0; w < kPerChunk<T> / Policy::kPerWord; ++w) {
-          panel.template at<Word>(place, w, c * Map::kRowStep) = word_along_k(loader.chunks[c], w, sizes);
+          panel.template at<Word>(place, c * Map::kKStep / Policy::kPerWord + w, c * Map::kRowStep) =
+              word_along_k(loader.chunk(c), w, sizes);
         }
       }
-    } else {
+    } else if constexpr (!Map::kOnlyAlongK) {
 #pragma unroll
       for (int c = 0; c < Map::kChunks; c += Policy::kPerWord) {
 #pragma unroll
@@ -91,13 +95,12 @@ struct Feed {
   }
 
   CMPSHIM_DEVICE Word word_across(int c, int row, Word& sizes) const {
-    const auto& chunks = loader.chunks;
     if constexpr (kNarrows) {
-      return narrowed(element_of<T>(chunks[c], row), element_of<T>(chunks[c + 1], row), sizes);
+      return narrowed(element_of<T>(loader.chunk(c), row), element_of<T>(loader.chunk(c + 1), row), sizes);
     } else if constexpr (kIsHalf2<Policy>) {
-      return scaled(interleave(chunks[c], chunks[c + 1], row));
+      return scaled(interleave(loader.chunk(c), loader.chunk(c + 1), row));
     } else {
-      return as_word(element_of<T>(chunks[c], row));
+      return as_word(element_of<T>(loader.chunk(c), row));
     }
   }
 };

@@ -25,6 +25,7 @@ CMPSHIM_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 CMPSHIM_DEVICE unsigned block_index() { return blockIdx.x; }
 CMPSHIM_DEVICE void barrier() { __syncthreads(); }
 CMPSHIM_DEVICE bool barrier_any(bool vote) { return __syncthreads_or(vote) != 0; }
+CMPSHIM_DEVICE void warp_barrier() { __syncwarp(); }
 CMPSHIM_DEVICE Word warp_ballot(bool vote) { return __ballot_sync(~0U, vote); }
 CMPSHIM_DEVICE Word warp_read(Word value, int lane) { return __shfl_sync(~0U, value, lane); }
 CMPSHIM_DEVICE float warp_exchange(float value, int lane_xor) { return __shfl_xor_sync(~0U, value, lane_xor); }

@@ -17,7 +17,10 @@ struct MainLoop {
   Feed<Policy, SourceB, typename Tile::PanelB, Tile::kThreads, true> b;
   typename Policy::template Sums<Tile::kThreadRows, Tile::kThreadCols, Tile::kFloatRuns> sums;
 
-  CMPSHIM_DEVICE MainLoop(const SourceA& source_a, const SourceB& source_b) : a(source_a), b(source_b) { fetch(0); }
+  CMPSHIM_DEVICE MainLoop(const SourceA& source_a, const SourceB& source_b) : a(source_a), b(source_b) {
+    fetch(0);
+    arrive();
+  }
 
   /// A run is `run_stages` stages long. The last two stages stay in shared memory, and no thread uses it after the
   /// loop's last barrier.
@@ -30,7 +33,10 @@ struct MainLoop {
     Fragment fragments[2];
     const auto next_stage = [&] {
       current ^= 1;
-      if (k < depth) store(stages[current]);
+      if (k < depth) {
+        arrive();
+        store(stages[current]);
+      }
       barrier();
     };
 
@@ -97,6 +103,11 @@ struct MainLoop {
   CMPSHIM_DEVICE void fetch(int k) {
     a.fetch(k);
     b.fetch(k);
+  }
+
+  CMPSHIM_DEVICE void arrive() {
+    a.arrive();
+    b.arrive();
   }
 
   CMPSHIM_DEVICE void store(Stage& stage) {

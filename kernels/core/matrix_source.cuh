@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/core/math.cuh"
+#include "kernels/core/tile.cuh"
 
 namespace cmpshim {
 
@@ -14,6 +15,8 @@ template <class T>
 struct MatrixSource {
   using Element = T;
   using Bits = typename T::Bits;
+  template <int Rows, int Depth, int Threads>
+  using Map = ChunkMap<Rows, Depth, kPerChunk<T>, Threads>;
 
   const Bits* origin;   ///< the block's first row, at k = 0
   std::int64_t stride;  ///< between rows when k_major, else between values of k
@@ -47,6 +50,9 @@ struct MatrixSource {
       const bool ragged = !s.k_major && s.rows < Map::kRows && s.rows % kPerChunk<T> != 0;
       wide_until = is_aligned(s.origin, s.stride, sizeof(Chunk)) && !ragged ? s.depth : 0;
     }
+
+    CMPSHIM_DEVICE void arrive(const MatrixSource& /*source*/) {}
+    CMPSHIM_DEVICE const Chunk& chunk(int c) const { return chunks[c]; }
 
     CMPSHIM_DEVICE void fetch(const MatrixSource& s, int k) {
       if (k + Map::kDepth <= wide_until) {

@@ -84,6 +84,8 @@ struct ChunkMap {
   static constexpr int kAlongK = Depth / PerChunk;
   static constexpr int kAlongRows = Rows / PerChunk;
   static constexpr int kRowStep = Threads / kAlongK;
+  static constexpr int kKStep = 0;
+  static constexpr bool kOnlyAlongK = false;
   static_assert(kChunks > 0 && kChunks * PerChunk * Threads == Rows * Depth);
   static_assert(Threads % kAlongK == 0 && Threads % kAlongRows == 0);
 
@@ -99,6 +101,25 @@ struct ChunkMap {
   }
 
   static CMPSHIM_DEVICE int threads_per_row(bool k_major) { return k_major ? kAlongK : Threads / kAlongRows; }
+};
+
+/// The same for a source whose rows are costly to find: a thread keeps one row, and its chunks follow each other along
+/// K. The threads of a warp have the same k.
+template <int Rows, int Depth, int PerChunk, int Threads>
+struct RowMap {
+  static constexpr int kChunks = Rows * Depth / (PerChunk * Threads);
+  static constexpr int kRowStep = 0;
+  static constexpr int kKStep = PerChunk;
+  static constexpr bool kOnlyAlongK = true;
+  static_assert(kChunks > 0 && Threads % Rows == 0 && Rows % 32 == 0);
+
+  static CMPSHIM_DEVICE int row(bool /*k_major*/) {
+    return static_cast<int>(static_cast<unsigned>(thread_index()) % Rows);
+  }
+  static CMPSHIM_DEVICE int k(bool /*k_major*/) {
+    return static_cast<int>(static_cast<unsigned>(thread_index()) / Rows) * kChunks * PerChunk;
+  }
+  static CMPSHIM_DEVICE int threads_per_row(bool /*k_major*/) { return Threads / Rows; }
 };
 
 }  // namespace cmpshim

@@ -7,6 +7,12 @@
 namespace cmpshim {
 namespace {
 
+bool may_be_capturing(Stream stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusActive;
+  return cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status) != cudaSuccess ||
+         status != cudaStreamCaptureStatusNone;
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(DeviceInfo info) : info_(std::move(info)) {}
@@ -19,10 +25,12 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Workbench> open_workbench(const Call& call) override {
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusActive;
-    const cudaError_t error = cudaStreamIsCapturing(static_cast<cudaStream_t>(facts_of(call).stream), &status);
-    if (error != cudaSuccess || status != cudaStreamCaptureStatusNone) return nullptr;
-    return open_cuda_workbench(call, info_.ordinal, tuning_);
+    return may_be_capturing(facts_of(call).stream) ? nullptr : open_cuda_workbench(call, pool_, tuning_);
+  }
+
+  /// Not in a capture: there an allocation would become part of the application's graph.
+  std::shared_ptr<void> take_scratch(std::size_t bytes, Stream stream) override {
+    return may_be_capturing(stream) ? nullptr : pool_.take(bytes, static_cast<cudaStream_t>(stream));
   }
 
   [[nodiscard]] std::string describe_error(int launch_result) const override { return cuda_error_text(launch_result); }
@@ -47,6 +55,7 @@ class CudaDevice final : public Device {
   }
 
   DeviceInfo info_;
+  ScratchPool pool_{info_.ordinal};
   std::optional<Rates> rates_;
   std::atomic_flag tuning_;
 };

@@ -1,6 +1,7 @@
 #include "kernels/device/cuda_workbench.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "kernels/device/inspection.hpp"
 #include "kernels/device/runtime.hpp"
@@ -25,53 +26,26 @@ Event make_event() {
   return Event(event);
 }
 
-/// Memory from a pool of our own, in stream order: cudaFree would wait for the whole device, and the default pool
-/// belongs to the application.
-class Scratch {
- public:
-  Scratch(std::size_t bytes, int ordinal, cudaStream_t stream) : stream_(stream) {
-    constexpr std::size_t kPoolGranule = std::size_t{32} << 20;
-    std::size_t free = 0;
-    std::size_t total = 0;
-    // Half of what is free stays free, for the vendor and for the application's other threads.
-    if (cudaMemGetInfo(&free, &total) != cudaSuccess || std::max(bytes, kPoolGranule) > free / 2) return;
-    cudaMemPoolProps properties{};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location = {cudaMemLocationTypeDevice, ordinal};
-    cudaMemPool_t pool = nullptr;
-    if (cudaMemPoolCreate(&pool, &properties) != cudaSuccess) return;
-    pool_.reset(pool);
-    if (cudaMallocFromPoolAsync(&data_, bytes, pool, stream) != cudaSuccess) data_ = nullptr;
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-
-  ~Scratch() {
-    if (data_ == nullptr) return;
-    cudaFreeAsync(data_, stream_);
-    cudaStreamSynchronize(stream_);
-  }
-
-  [[nodiscard]] void* data() const { return data_; }
-
- private:
-  cudaStream_t stream_;
-  std::unique_ptr<CUmemPoolHandle_st, Destroyer<cudaMemPoolDestroy>> pool_;
-  void* data_ = nullptr;
-};
-
 using BusyFlag = std::unique_ptr<std::atomic_flag, decltype([](std::atomic_flag* flag) { flag->clear(); })>;
 
 template <class OpCall>
 class CudaWorkbench final : public Workbench {
  public:
-  CudaWorkbench(const OpCall& call, int ordinal, BusyFlag busy)
+  CudaWorkbench(const OpCall& call, ScratchPool& pool, BusyFlag busy)
       : busy_(std::move(busy)),
         call_(call),
         trial_(call),
-        ordinal_(ordinal),
+        pool_(pool),
         stream_(static_cast<cudaStream_t>(call.stream)) {
     check(find_inspection_results(results_));
+  }
+
+  CudaWorkbench(const CudaWorkbench&) = delete;
+  CudaWorkbench& operator=(const CudaWorkbench&) = delete;
+
+  /// Waiting for the stream hands the scratch back to the driver now.
+  ~CudaWorkbench() override {
+    if (std::exchange(scratch_, nullptr) != nullptr) cudaStreamSynchronize(stream_);
   }
 
   bool has_ordinary_data() override {
@@ -82,9 +56,9 @@ class CudaWorkbench final : public Workbench {
 
   std::optional<Call> prepare_trial() override {
     if (!is_repeatable(call_)) {
-      void* data = scratch_.emplace(scratch_bytes(call_), ordinal_, stream_).data();
-      if (data == nullptr) return std::nullopt;
-      check(redirect_output(trial_, data));
+      scratch_ = pool_.take(scratch_bytes(call_), stream_);
+      if (scratch_ == nullptr) return std::nullopt;
+      check(redirect_output(trial_, scratch_.get()));
     }
     return trial_;
   }
@@ -93,7 +67,7 @@ class CudaWorkbench final : public Workbench {
     check(compute_terms(call_, results_));
     std::vector<Expected> expected;
     for (const Terms& terms : download(results_->terms, kSamples)) {
-      expected.push_back({activated(activation_of(call_), terms.sum), terms.magnitudes, std::sqrt(terms.squares)});
+      expected.push_back({activated(call_.problem.activation, terms.sum), terms.magnitudes, std::sqrt(terms.squares)});
     }
     return expected;
   }
@@ -128,22 +102,22 @@ class CudaWorkbench final : public Workbench {
   RelaxedCapture relaxed_;
   OpCall call_;
   OpCall trial_;
-  int ordinal_;
+  ScratchPool& pool_;
   cudaStream_t stream_;
   Inspection* results_ = nullptr;
   Event start_ = make_event();
   Event stop_ = make_event();
-  std::optional<Scratch> scratch_;
+  std::shared_ptr<void> scratch_;
 };
 
 }  // namespace
 
-std::unique_ptr<Workbench> open_cuda_workbench(const Call& call, int ordinal, std::atomic_flag& busy) {
+std::unique_ptr<Workbench> open_cuda_workbench(const Call& call, ScratchPool& pool, std::atomic_flag& busy) {
   if (busy.test_and_set()) return nullptr;
   BusyFlag held(&busy);
   return std::visit(
       [&]<class OpCall>(const OpCall& typed) -> std::unique_ptr<Workbench> {
-        return std::make_unique<CudaWorkbench<OpCall>>(typed, ordinal, std::move(held));
+        return std::make_unique<CudaWorkbench<OpCall>>(typed, pool, std::move(held));
       },
       call);
 }

@@ -3,11 +3,12 @@
 #include <atomic>
 #include <memory>
 
+#include "kernels/device/scratch_pool.hpp"
 #include "shim/device.hpp"
 
 namespace cmpshim {
 
 /// Holds the device's `busy` flag until it is destroyed. Null if another thread holds it: nobody waits for a tuning.
-std::unique_ptr<Workbench> open_cuda_workbench(const Call& call, int ordinal, std::atomic_flag& busy);
+std::unique_ptr<Workbench> open_cuda_workbench(const Call& call, ScratchPool& pool, std::atomic_flag& busy);
 
 }  // namespace cmpshim

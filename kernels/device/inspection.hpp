@@ -33,17 +33,22 @@ int find_inspection_results(Inspection*& results);
 
 /// Adds to `seen` what the two inputs hold.
 int scan_inputs(const GemmCall& call, Inspection* results);
+int scan_inputs(const ConvCall& call, Inspection* results);
 
 int compute_terms(const GemmCall& call, Inspection* results);
-Activation activation_of(const GemmCall& call);
+int compute_terms(const ConvCall& call, Inspection* results);
 
 /// Gives each sampled output of `trial` the old value that it should read, or NaN if it reads none.
 int reset_samples(const GemmCall& call, const GemmCall& trial);
+int reset_samples(const ConvCall& call, const ConvCall& trial);
 int read_samples(const GemmCall& trial, Inspection* results);
+int read_samples(const ConvCall& trial, Inspection* results);
 
 std::size_t scratch_bytes(const GemmCall& call);
+std::size_t scratch_bytes(const ConvCall& call);
 
 /// Makes `call` write to `scratch`, with the alignment that its own output has.
 int redirect_output(GemmCall& call, void* scratch);
+int redirect_output(ConvCall& call, void* scratch);
 
 }  // namespace cmpshim

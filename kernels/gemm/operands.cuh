@@ -37,7 +37,9 @@ struct MatrixLayout {
 
   template <class Bits>
   CMPSHIM_DEVICE bool fits_quads(const Bits* d, const Bits* c) const {
-    const auto fits = [](const Bits* base, const Strides& s) { return s.col == 1 && is_aligned(base, s.row, 4 * sizeof(Bits)); };
+    const auto fits = [](const Bits* base, const Strides& s) {
+      return s.col == 1 && is_aligned(base, s.row, 4 * sizeof(Bits));
+    };
     return fits(d, p.d) && (c == nullptr || fits(c, p.c)) && p.bias.row == 0;
   }
 };
@@ -49,7 +51,7 @@ CMPSHIM_DEVICE Epilogue<MatrixLayout> epilogue_of(const GemmCall& call, std::int
           beta == 0 ? nullptr : matrix_of(call, call.c, p.c, p.output, batch),
           call.bias == nullptr ? nullptr : strided_matrix(call.bias, p.bias, p.bias_type, batch),
           {p},
- static_cast<int>(p.m),
+          static_cast<int>(p.m),
           static_cast<int>(p.n),
           value_of(call, call.alpha),
           beta,

@@ -195,7 +195,8 @@ void gemm_skinny(const SkinnyParams params) {
       block.for_each_output([&](int row, int, float total, float size) {
         if (!(size >= floor && fabsf(total) < limit)) doubtful_rows |= 1U << (row - block.row0);
       });
-      if (barrier_any(doubtful_rows != 0) && block.any_is_nonzero(doubtful_rows)) block.template multiply<SplitPolicy>();
+      if (barrier_any(doubtful_rows != 0) && block.any_is_nonzero(doubtful_rows))
+        block.template multiply<SplitPolicy>();
     }
   }
   const auto epilogue = epilogue_of(call, block.batch);

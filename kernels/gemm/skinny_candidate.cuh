@@ -15,7 +15,7 @@ struct SkinnyGemm {
     c.supports = [](const Call& call) { return supports(upright(call).problem); };
     c.error_factor = [](const Call& call) { return error_factor(upright(call).problem); };
     c.work = [](const Call& call, int sms) { return work(upright(call).problem, sms); };
-    c.launch = [](const Call& call) {
+    c.launch = [](const Call& call, Scratch) {
       const GemmCall gemm = upright(call);
       if constexpr (kTakesNMajor) {
         if (gemm.problem.b.col != 1) return queue<Skinny<T, Rows, false>>(gemm);

@@ -20,7 +20,7 @@ struct TiledGemm {
       work.bytes = least_bytes(p);
       return work;
     };
-    c.launch = [](const Call& call) { return queue(std::get<GemmCall>(call)); };
+    c.launch = [](const Call& call, Scratch) { return queue(std::get<GemmCall>(call)); };
     return c;
   }
 

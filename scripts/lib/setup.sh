@@ -22,6 +22,8 @@ need_cuda() {
       "and put its bin folder first in PATH."
 }
 
+cuda_major() { nvcc --version | sed -n 's/.*release \([0-9]*\).*/\1/p'; }
+
 need_system_packages() {
   local package missing=() sudo=()
   if ! command -v dpkg-query >/dev/null; then
@@ -60,6 +62,9 @@ build_targets() {
   need_cuda
   need_system_packages g++ pkg-config python3-venv libfmt-dev libtoml11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
   need_python_packages build
+  if [[ ! -f $BUILD/build.ninja ]] && ! nvcc -E -x c++ -include cudnn.h /dev/null >/dev/null 2>&1; then
+    need_python_packages "cudnn-cu$(cuda_major)"
+  fi
   [[ -z ${CUDA_ARCHS:-} ]] || options+=("-Dcuda-archs=$CUDA_ARCHS")
   if [[ ! -f $BUILD/build.ninja ]]; then
     PATH=$VENV/bin:$PATH meson setup "${options[@]}" "$BUILD" "$ROOT" >&2

@@ -16,4 +16,12 @@ std::uint64_t bucket_size(std::uint8_t bucket) {
   return std::uint64_t{bucket % 2 == 1 ? 3U : 4U} << ((bucket - 3) / 2);
 }
 
+Span span_of(const void* base, DType type, std::initializer_list<std::int64_t> reaches) {
+  const auto address = reinterpret_cast<std::uintptr_t>(base);
+  Span span{address, address + size_of(type)};
+  for (const std::int64_t reach : reaches)
+    (reach < 0 ? span.begin : span.end) += static_cast<std::uintptr_t>(reach * size_of(type));
+  return span;
+}
+
 }  // namespace cmpshim

@@ -21,12 +21,13 @@ struct Facts {
   VendorMath math = VendorMath::f32;
   std::array<std::int64_t, kCount<Dim>> sizes{};
   Stream stream = nullptr;
+  std::uint32_t plan = 0;  ///< which of its ways the vendor was asked to use, where it has several
 };
 
 /// The class of problems that share a verdict, packed by their operation. It lives in memory only: the table on disk
 /// holds its text.
 struct ProblemKey {
-  std::array<std::uint8_t, 24> bytes{};
+  std::array<std::uint8_t, 32> bytes{};
   bool operator==(const ProblemKey&) const = default;
 };
 
@@ -40,5 +41,8 @@ struct Span {
   std::uintptr_t end = 0;
   [[nodiscard]] bool overlaps(const Span& other) const { return begin < other.end && other.begin < end; }
 };
+
+/// What a tensor covers, given how many elements each of its axes reaches from `base`, forwards or backwards.
+Span span_of(const void* base, DType type, std::initializer_list<std::int64_t> reaches);
 
 }  // namespace cmpshim

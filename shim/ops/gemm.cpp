@@ -106,19 +106,14 @@ std::string describe(const GemmCall& call) {
 
 Span span_of(const void* base, const Strides& strides, DType type, std::int64_t rows, std::int64_t cols,
              std::int64_t batch) {
-  const auto address = reinterpret_cast<std::uintptr_t>(base);
-  Span span{address, address + size_of(type)};
-  for (const std::int64_t reach : {strides.row * (rows - 1), strides.col * (cols - 1), strides.batch * (batch - 1)}) {
-    (reach < 0 ? span.begin : span.end) += static_cast<std::uintptr_t>(reach * size_of(type));
-  }
-  return span;
+  return span_of(base, type, {strides.row * (rows - 1), strides.col * (cols - 1), strides.batch * (batch - 1)});
 }
 
 bool is_repeatable(const GemmCall& call) {
   const GemmProblem& p = call.problem;
   if (p.pointer_arrays) return false;
   const Span d = span_of(call.d, p.d, p.output, p.m, p.n, p.batch);
-  const auto holds = [&](const Scalar& s) { return d.overlaps(span_of(s.device, {}, DType::f32, 1, 1, 1)); };
+  const auto holds = [&](const Scalar& s) { return d.overlaps(span_of(s.device, DType::f32, {})); };
   return !d.overlaps(span_of(call.a, p.a, p.input, p.m, p.k, p.batch)) &&
          !d.overlaps(span_of(call.b, p.b, p.input, p.n, p.k, p.batch)) &&
          !(may_read_c(call) && d.overlaps(span_of(call.c, p.c, p.output, p.m, p.n, p.batch))) &&

@@ -54,7 +54,7 @@ def main(name, folder, *types):
         # As from_pretrained does. model.to() would also round the rotary frequencies, and that error hides ours.
         for parameter in model.parameters():
             parameter.data = parameter.data.to(getattr(torch, dtype))
-        torch.save(prefill_and_decode(model, tokens).double().cpu(), f"{folder}/{dtype}.pt")
+        torch.save({name: prefill_and_decode(model, tokens).cpu()}, f"{folder}/{dtype}.pt")
         start = time.perf_counter()
         for _ in range(3):
             prefill_and_decode(model, tokens)

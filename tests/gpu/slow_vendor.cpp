@@ -1,13 +1,14 @@
-// Makes a healthy GPU's cuBLAS as slow as a CMP 50HX's, relative to the pipes that our kernels use. Preload it after
-// libcmpshim.so, or alone. Each call runs the real routine, and then a kernel that spins on the same stream.
+// Makes a healthy GPU's cuBLAS and cuDNN as slow as a CMP 50HX's, relative to the pipes that our kernels use. Preload
+// it after libcmpshim.so, or alone. Each call runs the real routine, and then a kernel that spins on the same stream.
 #include <dlfcn.h>
 
 #include "interpose/cublas/cublas.hpp"
 #include "interpose/cublaslt/cublaslt.hpp"
-#include "interpose/vendor_functions.hpp"
+#include "interpose/cudnn/legacy.hpp"
+#include "interpose/cudnn/shadows.hpp"
 #include "interpose/words.hpp"
+#include "shim/call.hpp"
 #include "shim/cards.hpp"
-#include "shim/ops/gemm.hpp"
 
 namespace cmpshim::test {
 
@@ -17,22 +18,53 @@ namespace {
 
 thread_local bool inside = false;
 
-void* real_library() {
-  static void* const library =
-      dlopen(("libcublas.so." + std::to_string(CUBLAS_VER_MAJOR)).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+void* real(const std::string& soname) { return dlopen(soname.c_str(), RTLD_LAZY | RTLD_NOLOAD); }
+
+void* real_cublas() {
+  static void* const library = real("libcublas.so." + std::to_string(CUBLAS_VER_MAJOR));
   return library;
 }
 
-std::optional<GemmCall> decode(const cublas::Arguments& arguments) {
+void* real_cudnn() {
+  static void* const library = real("libcudnn.so.9");
+  return library;
+}
+
+void* real_cublaslt() { return real_cublas(); }
+
+const cudnn::Functions& cudnn_functions() {
+  static const auto functions = cudnn::Functions::find(real_cudnn());
+  return functions;
+}
+
+cudnn::Shadows& shadows = *new cudnn::Shadows;
+
+std::optional<Call> decode(const cublas::Arguments& arguments) {
   cublas::HandleState state;
-  CMPSHIM_FIND(real_library(), cublasGetStream_v2)(arguments.handle, &state.stream);
-  CMPSHIM_FIND(real_library(), cublasGetPointerMode_v2)(arguments.handle, &state.pointer_mode);
+  CMPSHIM_FIND(real_cublas(), cublasGetStream_v2)(arguments.handle, &state.stream);
+  CMPSHIM_FIND(real_cublas(), cublasGetPointerMode_v2)(arguments.handle, &state.pointer_mode);
   return to_gemm(arguments, state);
 }
 
-std::optional<GemmCall> decode(const cublaslt::Arguments& arguments) {
-  static const auto functions = cublaslt::Functions::find(real_library());
+std::optional<Call> decode(const cublaslt::Arguments& arguments) {
+  static const auto functions = cublaslt::Functions::find(real_cublas());
   return to_gemm(functions, arguments);
+}
+
+std::optional<Call> on_stream_of(cudnnHandle_t handle, std::optional<ConvCall> call) {
+  if (call) cudnn_functions().cudnnGetStream(handle, reinterpret_cast<cudaStream_t*>(&call->stream));
+  return call;
+}
+
+std::optional<Call> decode(const cudnn::Legacy& call) {
+  return on_stream_of(call.handle, to_conv(cudnn_functions(), call));
+}
+std::optional<Call> decode(const cudnn::Execute& call) { return on_stream_of(call.handle, shadows.decode(call).call); }
+
+template <class DescriptorCall>
+std::optional<Call> decode(const DescriptorCall& call) {
+  shadows.follow(cudnn_functions(), call);
+  return std::nullopt;
 }
 
 int attribute(cudaDeviceAttr which) {
@@ -42,7 +74,7 @@ int attribute(cudaDeviceAttr which) {
 }
 
 /// Tensor work is padded against this GPU's HFMA2, and FFMA work against its FMUL and FADD.
-void pad(const GemmCall& call) {
+void pad(const Call& call) {
   static const int capability =
       10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor);
   static const int sms = attribute(cudaDevAttrMultiProcessorCount);
@@ -55,13 +87,13 @@ void pad(const GemmCall& call) {
   };
   spin(static_cast<long long>(clocks(Family::tensor, Family::hfma2, hfma2_per_clock) +
                               clocks(Family::ffma, Family::fmul_fadd, fmul_per_clock)),
-       call.stream);
+       facts_of(call).stream);
 }
 
 template <class Decoder, class... Word>
-int slowed(const char* name, Decoder decoder, Word... words) {
+int slowed(void* library, const char* name, Decoder decoder, Word... words) {
   const bool outermost = !std::exchange(inside, true);
-  const int status = reinterpret_cast<int (*)(Word...)>(dlsym(real_library(), name))(words...);
+  const int status = reinterpret_cast<int (*)(Word...)>(dlsym(library, name))(words...);
   inside = !outermost;
   if (outermost && status == 0) {
     if (const auto call = decode(gather(decoder, Words{words...}.data()))) pad(*call);
@@ -71,9 +103,11 @@ int slowed(const char* name, Decoder decoder, Word... words) {
 
 }  // namespace
 
-#define SLOWED(library, name, arity, ...)                          \
-  int slow_##name(CMPSHIM_WORDS_##arity(Argument)) __asm__(#name); \
-  int slow_##name(CMPSHIM_WORDS_##arity(Argument)) { return slowed(#name, __VA_ARGS__, CMPSHIM_WORDS_##arity()); }
+#define SLOWED(library, name, arity, ...)                                         \
+  int slow_##name(CMPSHIM_WORDS_##arity(Argument)) __asm__(#name);                \
+  int slow_##name(CMPSHIM_WORDS_##arity(Argument)) {                              \
+    return slowed(real_##library(), #name, __VA_ARGS__, CMPSHIM_WORDS_##arity()); \
+  }
 CMPSHIM_SYMBOLS(SLOWED)
 
 }  // namespace cmpshim::test

@@ -10,7 +10,7 @@ enum class Form : std::uint8_t { single, arrays, strided };
 struct Any {
   const void* pointer;
   template <class T>
-  operator T*() const {  // NOLINT(google-explicit-constructor)
+  operator T*() const {
     return static_cast<T*>(const_cast<void*>(pointer));
   }
 };
@@ -93,7 +93,7 @@ using Gemv = KernelTest;
 
 TEST_F(Gemv, NegativeIncrementsReverseTheVectors) {
   const Connection connection;
-  Random random(1);  // NOLINT(cert-msc51-cpp)
+  Random random(1);
   const Tensor a(DType::f32, {1, 3, 2}, {1, 3, 0}, 0, [](auto i, auto k, Random&) { return i + 10 * k; }, random);
   const Tensor x(DType::f32, {1, 1, 2}, {0, 2, 0}, 0, [](auto, auto k, Random&) { return k + 1; }, random);
   const Tensor y(DType::f32, {1, 1, 3}, {0, 3, 0}, 0, [](auto, auto i, Random&) { return 100 * i; }, random);

@@ -39,7 +39,7 @@ TEST_P(GemmKernels, AreRight) {
     SCOPED_TRACE(kernel.name);
     const GemmFixture& fixture = by_rows.try_emplace(fit->m, *fit, type).first->second;
     fixture.reset_output();
-    ASSERT_EQ(kernel.launch(fixture.call()), 0);
+    ASSERT_EQ(kernel.launch(fixture.call(), {}), 0);
     fixture.expect_right({typical_bound(kernel.precision, type), kernel.error_factor(fixture.call()),
                           kernel.precision != Precision::exact});
     ++ran;
@@ -57,10 +57,10 @@ TEST_P(EveryGemmKernel, RepeatsBitForBit) {
     const auto spec = fitted({.k = 300, .a = normal(), .b = normal()}, kernel);
     ASSERT_TRUE(spec);
     const GemmFixture fixture(*spec, GetParam());
-    ASSERT_EQ(kernel.launch(fixture.call()), 0);
+    ASSERT_EQ(kernel.launch(fixture.call(), {}), 0);
     const std::vector<double> first = fixture.output();
     fixture.reset_output();
-    ASSERT_EQ(kernel.launch(fixture.call()), 0);
+    ASSERT_EQ(kernel.launch(fixture.call(), {}), 0);
     EXPECT_EQ(fixture.output(), first);
   }
 }

@@ -28,7 +28,7 @@ TEST_F(OnGpu, OutputOfMoreThan2To31Elements) {
   static_assert(kLast > std::int64_t{1} << 31);
   const auto output = allocate((kLast + kCols) * 2);
   if (output == nullptr) GTEST_SKIP() << "needs 4.5 GB of GPU memory";
-  Random random(1);  // NOLINT(cert-msc51-cpp)
+  Random random(1);
   const Tensor a(DType::f16, {1, kRows, 8}, {8, 1, 0}, 0, constant(1), random);
   const Tensor b(DType::f16, {1, 1, 8}, {0, 1, 0}, 0, constant(0.25), random);
   GemmCall call = packed_gemm(DType::f16, kRows, kCols, 8);
@@ -43,7 +43,7 @@ TEST_F(OnGpu, OutputOfMoreThan2To31Elements) {
     if (!kernel.is_ours() || kernel.op != Op::gemm || kernel.dtype != DType::f16 || !kernel.supports(call)) continue;
     std::vector<std::uint16_t> row(kCols);
     copy(last_row, row.data(), kCols * 2);
-    ASSERT_EQ(kernel.launch(call), 0);
+    ASSERT_EQ(kernel.launch(call, {}), 0);
     copy(row.data(), last_row, kCols * 2);
     constexpr std::uint16_t kTwo = 0x4000;
     EXPECT_EQ(std::ranges::count(row, kTwo), kCols) << kernel.name;

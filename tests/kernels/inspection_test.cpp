@@ -56,7 +56,7 @@ TEST_F(Inspecting, ATrialInScratchMatchesItsTermsAndLeavesTheOutputAlone) {
       ASSERT_EQ(redirect_output(trial, scratch.get()), 0);
       ASSERT_EQ(compute_terms(fixture.call(), r), 0);
       ASSERT_EQ(reset_samples(fixture.call(), trial), 0);
-      ASSERT_EQ(find_candidate(candidates, "f32_split_32x64")->launch(trial), 0);
+      ASSERT_EQ(find_candidate(candidates, "f32_split_32x64")->launch(trial, {}), 0);
       ASSERT_EQ(read_samples(trial, r), 0);
     });
     for (int i = 0; i < kSamples; ++i) {

@@ -96,6 +96,7 @@ TEST_F(Configuring, EachFaultIsOneProblemWithFileLineAndCause) {
       {"precison = 'fast'", ":2: ", "\"precison\": unknown key"},
       {"precision = 'quick'", ":2: ", "\"quick\" is not one of exact, balanced, fast"},
       {"tune_budget = -1", ":2: ", "seconds"},
+      {"scratch_mb = 1.5", ":2: ", "whole number of MiB"},
       {"tune_budget = nan", ":2: ", "seconds"},
       {"tune_budget = '2 min'", ":2: ", "seconds"},
       {"allow_unguarded = 'perhaps'", ":2: ", "true or false"},
@@ -123,8 +124,10 @@ TEST_F(Configuring, AFileThatIsNotTomlIsIgnoredAndTheOtherLayersHold) {
   const std::string deep(100000, '[');
   std::string dotted;
   for (int i = 0; i < 50000; ++i) dotted += "a.";
-  for (const std::string& text : {std::string("log = info"), std::string("report = 'caf\xe9'"), std::string("pin = [ ]\n[pin.m]"), std::string("log = \"info"), std::string("mode = 'auto'"),
-                                  "x = " + deep, "x = ['#', \"\"\"a\"\"\"\", " + deep, dotted + "a = 1"}) {
+  for (const std::string& text :
+       {std::string("log = info"), std::string("report = 'caf\xe9'"), std::string("pin = [ ]\n[pin.m]"),
+        std::string("log = \"info"), std::string("mode = 'auto'"), "x = " + deep, "x = ['#', \"\"\"a\"\"\"\", " + deep,
+        dotted + "a = 1"}) {
     const Config config = load("mode = 'custom'\n" + text + "\n");
     EXPECT_THAT(config.problems, ElementsAre(AllOf(HasSubstr("named.toml:2: "), HasSubstr("the file is ignored"),
                                                    testing::Not(HasSubstr("\n")))))

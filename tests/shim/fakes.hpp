@@ -22,6 +22,7 @@ struct World {
   bool capturing = false;
   bool broken = false;
   bool recording = true;
+  std::size_t free_bytes = SIZE_MAX;
 
   std::vector<std::string> real_runs;  ///< those that wrote the caller's output
   std::map<std::string, int> trial_runs;
@@ -34,9 +35,13 @@ inline World world;
 alignas(16) inline char caller_output;
 inline char scratch_output;
 
+inline void*& output_of(Call& call) {
+  return call.index() == 0 ? std::get<GemmCall>(call).d : std::get<ConvCall>(call).y;
+}
+
 inline int fake_run(const std::string& name, const Call& call) {
   if (!world.recording || world.errors[name] != 0) return world.recording ? world.errors[name] : 0;
-  if (std::get<GemmCall>(call).d == &caller_output) {
+  if (Call copy = call; output_of(copy) == &caller_output) {
     world.real_runs.push_back(name);
   } else {
     ++world.trial_runs[name];
@@ -53,7 +58,7 @@ inline const auto kFakeVendor = [](const Call& call) {
 
 class FakeWorkbench final : public Workbench {
  public:
-  explicit FakeWorkbench(const Call& call) : trial_(std::get<GemmCall>(call)) { trial_.d = &scratch_output; }
+  explicit FakeWorkbench(const Call& call) : trial_(call) { output_of(trial_) = &scratch_output; }
 
   bool has_ordinary_data() override {
     if (world.broken) throw DeviceError("the GPU fell off the bus");
@@ -75,7 +80,7 @@ class FakeWorkbench final : public Workbench {
   }
 
  private:
-  GemmCall trial_;
+  Call trial_;
 };
 
 inline Rates healthy_rates() {
@@ -94,6 +99,10 @@ class FakeDevice final : public Device {
   [[nodiscard]] const DeviceInfo& info() const override { return description; }
   Rates measured_rates() override { return rates; }
   [[nodiscard]] std::string describe_error(int result) const override { return "error " + std::to_string(result); }
+
+  std::shared_ptr<void> take_scratch(std::size_t bytes, Stream /*stream*/) override {
+    return bytes <= world.free_bytes && !world.capturing ? std::make_shared<char>() : nullptr;
+  }
 
   std::unique_ptr<Workbench> open_workbench(const Call& call) override {
     return world.capturing ? nullptr : std::make_unique<FakeWorkbench>(call);
@@ -130,7 +139,7 @@ Candidate fake_candidate() {
             work.operations[kFakeKernels[I].family] = static_cast<double>(p.m * p.n * p.k) * (I == 1 ? 2 : 0.5);
             return work;
           },
-          [](const Call& call) { return fake_run(kFakeKernels[I].name, call); },
+          [](const Call& call, Scratch) { return fake_run(kFakeKernels[I].name, call); },
           std::nullopt};
 }
 

@@ -75,7 +75,8 @@ TEST(Verifying, CatchesALostTermThatTheWorstCaseBoundWouldAllow) {
 }
 
 TEST(Verifying, AllowsTheDriftOfALongSumOfConstants) {
-  EXPECT_TRUE(is_right(std::vector<Expected>{{1638.4, 1638.4, 12.8}}, std::vector{1638.15F}, DType::f32, 0x1p-10, 1e-5));
+  EXPECT_TRUE(
+      is_right(std::vector<Expected>{{1638.4, 1638.4, 12.8}}, std::vector{1638.15F}, DType::f32, 0x1p-10, 1e-5));
 }
 
 TEST(Verifying, NeedsOutputsInRange) {

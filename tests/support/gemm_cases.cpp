@@ -174,7 +174,14 @@ void add_range(Cases& cases) {
                    .b = constant(1),
                    .check = worst_case,
                    .alpha = 639.84F});
-  cases.push_back({.name = "just_below_the_top_of_f16_with_c", .types = {f16}, .k = 960, .a = constant(30.75), .b = constant(1), .c = constant(35968), .check = worst_case, .beta = 1});
+  cases.push_back({.name = "just_below_the_top_of_f16_with_c",
+                   .types = {f16},
+                   .k = 960,
+                   .a = constant(30.75),
+                   .b = constant(1),
+                   .c = constant(35968),
+                   .check = worst_case,
+                   .beta = 1});
   cases.push_back({.name = "true_overflow", .types = {f16}, .a = constant(100), .b = constant(100)});
   cases.push_back({.name = "one_inf",
                    .a = where([](auto i, auto k) { return i == 0 && k == 40; }, constant(INFINITY), small_integers())});

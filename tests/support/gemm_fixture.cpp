@@ -1,7 +1,5 @@
 #include "tests/support/gemm_fixture.hpp"
 
-#include <gtest/gtest.h>
-
 #include <cmath>
 
 #include "shim/verify.hpp"
@@ -64,6 +62,7 @@ GemmFixture::GemmFixture(const GemmCase& s, DType type)
 
 void GemmFixture::compute_reference() {
   const GemmCase& s = spec_;
+  reference_.plain = s.beta == 0 && !s.bias && s.activation != Activation::gelu;
   for (std::int64_t line = 0; line < s.batch * s.m; ++line) {
     const auto [batch, i] = std::div(line, s.m);
     const double* a = a_.line(batch, i);
@@ -77,40 +76,9 @@ void GemmFixture::compute_reference() {
       }
       const double c = s.beta == 0 ? 0 : s.beta * (s.separate_c ? c_ : d_).line(batch, i)[j];
       const double bias = s.bias ? bias_.line(batch, 0)[j] : 0;
-      reference_.push_back(activated(s.activation, s.alpha * sum + c + bias));
-      magnitude_.push_back(std::abs(s.alpha) * magnitude + std::abs(c) + std::abs(bias));
+      reference_.values.push_back(activated(s.activation, s.alpha * sum + c + bias));
+      reference_.magnitudes.push_back(std::abs(s.alpha) * magnitude + std::abs(c) + std::abs(bias));
     }
-  }
-}
-
-void GemmFixture::expect_right(const Bounds& bounds) const {
-  const DType type = call_.problem.output;
-  const std::vector<double> out = output();
-  // Adding C and the bias rounds in fp32, and GELU's slope reaches 1.13.
-  const bool plain = spec_.beta == 0 && !spec_.bias && spec_.activation != Activation::gelu;
-  const double factor = plain ? bounds.error_factor : 1.13 * (bounds.error_factor + 0x1p-21);
-  double error_squares = 0;
-  double reference_squares = 0;
-  double rounding_squares = 0;
-  for (std::size_t i = 0; i < out.size(); ++i) {
-    const double nearest = rounded_to(type, reference_[i]);
-    if (!std::isfinite(nearest)) {
-      ASSERT_TRUE(std::isnan(nearest) ? std::isnan(out[i]) : out[i] == nearest) << "output " << i << " is " << out[i];
-      continue;
-    }
-    if (spec_.check == Check::exact) {
-      ASSERT_EQ(out[i], nearest) << "output " << i;
-    }
-    ASSERT_NEAR(out[i], reference_[i], factor * magnitude_[i] + ulp(type, reference_[i])) << "output " << i;
-    error_squares += std::pow(out[i] - reference_[i], 2);
-    rounding_squares += std::pow(nearest - reference_[i], 2);
-    reference_squares += std::pow(reference_[i], 2);
-  }
-  if (spec_.check != Check::typical && spec_.check != Check::stays_half2) return;
-  const double error = std::sqrt(error_squares / reference_squares);
-  EXPECT_LE(error, bounds.typical);
-  if (spec_.check == Check::stays_half2 && bounds.half2) {
-    EXPECT_GT(std::sqrt((error_squares - rounding_squares) / reference_squares), 2e-4) << "this is fp32's error";
   }
 }
 

@@ -3,17 +3,10 @@
 
 #include <string>
 
+#include "tests/support/reference.hpp"
 #include "tests/support/tensor.hpp"
 
 namespace cmpshim::test {
-
-/// Every check includes the worst-case bound, and the same non-finite outputs as the reference.
-enum class Check : std::uint8_t {
-  worst_case,
-  typical,
-  exact,        ///< the reference, correctly rounded
-  stays_half2,  ///< typical; and a half2 kernel must not have fled to fp32, which would be right but slow
-};
 
 struct GemmCase {
   std::string name{};
@@ -38,12 +31,6 @@ struct GemmCase {
   bool gpu_only = false;
 };
 
-struct Bounds {
-  double typical;
-  double error_factor;
-  bool half2 = false;
-};
-
 class GemmFixture {
  public:
   GemmFixture(const GemmCase& spec, DType type);
@@ -54,17 +41,18 @@ class GemmFixture {
   [[nodiscard]] const GemmCall& call() const { return call_; }
   void reset_output() const { d_.reset(); }
   [[nodiscard]] std::vector<double> output() const { return d_.read(); }
-  void expect_right(const Bounds& bounds) const;
+  void expect_right(const Bounds& bounds) const {
+    reference_.expect_matched_by(output(), call_.problem.output, spec_.check, bounds);
+  }
 
  private:
   void compute_reference();
 
   GemmCase spec_;
   GemmCall call_;
-  Random random_{1};  // NOLINT(cert-msc51-cpp): the same data on every run
+  Random random_{1};
   Tensor a_, b_, c_, d_, bias_, alpha_, beta_;
-  std::vector<double> reference_;
-  std::vector<double> magnitude_;
+  Reference reference_;
 };
 
 }  // namespace cmpshim::test

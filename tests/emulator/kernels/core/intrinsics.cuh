@@ -30,6 +30,7 @@ inline int thread_index() { return emulator::thread(); }
 inline unsigned block_index() { return emulator::block(); }
 inline void barrier() { emulator::meet_block(0); }
 inline bool barrier_any(bool vote) { return std::ranges::max(emulator::meet_block(vote ? 1 : 0)) != 0; }
+inline void warp_barrier() { emulator::meet_warp(0); }
 inline Word warp_read(Word value, int lane) { return emulator::meet_warp(value)[lane]; }
 inline float warp_exchange(float value, int lane_xor) {
   return as_float(warp_read(as_word(value), thread_index() % 32 ^ lane_xor));

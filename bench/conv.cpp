@@ -1,0 +1,149 @@
+// Times the convolution rows of shapes.csv, channels first: our direct kernel, our fast algorithm where there is one,
+// and cuDNN's fastest, beside the pipes' peaks. Every rate counts the FLOPs of a direct convolution.
+#include <cudnn.h>
+
+#include <sstream>
+
+#include "bench/harness.hpp"
+
+namespace cmpshim::bench {
+namespace {
+
+void check_cudnn(cudnnStatus_t status) {
+  if (status != CUDNN_STATUS_SUCCESS) throw std::runtime_error(cudnnGetErrorString(status));
+}
+
+std::vector<int> sizes_of(const Shape& shape, const std::string& key) {
+  std::vector<int> sizes;
+  std::istringstream text(shape.fields.at(key));
+  for (std::string size; std::getline(text, size, 'x');) sizes.push_back(std::stoi(size));
+  return sizes;
+}
+
+ConvProblem problem_of(const Shape& shape) {
+  const auto number = [&](const char* key, int otherwise) { return static_cast<int>(shape.number(key, otherwise)); };
+  ConvProblem p{number("n", 1), 1, number("cin", 1), number("cout", 1), {}, {}, {}, {}, {}};
+  p.type = shape.type;
+  p.transposed = number("transposed", 0) != 0;
+  const std::vector<int> sizes = sizes_of(shape, "size");
+  const std::vector<int> filter = sizes_of(shape, "filter");
+  const int stride = number("stride", 1);
+  const int pad = number("pad", 0);
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    const int out = p.transposed ? (sizes[i] - 1) * stride + filter.at(i) - 2 * pad
+                                 : (sizes[i] + 2 * pad - filter.at(i)) / stride + 1;
+    p.axis[kAxes - sizes.size() + i] = {sizes[i], out, filter[i], stride, 1, pad};
+  }
+  pack_tensors(p, false);
+  return p;
+}
+
+/// cuDNN's own choice of its fastest algorithm, with TF32 off. Its descriptors last as long as the program.
+std::function<void()> cudnn_run(cudnnHandle_t handle, const ConvCall& call) {
+  const ConvProblem& p = call.problem;
+  const int axes = p.axis[0] == ConvAxis() ? 2 : 3;
+  const cudnnDataType_t type = std::array{CUDNN_DATA_HALF, CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT}[index_of(p.type)];
+  const auto list = [&](std::vector<int> front, int ConvAxis::* member) {
+    for (int a = kAxes - axes; a < kAxes; ++a) front.push_back(p.axis[a].*member);
+    return front;
+  };
+  const auto tensor = [&](int channels, int ConvAxis::* extent) {
+    cudnnTensorDescriptor_t t = nullptr;
+    check_cudnn(cudnnCreateTensorDescriptor(&t));
+    check_cudnn(
+        cudnnSetTensorNdDescriptorEx(t, CUDNN_TENSOR_NCHW, type, axes + 2, list({p.batch, channels}, extent).data()));
+    return t;
+  };
+  auto* const x = tensor(p.in_channels, &ConvAxis::in);
+  auto* const y = tensor(p.out_channels, &ConvAxis::out);
+  cudnnFilterDescriptor_t w = nullptr;
+  cudnnConvolutionDescriptor_t c = nullptr;
+  check_cudnn(cudnnCreateFilterDescriptor(&w));
+  const auto channels =
+      p.transposed ? std::vector{p.in_channels, p.out_channels} : std::vector{p.out_channels, p.in_channels};
+  check_cudnn(
+      cudnnSetFilterNdDescriptor(w, type, CUDNN_TENSOR_NCHW, axes + 2, list(channels, &ConvAxis::filter).data()));
+  check_cudnn(cudnnCreateConvolutionDescriptor(&c));
+  check_cudnn(cudnnSetConvolutionNdDescriptor(c, axes, list({}, &ConvAxis::pad).data(),
+                                              list({}, &ConvAxis::stride).data(), list({}, &ConvAxis::dilation).data(),
+                                              CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
+  check_cudnn(cudnnSetConvolutionMathType(c, p.type == DType::f32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH));
+
+  static constexpr float kOne = 1;
+  static constexpr float kZero = 0;
+  int found = 0;
+  cudnnConvolutionFwdAlgoPerf_t forward{};
+  cudnnConvolutionBwdDataAlgoPerf_t backward{};
+  check_cudnn(p.transposed ? cudnnFindConvolutionBackwardDataAlgorithm(handle, w, x, c, y, 1, &found, &backward)
+                           : cudnnFindConvolutionForwardAlgorithm(handle, x, w, c, y, 1, &found, &forward));
+  const std::size_t bytes = std::max(forward.memory, backward.memory);
+  return [=, space = device_bytes(bytes)] {
+    check_cudnn(call.problem.transposed
+                    ? cudnnConvolutionBackwardData(handle, &kOne, w, call.w, x, call.x, c, backward.algo, space.get(),
+                                                   bytes, &kZero, y, call.y)
+                    : cudnnConvolutionForward(handle, &kOne, x, call.x, w, call.w, c, forward.algo, space.get(), bytes,
+                                              &kZero, y, call.y));
+  };
+}
+
+struct Target {
+  std::string what;
+  double figure, target;
+};
+
+void measure(const Shape& shape, OurKernels& direct, OurKernels& fast, cudnnHandle_t handle, const Peaks& peaks,
+             std::vector<Target>& targets) {
+  const ConvProblem p = problem_of(shape);
+  const Buffer x = random_values(p.type, p.batch * p.x.n, 1);
+  const Buffer w = random_values(p.type, p.w_group, 0.02F);
+  const Buffer y = device_bytes(p.batch * p.y.n * size_of(p.type));
+  const ConvCall call{p, x.get(), w.get(), y.get()};
+  std::vector<std::function<void()>> runs{cudnn_run(handle, call), [&] { direct.run(call); }};
+  const bool has_fast = fast.try_to_run(call);
+  if (has_fast) runs.emplace_back([&] { fast.run(call); });
+  const std::vector<double> seconds = time_each(runs);
+
+  const auto tflops = [&](std::size_t i) { return 2 * products(p) / seconds[i] / 1e12; };
+  const auto cells = [&](OurKernels& kernels, std::size_t i) {
+    return fmt::format("{} | {:.1f} | {:.1e}", kernels.last_choice(), tflops(i),
+                       sampled_error(kernels.device(), call, runs[i]));
+  };
+  const double share = tflops(1) * 1e12 / (p.type == DType::f32 ? peaks.split : peaks.hfma2);
+  fmt::print("| {} | {} | {} | {:.1f}% | {} | {:.1f} |\n", shape.name, name_of(p.type), cells(direct, 1), 100 * share,
+             has_fast ? cells(fast, 2) : "- | - | -", tflops(0));
+
+  const std::string label = fmt::format("{} {}, ", name_of(p.type), shape.name);
+  if (shape.fields.at("filter") == "3x3" && p.axis[2].stride == 1 && p.type != DType::bf16) {
+    targets.push_back({label + "direct, share of peak", share, p.type == DType::f16 ? 0.42 : 0.75});
+  }
+  if (has_fast && shape.fields.at("filter") == "3x3x3" && p.type == DType::f32) {
+    targets.push_back({label + "Winograd over direct", seconds[1] / seconds[2], 1.8});
+  }
+  if (has_fast && shape.fields.at("filter") == "33x33")
+    targets.push_back({label + "FFT over direct", seconds[1] / seconds[2], 5});
+}
+
+}  // namespace
+}  // namespace cmpshim::bench
+
+int main(int argc, char** argv) try {
+  using namespace cmpshim;
+  using namespace cmpshim::bench;
+  const std::vector<Shape> shapes = read_shapes(argc > 1 ? argv[1] : "bench/shapes.csv", Op::conv);
+  OurKernels direct(Op::conv, [](const Candidate& c) { return c.scratch == nullptr; });
+  OurKernels fast(Op::conv, [](const Candidate& c) { return c.scratch != nullptr; });
+  cudnnHandle_t handle = nullptr;
+  check_cudnn(cudnnCreate(&handle));
+  const Peaks peaks = measure_peaks(direct.device().info());
+
+  fmt::print(
+      "| shape | type | direct kernel | TFLOPS | error | share | fast algorithm | TFLOPS | error | cuDNN "
+      "|\n|---|---|---|---|---|---|---|---|---|---|\n");
+  std::vector<Target> targets;
+  for (const Shape& shape : shapes) measure(shape, direct, fast, handle, peaks, targets);
+  fmt::print("\n| figure | measured | target | |\n|---|---|---|---|\n");
+  for (const Target& t : targets) print_target(t.what, t.figure, t.target);
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "bench: %s\n", error.what());
+  return 1;
+}

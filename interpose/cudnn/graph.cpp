@@ -1,0 +1,214 @@
+#include "interpose/cudnn/graph.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cfloat>
+
+namespace cmpshim::cudnn {
+namespace {
+
+/// Whether everything that was set is among `known`, or is 0 or false. Newer attributes default to that.
+bool has_only(const Snapshot& snapshot, std::initializer_list<int> known) {
+  return std::ranges::all_of(snapshot.attributes, [&](const auto& entry) {
+    const auto& [name, value] = entry;
+    const bool zero = value.children.empty() && value.reals.empty() &&
+                      std::ranges::count(value.numbers, 0) == std::ssize(value.numbers);
+    return zero || std::ranges::count(known, name) > 0;
+  });
+}
+
+struct GraphTensor : Tensor {
+  std::int64_t id;
+  bool is_virtual;
+};
+
+std::optional<GraphTensor> tensor_of(const Snapshot& operation, int name) {
+  const auto t = operation.child(name);
+  if (t == nullptr || t->number(CUDNN_ATTR_TENSOR_VECTOR_COUNT, 1) != 1 ||
+      !has_only(*t, {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_ATTR_TENSOR_DIMENSIONS,
+                     CUDNN_ATTR_TENSOR_STRIDES, CUDNN_ATTR_TENSOR_VECTOR_COUNT, CUDNN_ATTR_TENSOR_VECTORIZED_DIMENSION,
+                     CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_ATTR_TENSOR_IS_VIRTUAL})) {
+    return std::nullopt;
+  }
+  return GraphTensor{{t->number(CUDNN_ATTR_TENSOR_DATA_TYPE), (*t)[CUDNN_ATTR_TENSOR_DIMENSIONS].numbers,
+                      (*t)[CUDNN_ATTR_TENSOR_STRIDES].numbers},
+                     t->number(CUDNN_ATTR_TENSOR_UNIQUE_ID),
+                     t->number(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0};
+}
+
+/// The attributes of the two convolution operations, by their role.
+struct Roles {
+  int alpha, beta, convolution, input, filter, output;
+};
+
+constexpr Roles kForward{
+    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,         CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y};
+constexpr Roles kBackward{
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX};
+
+std::optional<Convolution> convolution_of(const std::shared_ptr<const Snapshot>& c) {
+  if (c == nullptr || !has_only(*c, {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_ATTR_CONVOLUTION_CONV_MODE,
+                                     CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES,
+                                     CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS,
+                                     CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS})) {
+    return std::nullopt;
+  }
+  const std::int64_t mode = c->number(CUDNN_ATTR_CONVOLUTION_CONV_MODE, -1);
+  if (mode != CUDNN_CONVOLUTION && mode != CUDNN_CROSS_CORRELATION) return std::nullopt;
+  return Convolution{
+      c->number(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, -1),     mode,
+      (*c)[CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS].numbers,   (*c)[CUDNN_ATTR_CONVOLUTION_POST_PADDINGS].numbers,
+      (*c)[CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES].numbers, (*c)[CUDNN_ATTR_CONVOLUTION_DILATIONS].numbers};
+}
+
+/// What follows the convolution: each operation takes the result of the one before.
+struct Chain {
+  GraphTensor result;
+  std::vector<std::pair<GraphTensor, double>> addends{};
+  Activation activation = Activation::none;
+
+  /// False if the operation does not continue the chain, or is not one that our epilogue can do there.
+  bool extend(const Snapshot& operation) {
+    const auto kind = operation.child(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
+    auto first = tensor_of(operation, CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
+    auto second = tensor_of(operation, CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+    const auto output = tensor_of(operation, CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+    double first_scale = operation.real(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1);
+    double second_scale = operation.real(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1);
+    if (kind == nullptr || !first || !output || output->sizes != result.sizes || !result.is_virtual ||
+        activation != Activation::none ||
+        !has_only(operation, {CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                              CUDNN_ATTR_OPERATION_POINTWISE_BDESC, CUDNN_ATTR_OPERATION_POINTWISE_YDESC,
+                              CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2})) {
+      return false;
+    }
+    if (second && second->id == result.id) {
+      std::swap(first, second);
+      std::swap(first_scale, second_scale);
+    }
+    const bool is_float =
+        result.type == CUDNN_DATA_FLOAT || result.type == CUDNN_DATA_HALF || result.type == CUDNN_DATA_BFLOAT16;
+    if (first->id != result.id || first_scale != 1 || !is_float) return false;
+
+    const std::int64_t mode = kind->number(CUDNN_ATTR_POINTWISE_MODE, -1);
+    if (mode == CUDNN_POINTWISE_ADD && second && !second->is_virtual) {
+      addends.emplace_back(*second, second_scale);
+    } else if (mode == CUDNN_POINTWISE_RELU_FWD && is_plain_relu(*kind)) {
+      activation = kind->number(kNanPropagation) == CUDNN_PROPAGATE_NAN ? Activation::relu : Activation::max0;
+    } else if (mode == CUDNN_POINTWISE_GELU_APPROX_TANH_FWD) {
+      activation = Activation::gelu;
+    } else {
+      return false;
+    }
+    result = *output;
+    return true;
+  }
+
+ private:
+  static constexpr int kNanPropagation = CUDNN_ATTR_POINTWISE_NAN_PROPAGATION;
+
+  static bool is_plain_relu(const Snapshot& kind) {
+    return kind.real(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, 0) == 0 &&
+           kind.real(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, 0) == 0 &&
+           kind.real(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, FLT_MAX) >= FLT_MAX;
+  }
+};
+
+bool add_terms(ConvGraph& graph, const Chain& chain) {
+  for (const auto& [addend, scale] : chain.addends) {
+    if (!graph.bias && scale == 1 && set_bias(graph.call.problem, addend, chain.result)) {
+      graph.bias = addend.id;
+    } else if (!graph.z && set_z(graph.call.problem, addend, chain.result)) {
+      graph.z = addend.id;
+      graph.call.beta = static_cast<float>(scale);
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool is_a(const std::shared_ptr<const Snapshot>& snapshot, cudnnBackendDescriptorType_t type) {
+  return snapshot != nullptr && snapshot->type == type;
+}
+
+bool is_convolution(const std::shared_ptr<const Snapshot>& operation) {
+  return is_a(operation, CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR) ||
+         is_a(operation, CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR);
+}
+
+}  // namespace
+
+bool has_convolution(const Snapshot& graph) {
+  return std::ranges::any_of(graph[CUDNN_ATTR_OPERATIONGRAPH_OPS].children, [](const auto& operation) {
+    return is_convolution(operation) || is_a(operation, CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR);
+  });
+}
+
+std::optional<ConvGraph> to_conv_graph(const Snapshot& graph) {
+  Snapshots rest = graph[CUDNN_ATTR_OPERATIONGRAPH_OPS].children;
+  const auto found = std::ranges::find_if(rest, is_convolution);
+  if (found == rest.end() || !has_only(graph, {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_ATTR_OPERATIONGRAPH_OPS}))
+    return {};
+  const auto operation = *found;
+  rest.erase(found);
+
+  const bool backward = operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR;
+  const Roles& roles = backward ? kBackward : kForward;
+  const auto input = tensor_of(*operation, roles.input);
+  const auto filter = tensor_of(*operation, roles.filter);
+  const auto output = tensor_of(*operation, roles.output);
+  const auto convolution = convolution_of(operation->child(roles.convolution));
+  if (!input || !filter || !output || !convolution || input->is_virtual || filter->is_virtual ||
+      !has_only(*operation, {roles.alpha, roles.beta, roles.convolution, roles.input, roles.filter, roles.output})) {
+    return {};
+  }
+
+  // The operations may be listed in any order.
+  Chain chain{*output};
+  while (!rest.empty()) {
+    const auto next = std::ranges::find_if(rest, [&](const auto& other) {
+      return is_a(other, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR) && chain.extend(*other);
+    });
+    if (next == rest.end()) return {};
+    rest.erase(next);
+  }
+  const Tensor& y = chain.result;
+  const auto problem = to_problem(backward ? y : *input, *filter, backward ? *input : y, *convolution, backward);
+  const auto beta = static_cast<float>(operation->real(roles.beta, 0));
+  if (!problem || chain.result.is_virtual || (beta != 0 && output->is_virtual)) return {};
+
+  ConvGraph result{{*problem}, input->id, filter->id, chain.result.id, {}, {}};
+  result.call.problem.activation = chain.activation;
+  result.call.alpha = static_cast<float>(operation->real(roles.alpha, 1));
+  result.call.beta = beta;
+  if (beta != 0) result.z = result.y;
+  return add_terms(result, chain) ? std::optional(result) : std::nullopt;
+}
+
+std::optional<ConvCall> bind(const ConvGraph& graph, const Snapshot& pack) {
+  const Numbers& ids = pack[CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS].numbers;
+  const Numbers& pointers = pack[CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS].numbers;
+  const auto is_plain = [](const auto& entry) {
+    return entry.first == CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS || entry.first == CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS ||
+           entry.first == CUDNN_ATTR_VARIANT_PACK_WORKSPACE;
+  };
+  if (ids.size() != pointers.size() || !std::ranges::all_of(pack.attributes, is_plain)) return {};
+  const auto buffer = [&](std::optional<std::int64_t> id) {
+    const auto found = id ? std::ranges::find(ids, *id) : ids.end();
+    return found == ids.end() ? nullptr : std::bit_cast<void*>(pointers[found - ids.begin()]);
+  };
+  ConvCall call = graph.call;
+  call.x = buffer(graph.x);
+  call.w = buffer(graph.w);
+  call.y = buffer(graph.y);
+  call.z = buffer(graph.z);
+  call.bias = buffer(graph.bias);
+  return has_buffers(call, graph.bias.has_value()) ? std::optional(call) : std::nullopt;
+}
+
+}  // namespace cmpshim::cudnn

@@ -1,0 +1,122 @@
+#include "interpose/cudnn/cudnn.hpp"
+#include "interpose/cudnn/legacy.hpp"
+#include "interpose/process.hpp"
+#include "interpose/words.hpp"
+#include "kernels/conv/candidates.hpp"
+
+namespace cmpshim::cudnn {
+namespace {
+
+Library describe_library(const Functions& functions) {
+  const std::size_t version = functions.cudnnGetVersion();
+  return {fmt::format("cudnn{}.{}.{}", version / 10000, version / 100 % 100, version % 100), Op::conv,
+          kConvKernelRevision};
+}
+
+template <class DescriptorCall>
+void follow(const Site& site, const DescriptorCall& call) {
+  Process* process = Process::get();
+  const auto* functions = functions_of<Functions>(site);
+  if (process == nullptr || functions == nullptr) return;
+  try {
+    process->cudnn_shadows.follow(*functions, call);
+  } catch (const std::exception&) {
+    process->cudnn_shadows.forget_all();
+  }
+}
+
+template <class DescriptorCall>
+int pass_on_and_follow(const Site& site, const DescriptorCall& call) {
+  const int status = site.pass_on();
+  if (status == CUDNN_STATUS_SUCCESS) follow(site, call);
+  return status;
+}
+
+std::optional<Call> on_stream_of(const Functions& functions, cudnnHandle_t handle, std::optional<ConvCall> call) {
+  cudaStream_t stream = nullptr;
+  if (!call || handle == nullptr || functions.cudnnGetStream(handle, &stream) != CUDNN_STATUS_SUCCESS)
+    return std::nullopt;
+  call->stream = stream;
+  return *call;
+}
+
+/// Runs the plan with a variant pack of our own, which has the trial's output.
+int execute_trial(const Site& site, const Functions& f, const Execute& call, const Shadows::Execution& execution,
+                  const ConvCall& trial) {
+  const Numbers& ids = (*execution.pack)[CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS].numbers;
+  Numbers pointers = (*execution.pack)[CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS].numbers;
+  for (std::size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] == execution.z_id) pointers[i] = std::bit_cast<std::int64_t>(trial.z);
+    if (ids[i] == execution.y_id) pointers[i] = std::bit_cast<std::int64_t>(trial.y);
+  }
+  const std::int64_t workspace = execution.pack->number(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
+  Descriptor pack = nullptr;
+  int status = f.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack);
+  if (status != CUDNN_STATUS_SUCCESS) return status;
+  const auto set = [&](cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, std::int64_t count,
+                       const void* values) {
+    if (status == CUDNN_STATUS_SUCCESS) status = f.cudnnBackendSetAttribute(pack, name, type, count, values);
+  };
+  set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, std::ssize(ids), ids.data());
+  set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, std::ssize(pointers), pointers.data());
+  set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace);
+  if (status == CUDNN_STATUS_SUCCESS) status = f.cudnnBackendFinalize(pack);
+  if (status == CUDNN_STATUS_SUCCESS)
+    status = forward_typed(site, Symbol::cudnnBackendExecute, call.handle, call.plan, pack);
+  f.cudnnBackendDestroyDescriptor(pack);
+  return status;
+}
+
+}  // namespace
+
+int intercept(const Site& site, const Create& call) { return pass_on_and_follow(site, call); }
+int intercept(const Site& site, const SetAttribute& call) { return pass_on_and_follow(site, call); }
+int intercept(const Site& site, const GetAttribute& call) { return pass_on_and_follow(site, call); }
+int intercept(const Site& site, const Finalize& call) { return pass_on_and_follow(site, call); }
+
+int intercept(const Site& site, const Destroy& call) {
+  follow(site, call);
+  return site.pass_on();
+}
+
+int intercept(const Site& site, const Execute& call) {
+  Process* process = Process::get();
+  const auto* functions = functions_of<Functions>(site);
+  if (process == nullptr || functions == nullptr) return site.pass_on();
+  const Shadows::Execution execution = process->cudnn_shadows.decode(call);
+  if (!execution.is_convolution) return site.pass_on();
+
+  const auto vendor = [&](const Call& trial) {
+    const auto& conv = std::get<ConvCall>(trial);
+    return conv.y == execution.call->y ? site.pass_on() : execute_trial(site, *functions, call, execution, conv);
+  };
+  return process->intercept(
+      site, Op::conv, [&] { return on_stream_of(*functions, call.handle, execution.call); },
+      [&] { return describe_library(*functions); }, Vendor(&vendor));
+}
+
+int intercept(const Site& site, const Legacy& call) {
+  Process* process = Process::get();
+  const auto* functions = functions_of<Functions>(site);
+  if (process == nullptr || functions == nullptr) return site.pass_on();
+
+  const auto decode = [&]() -> std::optional<Call> {
+    try {
+      return on_stream_of(*functions, call.handle, to_conv(*functions, call));
+    } catch (const std::bad_alloc&) {
+      return std::nullopt;
+    }
+  };
+  const auto vendor = [&](const Call& trial) {
+    constexpr std::size_t kFusedZ = 12;
+    const auto& conv = std::get<ConvCall>(trial);
+    Words words{};
+    std::copy_n(site.arguments, call.arguments, words.begin());
+    words[call.arguments - 1] = to_word(conv.y);
+    if (call.fused) words[kFusedZ] = to_word(conv.z);
+    return site.forward(site.copy, site.symbol, words.data());
+  };
+  return process->intercept(site, Op::conv, decode, [&] { return describe_library(*functions); }, Vendor(&vendor));
+}
+
+}  // namespace cmpshim::cudnn

@@ -1,0 +1,107 @@
+#include "interpose/cudnn/legacy.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "interpose/cudnn/terms.hpp"
+
+namespace cmpshim::cudnn {
+namespace {
+
+using Ints = std::array<int, CUDNN_DIM_MAX>;
+
+Numbers first_of(const Ints& values, int count) {
+  return {values.begin(), values.begin() + std::clamp(count, 0, CUDNN_DIM_MAX)};
+}
+
+// What cannot be read comes back with no axes, which nothing accepts.
+
+Tensor read(const Functions& f, cudnnTensorDescriptor_t descriptor) {
+  cudnnDataType_t type{};
+  int rank = 0;
+  Ints sizes{};
+  Ints strides{};
+  if (descriptor == nullptr ||
+      f.cudnnGetTensorNdDescriptor(descriptor, CUDNN_DIM_MAX, &type, &rank, sizes.data(), strides.data()) != 0)
+    return {};
+  return {type, first_of(sizes, rank), first_of(strides, rank)};
+}
+
+Tensor read(const Functions& f, cudnnFilterDescriptor_t descriptor) {
+  cudnnDataType_t type{};
+  cudnnTensorFormat_t format{};
+  int rank = 0;
+  Ints sizes{};
+  if (descriptor == nullptr ||
+      f.cudnnGetFilterNdDescriptor(descriptor, CUDNN_DIM_MAX, &type, &format, &rank, sizes.data()) != 0 || rank < 3 ||
+      (format != CUDNN_TENSOR_NCHW && format != CUDNN_TENSOR_NHWC)) {
+    return {};
+  }
+  Tensor filter{type, first_of(sizes, rank), Numbers(rank, 1)};
+  std::int64_t step = format == CUDNN_TENSOR_NHWC ? sizes[1] : 1;
+  for (int i = rank - 1; i >= 2; step *= sizes[i], --i) filter.strides[i] = step;
+  if (format == CUDNN_TENSOR_NCHW) filter.strides[1] = std::exchange(step, step * sizes[1]);
+  filter.strides[0] = step;
+  return filter;
+}
+
+Convolution read(const Functions& f, cudnnConvolutionDescriptor_t descriptor) {
+  cudnnDataType_t compute{};
+  cudnnConvolutionMode_t mode{};
+  int axes = 0;
+  Ints pads{};
+  Ints strides{};
+  Ints dilations{};
+  if (descriptor == nullptr ||
+      f.cudnnGetConvolutionNdDescriptor(descriptor, CUDNN_DIM_MAX - 2, &axes, pads.data(), strides.data(),
+                                        dilations.data(), &mode, &compute) != 0) {
+    return {};
+  }
+  return {
+      compute, mode, first_of(pads, axes), first_of(pads, axes), first_of(strides, axes), first_of(dilations, axes)};
+}
+
+std::optional<Activation> read(const Functions& f, cudnnActivationDescriptor_t descriptor) {
+  cudnnActivationMode_t mode{};
+  cudnnNanPropagation_t nan{};
+  double coefficient = 0;
+  if (descriptor == nullptr || f.cudnnGetActivationDescriptor(descriptor, &mode, &nan, &coefficient) != 0)
+    return std::nullopt;
+  if (mode == CUDNN_ACTIVATION_IDENTITY) return Activation::none;
+  if (mode == CUDNN_ACTIVATION_RELU) return nan == CUDNN_PROPAGATE_NAN ? Activation::relu : Activation::max0;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<ConvCall> to_conv(const Functions& f, const Legacy& x) {
+  const int algorithms =
+      x.backward ? int{CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT} : int{CUDNN_CONVOLUTION_FWD_ALGO_COUNT};
+  if (x.alpha == nullptr || x.beta == nullptr || x.algorithm < 0 || x.algorithm >= algorithms) return {};
+  const Tensor input = read(f, x.input.descriptor);
+  const Tensor output = read(f, x.output.descriptor);
+  auto problem = to_problem(x.backward ? output : input, read(f, x.filter), x.backward ? input : output,
+                            read(f, x.convolution), x.backward);
+  int groups = 0;
+  cudnnMathType_t math{};
+  if (!problem || f.cudnnGetConvolutionGroupCount(x.convolution, &groups) != 0 || groups != problem->groups ||
+      f.cudnnGetConvolutionMathType(x.convolution, &math) != 0) {
+    return {};
+  }
+  if (x.fused) {
+    const Tensor z = read(f, x.z.descriptor);
+    const auto activation = read(f, x.activation);
+    if (!activation || z.sizes != output.sizes || !set_z(*problem, z, output) ||
+        !set_bias(*problem, read(f, x.bias.descriptor), output))
+      return {};
+    problem->activation = *activation;
+  }
+  ConvCall call{*problem, x.input.data, x.w, const_cast<void*>(x.output.data), x.z.data, x.bias.data};
+  std::memcpy(&call.alpha, x.alpha, sizeof call.alpha);
+  std::memcpy(&call.beta, x.beta, sizeof call.beta);
+  call.plan = 1 + x.algorithm + algorithms * math;
+  return has_buffers(call, x.fused) ? std::optional(call) : std::nullopt;
+}
+
+}  // namespace cmpshim::cudnn

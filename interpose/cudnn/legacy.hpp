@@ -1,0 +1,15 @@
+// cuDNN's older interface, whose descriptors can be read back.
+#pragma once
+
+#include <optional>
+
+#include "interpose/cudnn/decoders.hpp"
+#include "interpose/cudnn/functions.hpp"
+#include "shim/ops/conv_call.hpp"
+
+namespace cmpshim::cudnn {
+
+/// Nothing for a call that is invalid, or of a kind that we do not handle. The stream is left for the caller to set.
+std::optional<ConvCall> to_conv(const Functions& functions, const Legacy& legacy);
+
+}  // namespace cmpshim::cudnn

@@ -1,0 +1,199 @@
+#include "interpose/cudnn/shadows.hpp"
+
+#include <algorithm>
+#include <span>
+
+namespace cmpshim::cudnn {
+namespace {
+
+/// An attribute of our own, under which a plan's snapshot keeps its engine's identity.
+constexpr int kEngineIdentity = -1;
+
+template <class T, class Value>
+void copy_values(const SetAttribute& call, std::vector<Value>& to) {
+  const std::span values(static_cast<const T*>(call.values), call.count);
+  to.assign(values.begin(), values.end());
+}
+
+/// Descriptors that we make for a moment, straight from the vendor's library.
+class Temporaries {
+ public:
+  Temporaries(const Functions& functions, cudnnBackendDescriptorType_t type, std::size_t count)
+      : functions_(functions), made_(count) {
+    for (Descriptor& descriptor : made_) functions.cudnnBackendCreateDescriptor(type, &descriptor);
+  }
+  Temporaries(const Temporaries&) = delete;
+  Temporaries& operator=(const Temporaries&) = delete;
+
+  ~Temporaries() {
+    for (Descriptor descriptor : made_) functions_.cudnnBackendDestroyDescriptor(descriptor);
+  }
+
+  /// Those that an attribute filled.
+  std::vector<Descriptor> fill_from(Descriptor owner, cudnnBackendAttributeName_t name) const {
+    std::vector<Descriptor> filled = made_;
+    std::int64_t count = 0;
+    const auto status = functions_.cudnnBackendGetAttribute(owner, name, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                                                            std::ssize(filled), &count, filled.data());
+    filled.resize(status == CUDNN_STATUS_SUCCESS ? std::clamp<std::int64_t>(count, 0, std::ssize(filled)) : 0);
+    return filled;
+  }
+
+ private:
+  const Functions& functions_;
+  std::vector<Descriptor> made_;
+};
+
+/// A hash of an engine's number and its knobs, the same in every run. It is part of table keys.
+std::uint32_t identity_of(const Functions& functions, Descriptor config) {
+  std::uint32_t identity = 0;
+  const auto add = [&](Descriptor descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type) {
+    std::int64_t value = 0;
+    std::int64_t count = 0;
+    functions.cudnnBackendGetAttribute(descriptor, name, type, 1, &count, &value);
+    identity = identity * 1009 + static_cast<std::uint32_t>(value) + 1;
+  };
+  const Temporaries engines(functions, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
+  for (Descriptor engine : engines.fill_from(config, CUDNN_ATTR_ENGINECFG_ENGINE))
+    add(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64);
+  const Temporaries knobs(functions, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, CUDNN_KNOB_TYPE_COUNTS);
+  for (Descriptor knob : knobs.fill_from(config, CUDNN_ATTR_ENGINECFG_KNOB_CHOICES)) {
+    add(knob, CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE);
+    add(knob, CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64);
+  }
+  return identity;
+}
+
+std::shared_ptr<const Snapshot> graph_of_config(const std::shared_ptr<const Snapshot>& config) {
+  const auto engine = config == nullptr ? nullptr : config->child(CUDNN_ATTR_ENGINECFG_ENGINE);
+  return engine == nullptr ? nullptr : engine->child(CUDNN_ATTR_ENGINE_OPERATION_GRAPH);
+}
+
+std::shared_ptr<Snapshot> holding(cudnnBackendDescriptorType_t type, int name, std::shared_ptr<const Snapshot> child) {
+  return std::make_shared<Snapshot>(Snapshot{type, {{name, {{}, {}, {std::move(child)}}}}});
+}
+
+}  // namespace
+
+Shadows::Shadow* Shadows::find(Descriptor descriptor) {
+  const auto found = shadows_.find(descriptor);
+  return found == shadows_.end() ? nullptr : &found->second;
+}
+
+void Shadows::forget_all() noexcept {
+  const std::lock_guard lock(mutex_);
+  shadows_.clear();
+}
+
+void Shadows::follow(const Functions& /*functions*/, const Create& call) {
+  const std::lock_guard lock(mutex_);
+  shadows_[*call.made] = {std::make_shared<Snapshot>(Snapshot{call.type, {}})};
+}
+
+void Shadows::follow(const Functions& /*functions*/, const Destroy& call) {
+  const std::lock_guard lock(mutex_);
+  shadows_.erase(call.descriptor);
+}
+
+void Shadows::follow(const Functions& functions, const SetAttribute& call) {
+  Snapshot::Attribute value;
+  std::unique_lock lock(mutex_);
+  switch (call.values == nullptr || call.count < 0 ? CUDNN_TYPE_CHAR : call.type) {
+    case CUDNN_TYPE_BACKEND_DESCRIPTOR:
+      for (Descriptor child : std::span(static_cast<const Descriptor*>(call.values), call.count)) {
+        value.children.push_back(find(child) == nullptr ? nullptr : find(child)->snapshot);
+      }
+      break;
+    case CUDNN_TYPE_INT64:
+    case CUDNN_TYPE_VOID_PTR:
+      copy_values<std::int64_t>(call, value.numbers);
+      break;
+    case CUDNN_TYPE_DATA_TYPE:
+    case CUDNN_TYPE_CONVOLUTION_MODE:
+    case CUDNN_TYPE_POINTWISE_MODE:
+    case CUDNN_TYPE_NAN_PROPOGATION:
+    case CUDNN_TYPE_TENSOR_REORDERING_MODE:
+    case CUDNN_TYPE_INT32:
+      copy_values<std::int32_t>(call, value.numbers);
+      break;
+    case CUDNN_TYPE_BOOLEAN:
+      copy_values<std::uint8_t>(call, value.numbers);
+      break;
+    case CUDNN_TYPE_FLOAT:
+      copy_values<float>(call, value.reals);
+      break;
+    case CUDNN_TYPE_DOUBLE:
+      copy_values<double>(call, value.reals);
+      break;
+    default:
+      value.children.emplace_back();  // set, to something that we cannot read
+  }
+
+  std::optional<std::uint32_t> identity;
+  if (call.name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG && value.children.size() == 1) {
+    if (const auto graph = graph_of_config(value.children.front()); graph != nullptr && has_convolution(*graph)) {
+      lock.unlock();
+      identity = identity_of(functions, *static_cast<const Descriptor*>(call.values));
+      lock.lock();
+    }
+  }
+  Shadow* shadow = find(call.descriptor);
+  if (shadow == nullptr) return;
+  if (shadow->snapshot.use_count() > 1) shadow->snapshot = std::make_shared<Snapshot>(*shadow->snapshot);
+  *shadow = {shadow->snapshot};
+  shadow->snapshot->attributes[call.name] = std::move(value);
+  if (identity) shadow->snapshot->attributes[kEngineIdentity].numbers = {*identity};
+}
+
+/// Getting an attribute fills the descriptors that the caller supplies, with no SetAttribute on them.
+void Shadows::follow(const Functions& /*functions*/, const GetAttribute& call) {
+  if (call.type != CUDNN_TYPE_BACKEND_DESCRIPTOR || call.values == nullptr) return;
+  const std::lock_guard lock(mutex_);
+  const auto owner = find(call.descriptor) == nullptr ? nullptr : find(call.descriptor)->snapshot;
+  const std::int64_t count = call.count == nullptr ? call.room : std::min(*call.count, call.room);
+  for (std::int64_t i = 0; i < count; ++i) {
+    Descriptor filled = static_cast<const Descriptor*>(call.values)[i];
+    std::shared_ptr<Snapshot> snapshot;
+    if (owner != nullptr && call.name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
+      snapshot = holding(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, CUDNN_ATTR_ENGINECFG_ENGINE,
+                         holding(CUDNN_BACKEND_ENGINE_DESCRIPTOR, CUDNN_ATTR_ENGINE_OPERATION_GRAPH,
+                                 owner->child(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)));
+    } else if (owner != nullptr && i < std::ssize((*owner)[call.name].children) &&
+               (*owner)[call.name].children[i] != nullptr) {
+      snapshot = std::make_shared<Snapshot>(*(*owner)[call.name].children[i]);
+    }
+    Shadow* shadow = find(filled);
+    if (shadow != nullptr && snapshot != nullptr) {
+      *shadow = {snapshot};
+    } else {
+      shadows_.erase(filled);
+    }
+  }
+}
+
+void Shadows::follow(const Functions& /*functions*/, const Finalize& call) {
+  const std::lock_guard lock(mutex_);
+  Shadow* shadow = find(call.descriptor);
+  if (shadow == nullptr) return;
+  shadow->finalized = true;
+  const Snapshot& plan = *shadow->snapshot;
+  const auto graph = graph_of_config(plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG));
+  if (graph == nullptr || plan.attributes.contains(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION)) return;
+  shadow->is_convolution = has_convolution(*graph);
+  if (auto conv = to_conv_graph(*graph)) {
+    conv->call.plan = static_cast<std::uint32_t>(plan.number(kEngineIdentity));
+    shadow->graph = std::make_shared<const ConvGraph>(*conv);
+  }
+}
+
+Shadows::Execution Shadows::decode(const Execute& call) {
+  const std::lock_guard lock(mutex_);
+  const Shadow* plan = find(call.plan);
+  const Shadow* pack = find(call.pack);
+  Execution execution;
+  execution.is_convolution = plan != nullptr && plan->is_convolution;
+  if (plan == nullptr || plan->graph == nullptr || pack == nullptr || !pack->finalized) return execution;
+  return {true, bind(*plan->graph, *pack->snapshot), pack->snapshot, plan->graph->y, plan->graph->z};
+}
+
+}  // namespace cmpshim::cudnn

@@ -1,0 +1,38 @@
+// From the terms that cuDNN's two interfaces share to a ConvProblem. Whatever is invalid or unknown gives nothing.
+#pragma once
+
+#include <cudnn.h>
+
+#include <optional>
+#include <vector>
+
+#include "shim/ops/conv_call.hpp"
+
+namespace cmpshim::cudnn {
+
+using Numbers = std::vector<std::int64_t>;
+
+struct Tensor {
+  std::int64_t type = CUDNN_DATA_FLOAT;
+  Numbers sizes;
+  Numbers strides;
+};
+
+struct Convolution {
+  std::int64_t compute = CUDNN_DATA_FLOAT;
+  std::int64_t mode = CUDNN_CROSS_CORRELATION;
+  Numbers pad_before, pad_after, strides, dilations;
+};
+
+/// x, w and y are named as in the forward pass. `backward` computes x from y.
+std::optional<ConvProblem> to_problem(const Tensor& x, const Tensor& w, const Tensor& y, const Convolution& convolution,
+                                      bool backward);
+
+/// Each gives the problem a term to add, and returns false if the tensor cannot be that. Z may be broadcast.
+bool set_z(ConvProblem& problem, const Tensor& z, const Tensor& y);
+bool set_bias(ConvProblem& problem, const Tensor& bias, const Tensor& y);
+
+/// Whether every buffer that the call uses is there, and aligned for its type.
+bool has_buffers(const ConvCall& call, bool needs_bias);
+
+}  // namespace cmpshim::cudnn

@@ -1,0 +1,18 @@
+// The convolution kernels. Each list is a file of its own, so that they compile side by side.
+#pragma once
+
+#include <vector>
+
+#include "shim/candidate.hpp"
+
+namespace cmpshim {
+
+/// Raise it when kernels change enough that stored verdicts on them should be measured again.
+inline constexpr int kConvKernelRevision = 1;
+
+std::vector<Candidate> half2_conv_candidates();
+std::vector<Candidate> float_conv_candidates();
+std::vector<Candidate> winograd_conv_candidates();
+std::vector<Candidate> fft_conv_candidates();
+
+}  // namespace cmpshim

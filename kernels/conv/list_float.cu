@@ -1,0 +1,26 @@
+#include "kernels/conv/candidates.hpp"
+#include "kernels/conv/direct.cuh"
+#include "kernels/conv/implicit.cuh"
+#include "kernels/core/tiles.cuh"
+
+namespace cmpshim {
+
+std::vector<Candidate> float_conv_candidates() {
+  return {
+      ImplicitConv<F16, SplitPolicy, Tile64x64>::candidate(),
+      ImplicitConv<F16, FfmaPolicy, Tile64x64>::candidate(),
+      ImplicitConv<BF16, SplitPolicy, Tile64x64>::candidate(),
+      ImplicitConv<BF16, FfmaPolicy, Tile64x64>::candidate(),
+      ImplicitConv<F32, SplitPolicy, FloatTile128x64>::candidate(),
+      ImplicitConv<F32, SplitPolicy, Tile64x64>::candidate(),
+      ImplicitConv<F32, SplitPolicy, Tile32x64>::candidate(),
+      DirectConv<F16, 1>::candidate(),
+      DirectConv<F16, 4>::candidate(),
+      DirectConv<BF16, 1>::candidate(),
+      DirectConv<BF16, 4>::candidate(),
+      DirectConv<F32, 1>::candidate(),
+      DirectConv<F32, 4>::candidate(),
+  };
+}
+
+}  // namespace cmpshim

@@ -1,0 +1,136 @@
+#include "kernels/conv/candidates.hpp"
+#include "kernels/conv/winograd.cuh"
+#include "kernels/gemm/candidates.hpp"
+
+namespace cmpshim {
+namespace {
+
+/// The fp32 GEMM whose tile wastes least on this many channels and tiles.
+const Candidate& gemm_for(const GemmProblem& p) {
+  static const auto& kernels =
+      *new std::vector(float_gemm_candidates());  // never destroyed: calls can come during exit
+  return *find_candidate(
+      kernels, ceil_div<std::int64_t>(p.m, 64) % 2 == 0 || p.m > 1024 ? "f32_split_128x64" : "f32_split_64x64");
+}
+
+/// Tiles of Deep x Flat x Flat outputs.
+template <class T, int Deep, int Flat>
+struct WinogradConv {
+  static Candidate candidate() {
+    const std::string tile =
+        (Deep == 1 ? "" : std::to_string(Deep) + "x") + std::to_string(Flat) + "x" + std::to_string(Flat);
+    Candidate c = describe_transform_candidate<T>("conv_winograd_" + tile);
+    c.supports = [](const Call& call) { return supports(std::get<ConvCall>(call)); };
+    c.scratch = [](const Call& call, std::size_t limit) {
+      const auto pieces = plan(std::get<ConvCall>(call).problem, limit);
+      return pieces ? scratch_to_ask(*pieces, pieces->bytes(), limit) : 0;
+    };
+    c.work = [](const Call& call, int sms) { return work(std::get<ConvCall>(call).problem, sms); };
+    c.launch = [](const Call& call, Scratch scratch) {
+      return for_each_phase(std::get<ConvCall>(call), [&](const ConvCall& plain) { return queue(plain, scratch); });
+    };
+    return c;
+  }
+
+ private:
+  static constexpr int kPoints = (Deep == 1 ? 1 : Deep + 2) * (Flat + 2) * (Flat + 2);
+
+  /// The transforms amplify the rounding of the sum over channels, the more so the larger the tile.
+  static constexpr int kMostChannels = Flat == 4 ? 2560 : 16384;
+
+  static bool supports(const ConvCall& call) {
+    const ConvProblem& p = call.problem;
+    return is_dense(call) && is_within_limits(p) && p.in_channels <= kMostChannels &&
+           p.axis[0].filter == (Deep == 1 ? 1 : 3) && p.axis[1].filter == 3 && p.axis[2].filter == 3;
+  }
+
+  static std::array<int, kAxes> tiles_along(const ConvProblem& p) {
+    return {ceil_div(p.axis[0].out, Deep), ceil_div(p.axis[1].out, Flat), ceil_div(p.axis[2].out, Flat)};
+  }
+
+  static std::int64_t tile_count(const ConvProblem& p) {
+    const auto along = tiles_along(p);
+    return std::int64_t{p.batch} * along[0] * along[1] * along[2];
+  }
+
+  /// Tiles are counted up to a multiple of 4, so that the GEMM can move them a chunk at a time.
+  static int padded(std::int64_t tiles) { return static_cast<int>(ceil_div<std::int64_t>(tiles, 4) * 4); }
+
+  static std::optional<Pieces> plan(const ConvProblem& p, std::size_t scratch) {
+    return Pieces::plan(p, padded(tile_count(p)), kPoints * sizeof(float), scratch, 128, 32);
+  }
+
+  static Work work(const ConvProblem& p, int sms) {
+    const std::int64_t tiles = tile_count(p);
+    const GemmCall product = packed_gemm(DType::f32, p.out_channels, tiles, p.in_channels, kPoints);
+    Work work = gemm_for(product.problem).work(product, sms);
+    // The transforms do not overlap with the product. Each cell that they move costs about as much as 32 instructions.
+    const double cells = least_bytes(product.problem) / sizeof(float);
+    work.operations[Family::fmul_fadd] += 32 * cells;
+    work.bytes = least_bytes(p) + 2 * sizeof(float) * cells;
+    return work;
+  }
+
+  static int queue(const ConvCall& call, Scratch scratch) {
+    const ConvProblem& p = call.problem;
+    const Pieces pieces = plan(p, scratch.bytes).value();
+    const auto along = tiles_along(p);
+    const Grid tiles{{Divisor(along[0]), Divisor(along[1]), Divisor(along[2])}};
+    auto* const filters = static_cast<float*>(scratch.data);
+    float* const inputs = filters + pieces.filter_bytes / sizeof(float);
+    float* const outputs = inputs + pieces.input_bytes / sizeof(float);
+
+    return pieces.for_each([&](Piece piece) {
+      const int places = piece.tiles;
+      piece.tiles = static_cast<int>(std::min<std::int64_t>(places, tile_count(p) - piece.first_tile));
+      // Scratch follows the tensor's contiguous axis. `room` is the places that it is laid out for.
+      const auto transform = [&](auto kernel, float* data, int used, int room, int channels, bool by_channel) {
+        const TransformParams params{ConvParams(call),
+                                     tiles,
+                                     piece,
+                                     Pairs(used, channels, by_channel),
+                                     data,
+                                     room * channels,
+                                     by_channel ? channels : 1,
+                                     by_channel ? 1 : room};
+        return launch(kernel, params.pairs.blocks(), Pairs::kThreads, call.stream, params);
+      };
+      const bool x_by_channel = p.x.c == 1;
+      const bool y_by_channel = p.y.c == 1;
+      GemmCall product = packed_gemm(DType::f32, piece.channels, places, p.in_channels, kPoints);
+      product.a = filters;
+      product.b = inputs;
+      product.d = outputs;
+      product.stream = call.stream;
+      if (!x_by_channel) product.problem.b = {1, places, product.problem.b.batch};
+      if (y_by_channel) {
+        product.problem.d = {1, piece.channels, product.problem.d.batch};
+        product = transposed(product);
+      }
+
+      int error = 0;
+      if (piece.first_tile == 0) {
+        error = transform(winograd_filter<T, Deep, Flat>, filters, piece.channels, piece.channels, p.in_channels, true);
+      }
+      if (error == 0)
+        error = transform(winograd_input<T, Deep, Flat>, inputs, piece.tiles, places, p.in_channels, x_by_channel);
+      if (error == 0) error = gemm_for(product.problem).launch(product, {});
+      if (error == 0)
+        error = transform(winograd_output<T, Deep, Flat>, outputs, piece.tiles, places, piece.channels, y_by_channel);
+      return error;
+    });
+  }
+};
+
+}  // namespace
+
+std::vector<Candidate> winograd_conv_candidates() {
+  return {
+      WinogradConv<F16, 1, 4>::candidate(),  WinogradConv<F16, 2, 2>::candidate(),
+      WinogradConv<BF16, 1, 4>::candidate(), WinogradConv<BF16, 2, 2>::candidate(),
+      WinogradConv<F32, 1, 2>::candidate(),  WinogradConv<F32, 1, 4>::candidate(),
+      WinogradConv<F32, 2, 2>::candidate(),
+  };
+}
+
+}  // namespace cmpshim

@@ -1,0 +1,35 @@
+#include "kernels/device/scratch_pool.hpp"
+
+#include "kernels/device/runtime.hpp"
+
+namespace cmpshim {
+
+std::shared_ptr<void> ScratchPool::take(std::size_t bytes, cudaStream_t stream) {
+  const RelaxedCapture relaxed;
+  std::call_once(once_, [&] {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location = {cudaMemLocationTypeDevice, ordinal_};
+    if (cudaMemPoolCreate(&pool_, &properties) != cudaSuccess) pool_ = nullptr;
+  });
+  if (pool_ == nullptr) return nullptr;
+
+  std::uint64_t reserved = 0;
+  std::uint64_t used = 0;
+  cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrReservedMemCurrent, &reserved);
+  cudaMemPoolGetAttribute(pool_, cudaMemPoolAttrUsedMemCurrent, &used);
+  if (used + bytes > reserved) {
+    constexpr std::size_t kGranule = std::size_t{32} << 20;  // by which a pool grows
+    std::size_t free = 0;
+    std::size_t total = 0;
+    if (cudaMemGetInfo(&free, &total) != cudaSuccess || ceil_div(bytes, kGranule) * kGranule > free / 2) return nullptr;
+  }
+  void* data = nullptr;
+  if (cudaMallocFromPoolAsync(&data, bytes, pool_, stream) != cudaSuccess) return nullptr;
+  return {data, [stream](void* held) {
+            const RelaxedCapture relaxed_again;
+            cudaFreeAsync(held, stream);
+          }};
+}
+
+}  // namespace cmpshim

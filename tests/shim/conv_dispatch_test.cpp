@@ -1,0 +1,114 @@
+// What convolution adds to dispatching: scratch, and the vendor's many plans.
+#include <gmock/gmock.h>
+
+#include "kernels/candidates.hpp"
+#include "tests/shim/fakes.hpp"
+#include "tests/support/conv_fixture.hpp"
+
+namespace cmpshim::test {
+namespace {
+
+constexpr std::size_t kMebibyte = 1 << 20;
+std::size_t scratch_given = 0;
+
+std::vector<Candidate> fake_conv_candidates() {
+  Candidate implicit{"implicit", Op::conv, DType::f32};
+  implicit.supports = [](const Call&) { return true; };
+  implicit.error_factor = [](const Call&) { return 1e-6; };
+  implicit.work = [](const Call&, int) { return Work{{}, 2e6}; };
+  Candidate slower = implicit;
+  Candidate winograd = implicit;
+  implicit.launch = [](const Call& call, Scratch) { return fake_run("implicit", call); };
+  slower.name = "slower";
+  slower.launch = [](const Call& call, Scratch) { return fake_run("slower", call); };
+  winograd.name = "winograd";
+  winograd.work = [](const Call&, int) { return Work{{}, 1e6}; };
+  winograd.scratch = [](const Call&, std::size_t limit) {
+    return limit < 16 * kMebibyte ? 0 : std::min(limit, 100 * kMebibyte);
+  };
+  winograd.launch = [](const Call& call, Scratch scratch) {
+    scratch_given = scratch.bytes;
+    return fake_run("winograd", call);
+  };
+  return {slower, implicit, winograd};
+}
+
+class DispatchingConv : public FakeTest {
+ protected:
+  void start(std::size_t scratch_bytes = Config().scratch_bytes) {
+    world.seconds = {{"vendor", 9e-3}, {"slower", 3e-3}, {"implicit", 2e-3}, {"winograd", 1e-3}};
+    Config config;
+    config.cache_dir = folder;
+    config.scratch_bytes = scratch_bytes;
+    dispatcher.reset();
+    session.emplace(config, fake_conv_candidates(), sink());
+    dispatcher.emplace(*session, device, Library{"cudnn9.0.0", Op::conv, 1});
+  }
+
+  std::string who_runs(std::uint32_t plan = 1) {
+    ConvCall call{problem_of({.in_channels = 64, .out_channels = 64, .size = {1, 64, 64}}, DType::f32)};
+    call.y = &caller_output;
+    call.plan = plan;
+    world.real_runs.clear();
+    EXPECT_EQ(dispatcher->dispatch(call, Vendor(&kFakeVendor)), 0);
+    EXPECT_EQ(world.real_runs.size(), 1U);
+    return world.real_runs.at(0);
+  }
+
+  FakeDevice device;
+  std::optional<Session> session;
+  std::optional<Dispatcher> dispatcher;
+};
+
+TEST_F(DispatchingConv, ShortOfMemoryItUsesLessScratchAndThenTheImplicitKernel) {
+  start();
+  EXPECT_EQ(who_runs(), "winograd");
+  EXPECT_EQ(scratch_given, 100 * kMebibyte);
+  world.free_bytes = 30 * kMebibyte;
+  EXPECT_EQ(who_runs(), "winograd");
+  EXPECT_EQ(scratch_given, 25 * kMebibyte);
+  world.free_bytes = 0;
+  EXPECT_EQ(who_runs(), "implicit");
+  EXPECT_THAT(messages, testing::IsEmpty());
+}
+
+TEST_F(DispatchingConv, WithoutTheScratchForATrialNoVerdictIsStored) {
+  start();
+  world.free_bytes = 0;
+  EXPECT_NE(who_runs(), "vendor");
+  EXPECT_TRUE(std::filesystem::is_empty(folder));
+}
+
+TEST_F(DispatchingConv, TheScratchLimitBoundsItAndHasVerdictsOfItsOwn) {
+  start(0);
+  EXPECT_EQ(who_runs(), "implicit");
+  start(20 * kMebibyte);
+  EXPECT_EQ(who_runs(), "winograd");
+  EXPECT_EQ(scratch_given, 20 * kMebibyte);
+}
+
+TEST_F(DispatchingConv, AFastAlgorithmThatFailsGivesWayToTheImplicitKernel) {
+  start();
+  EXPECT_EQ(who_runs(), "winograd");
+  world.errors["winograd"] = 2;
+  EXPECT_EQ(who_runs(), "implicit");
+}
+
+TEST_F(DispatchingConv, AVerdictAgainstAPoorPlanDoesNotStandForAGoodOne) {
+  start();
+  EXPECT_EQ(who_runs(1), "winograd");
+  world.seconds["vendor"] = 1e-4;
+  world.trial_runs.clear();
+  EXPECT_EQ(who_runs(2), "vendor");
+  EXPECT_EQ(world.trial_runs["slower"], 0) << "it lost against the first plan already";
+  EXPECT_EQ(who_runs(1), "winograd");
+}
+
+TEST(ConvPrediction, CountsTheFfmaInsideCufft) {
+  const std::vector<Candidate> candidates = all_candidates();
+  const ConvCall call{problem_of({.size = {1, 512, 512}, .filter = {1, 33, 33}}, DType::f32)};
+  EXPECT_GT(find_candidate(candidates, "f32_conv_fft")->work(call, 56).operations[Family::ffma], 0);
+}
+
+}  // namespace
+}  // namespace cmpshim::test

@@ -1,0 +1,60 @@
+// A convolution with its buffers and its fp64 reference.
+#pragma once
+
+#include <string>
+
+#include "shim/ops/conv.hpp"
+#include "tests/support/reference.hpp"
+#include "tests/support/tensor.hpp"
+
+namespace cmpshim::test {
+
+using Sizes = std::array<int, kAxes>;
+
+/// A Fill here gets row 0, and the element's place in memory as its column.
+struct ConvCase {
+  std::string name{};
+  std::vector<DType> types{DType::f16, DType::bf16, DType::f32};
+  int batch = 1, groups = 1, in_channels = 8, out_channels = 8;
+  Sizes size{1, 12, 12};
+  Sizes filter{1, 3, 3};
+  Sizes pad{0, 1, 1};
+  Sizes more_at_end{};  ///< padding, or for a transposed convolution, outputs
+  Sizes stride{1, 1, 1};
+  Sizes dilation{1, 1, 1};
+  bool transposed = false, channels_last = false, mirrored = false;
+  Fill x = small_integers();
+  Fill w = small_integers();
+  Check check = Check::exact;
+  float alpha = 1, beta = 0;
+  bool bias = false;
+  Activation activation = Activation::none;
+  int offset = 0;  ///< of each base pointer, in elements
+  bool gpu_only = false;
+};
+
+/// Without buffers. An output size can come out below 1.
+ConvProblem problem_of(const ConvCase& spec, DType type);
+
+class ConvFixture {
+ public:
+  ConvFixture(const ConvCase& spec, DType type);
+
+  [[nodiscard]] const ConvCall& call() const { return call_; }
+  void reset_output() const { y_.reset(); }
+  [[nodiscard]] std::vector<double> output() const { return y_.read(); }
+  void expect_right(const Bounds& bounds) const {
+    reference_.expect_matched_by(output(), call_.problem.type, check_, bounds);
+  }
+
+ private:
+  void add_products();
+
+  Check check_;
+  ConvCall call_;
+  Random random_{1};
+  Tensor x_, w_, y_, bias_;
+  Reference reference_;
+};
+
+}  // namespace cmpshim::test
