@@ -127,12 +127,18 @@ Choice decide(const Rules& rules, const Request& request, const Ranking* ranking
 Ranking contenders(const Rules& rules, const Request& request) {
   constexpr double kHopeless = 5;
   const double best = best_of_ours(rules, request).seconds;
+  // The ranking must also hold a kernel for the calls that can have no scratch.
+  Request without_scratch = request;
+  without_scratch.scratch_limit = 0;
+  const Candidate* stand_in = best_of_ours(rules, without_scratch).candidate;
   Ranking list;
   if (request.field != Field::custom) list.push_back(nullptr);
   for (const Candidate& candidate : rules.candidates) {
     if (!objection(rules, request, candidate).empty()) continue;
-    if (!candidate.is_ours() || predicted_seconds(rules, request, candidate) <= kHopeless * best)
+    if (!candidate.is_ours() || &candidate == stand_in ||
+        predicted_seconds(rules, request, candidate) <= kHopeless * best) {
       list.push_back(&candidate);
+    }
   }
   return list;
 }

@@ -114,7 +114,7 @@ void tune_on_ordinary_data(Device& device, Workbench& workbench, const Request& 
       continue;
     }
     const auto observed = workbench.observe([&] { return runs(candidate); });
-    if (!observed && candidate->is_ours() && candidate->scratch == nullptr) {
+    if (!observed && candidate->is_ours()) {
       tuning.obstacle = "a kernel could not be launched";
       return;
     }

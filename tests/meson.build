@@ -79,15 +79,16 @@ host_tests = executable(
     build_by_default: false,
 )
 
-cublas_client = executable(
-    'cublas_client',
+vendor_client = executable(
+    'vendor_client',
     'gpu/client.cpp',
     'gpu/conditions_test.cpp',
+    'gpu/cudnn_test.cpp',
     'gpu/numbers_test.cpp',
     'gpu/symbols_test.cpp',
     'support/memory_gpu.cpp',
     link_with: fixtures,
-    dependencies: [shim_dep, cublas, gtest],
+    dependencies: [shim_dep, cudnn, gtest],
     override_options: ['optimization=0'],
     build_by_default: false,
 )
@@ -102,4 +103,4 @@ slow_vendor = shared_module(
     build_by_default: false,
 )
 
-alias_target('tests', kernels_on_cpu, kernels_on_gpu, host_tests, cublas_client, slow_vendor, benchmarks)
+alias_target('tests', kernels_on_cpu, kernels_on_gpu, host_tests, vendor_client, slow_vendor, benchmarks)

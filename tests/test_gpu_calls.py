@@ -1,6 +1,7 @@
-"""A cuBLAS program (tests/gpu) under the preload. It checks the numbers; the report shows who computed them."""
+"""A cuBLAS and cuDNN program (tests/gpu) under the preload. It checks the numbers; the report shows who computed them."""
 
 import re
+import shutil
 
 import pytest
 
@@ -13,7 +14,7 @@ CUSTOM = {"mode": "custom", "assume_card": "50hx"}
 
 
 def client(shim, tests, **options):
-    run = shim(BUILD / "tests/cublas_client", f"--gtest_filter={tests}", "--gtest_brief=1", **options)
+    run = shim(BUILD / "tests/vendor_client", f"--gtest_filter={tests}", "--gtest_brief=1", **options)
     made = int(re.search(r"calls made: (\d+)", run.stdout)[1])
     assert made > 0
     assert run.warnings == []
@@ -21,8 +22,8 @@ def client(shim, tests, **options):
     return run
 
 
-def test_the_client_covers_every_exported_symbol(shim):
-    listed = shim(BUILD / "tests/cublas_client", "--gtest_list_tests", preload=()).stdout
+def test_the_client_covers_every_exported_cublas_symbol(shim):
+    listed = shim(BUILD / "tests/vendor_client", "--gtest_list_tests", preload=()).stdout
     exported = {name.split("@")[0] for name in exports(SHIM) if name.startswith("cublas")}
     assert set(re.findall(r"AreRight/(cublas\w+)", listed)) == exported
 
@@ -107,3 +108,33 @@ def test_a_call_that_the_table_sends_to_the_vendor_allocates_nothing(shim):
     run = shim(BUILD / "bench/overhead", preload=(SHIM, BUILD / "bench/libidle_vendor.so"))
     assert list(run.gemm["vendor_reasons"]) == ["table"]
     assert re.findall(r"\| (\d+) \|$", run.stdout, re.MULTILINE) == ["0", "0"]
+
+
+def convolutions(shim, test, **options):
+    run = shim(BUILD / "tests/vendor_client", f"--gtest_filter=Convolutions.{test}", **options)
+    assert run.warnings == []
+    return run.report["ops"]["conv"]
+
+
+def test_a_convolution_that_adds_to_its_output_is_tuned_in_scratch_through_both_interfaces(shim):
+    conv = convolutions(shim, "TheOldOutput*", **SLOWED)
+    assert (conv["custom"], conv["tuned"]) == (2, 2)
+
+
+def test_in_a_capture_a_direct_kernel_stands_in_for_fft(shim):
+    conv = convolutions(shim, "*InsideACapture*", **SLOWED)
+    assert (conv["custom"], conv["candidates"]["f32_conv_fft"]) == (4, 2)
+
+
+@pytest.mark.parametrize("test", ["*WhileAnotherThreadCaptures", "TwoStreams*"])
+def test_fft_loads_cufft_itself_and_disturbs_no_other_thread(shim, test):
+    conv = convolutions(shim, test, **SLOWED)
+    assert list(conv["candidates"].items()) == [("f32_conv_fft", conv["calls"])]
+
+
+def test_with_no_cufft_a_large_filter_runs_directly(shim):
+    linked = shim("ldd", BUILD / "tests/vendor_client", preload=()).stdout
+    runtime_alone = shutil.copy(re.search(r"libcudart\S+ => (\S+)", linked)[1], shim.folder)
+    conv = convolutions(shim, "*AnotherThread*", preload=(SHIM, runtime_alone, SLOW_VENDOR), assume_card="50hx")
+    assert conv["custom"] == 1
+    assert "f32_conv_fft" not in conv["candidates"]

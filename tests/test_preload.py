@@ -28,13 +28,17 @@ def linked_to(*libraries):
     return [*libraries, f"-Wl,-rpath,{libraries[0].parent}"]
 
 
-def real_cublas(major):
+def real(*names):
     toolkit = Path(shutil.which("nvcc")).resolve().parent.parent
-    folders = [*Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"), toolkit / "lib64", *toolkit.glob("lib/*-gnu")]
-    for folder in folders:
-        if (folder / f"libcublas.so.{major}").exists():
-            return linked_to(folder / f"libcublas.so.{major}", folder / f"libcublasLt.so.{major}")
-    pytest.skip(f"libcublas.so.{major} is not installed")
+    packaged = Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib")
+    for folder in [*packaged, toolkit / "lib64", *Path("/usr/lib").glob("*-gnu")]:
+        if (folder / names[0]).exists():
+            return linked_to(*(folder / name for name in names))
+    pytest.skip(f"{names[0]} is not installed")
+
+
+def real_cublas(major):
+    return real(f"libcublas.so.{major}", f"libcublasLt.so.{major}")
 
 
 def stand_in(folder, major):
@@ -67,6 +71,14 @@ def test_a_linked_program_gets_the_real_vendors_status(shim, tmp_path, major):
     assert run.stdout == shim(caller, preload=()).stdout
     assert run.gemm["vendor_reasons"] == {"unknown_call": 2}
     assert run.stderr == ""
+
+
+def test_a_cudnn_program_gets_the_real_vendors_statuses(shim, tmp_path):
+    caller = compile_c(tmp_path / "caller", "cudnn_caller.c", *real("libcudnn.so.9"))
+    run = shim(caller)
+    assert run.stdout.startswith("0 0 ")
+    assert run.stdout == shim(caller, preload=()).stdout
+    assert run.report["ops"]["conv"]["vendor_reasons"] == {"unknown_call": 1}
 
 
 def test_a_plugin_binds_to_its_own_real_copy_and_no_other_is_mapped(shim, tmp_path, major):

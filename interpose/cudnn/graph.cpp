@@ -92,7 +92,7 @@ struct Chain {
     }
     const bool is_float =
         result.type == CUDNN_DATA_FLOAT || result.type == CUDNN_DATA_HALF || result.type == CUDNN_DATA_BFLOAT16;
-    if (first->id != result.id || first_scale != 1 || !is_float) return false;
+    if (first->id != result.id || first_scale != 1 || !is_float || !is_known(*kind)) return false;
 
     const std::int64_t mode = kind->number(CUDNN_ATTR_POINTWISE_MODE, -1);
     if (mode == CUDNN_POINTWISE_ADD && second && !second->is_virtual) {
@@ -110,6 +110,17 @@ struct Chain {
 
  private:
   static constexpr int kNanPropagation = CUDNN_ATTR_POINTWISE_NAN_PROPAGATION;
+
+  /// Frontends also set the parameters of other modes, which have no effect.
+  static bool is_known(const Snapshot& kind) {
+    const std::int64_t math = kind.number(CUDNN_ATTR_POINTWISE_MATH_PREC, -1);
+    return (math == CUDNN_DATA_FLOAT || math == CUDNN_DATA_HALF) &&
+           has_only(kind,
+                    {CUDNN_ATTR_POINTWISE_MODE, CUDNN_ATTR_POINTWISE_MATH_PREC, kNanPropagation,
+                     CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP,
+                     CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_ATTR_POINTWISE_ELU_ALPHA,
+                     CUDNN_ATTR_POINTWISE_SOFTPLUS_BETA, CUDNN_ATTR_POINTWISE_SWISH_BETA, CUDNN_ATTR_POINTWISE_AXIS});
+  }
 
   static bool is_plain_relu(const Snapshot& kind) {
     return kind.real(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, 0) == 0 &&

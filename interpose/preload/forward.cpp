@@ -50,12 +50,12 @@ void* quietly(void* found) {
   return found;
 }
 
-/// Whether `function` belongs to some version of the vendor's library, and not to another preload.
+/// Whether `function` belongs to some version of the vendor's library or its Lt half, and not to another preload.
 bool is_vendors(void* function, const char* soname) {
   Dl_info info{};
   if (dladdr(function, &info) == 0 || info.dli_fname == nullptr) return false;
   const char* slash = std::strrchr(info.dli_fname, '/');
-  return std::strncmp(slash == nullptr ? info.dli_fname : slash + 1, soname, std::strcspn(soname, ".")) == 0;
+  return std::strncmp(slash == nullptr ? info.dli_fname : slash + 1, soname, std::strcspn(soname, "L.")) == 0;
 }
 
 void* resolve(Copy copy, Symbol symbol) {

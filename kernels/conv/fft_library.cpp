@@ -80,7 +80,7 @@ class Cufft {
     std::uint64_t last_use = 0;
   };
 
-  static constexpr std::size_t kMostPlans = 64;
+  static constexpr std::size_t kMostPlans = 256;
 
   Plan* plan_for(const FftBatch& batch) {
     const std::pair key(current_device(), batch);

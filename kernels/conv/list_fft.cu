@@ -146,11 +146,13 @@ Candidate fft_candidate() {
   c.supports = [](const Call& call) { return supports(std::get<ConvCall>(call)); };
   c.scratch = [](const Call& call, std::size_t limit) {
     const auto f = plan(std::get<ConvCall>(call).problem, limit);
+    // cuFFT could fail after a piece has been stored, and then another kernel starts again.
+    if (f && !f->pieces.is_whole() && !is_repeatable(std::get<ConvCall>(call))) return std::size_t{0};
     return f ? scratch_to_ask(f->pieces, f->bytes(), limit) : 0;
   };
   c.work = [](const Call& call, int) {
     const ConvProblem& p = std::get<ConvCall>(call).problem;
-    return plan(p, kMostScratch).value().work(p);
+    return plan(p, SIZE_MAX).value().work(p);
   };
   c.launch = [](const Call& call, Scratch scratch) {
     return for_each_phase(std::get<ConvCall>(call), [&](const ConvCall& plain) { return queue<T>(plain, scratch); });

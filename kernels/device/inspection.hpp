@@ -1,5 +1,5 @@
 // What an operation supplies so that it can be tuned. Each function queues work on the call's stream, and returns a
-// cudaError_t.
+// cudaError_t. kernels/core/inspection.cuh holds the kernels.
 #pragma once
 
 #include <cstdint>

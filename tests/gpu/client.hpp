@@ -55,6 +55,18 @@ class Connection {
   std::shared_ptr<void> workspace_;
 };
 
+/// The graph of what `queue` puts on `stream`, captured in the mode that any other thread can break.
+template <class F>
+cudaGraphExec_t capture(cudaStream_t stream, F queue) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  queue();
+  check(cudaStreamEndCapture(stream, &graph));
+  check(cudaGraphInstantiateWithFlags(&executable, graph, 0));
+  return executable;
+}
+
 /// The promises of `balanced`.
 Bounds balanced_bounds(DType type);
 

@@ -20,17 +20,6 @@ class Conditions : public KernelTest {
     fixture.expect_right(balanced_bounds(fixture.call().problem.input));
   }
 
-  template <class F>
-  cudaGraphExec_t capture(F queue) {
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t executable = nullptr;
-    check(cudaStreamBeginCapture(connection->stream(), cudaStreamCaptureModeGlobal));
-    queue();
-    check(cudaStreamEndCapture(connection->stream(), &graph));
-    check(cudaGraphInstantiateWithFlags(&executable, graph, 0));
-    return executable;
-  }
-
   static GemmCase accumulating() {
     GemmCase spec = kLayer;
     spec.beta = 1;
@@ -61,7 +50,7 @@ TEST_F(Conditions, OneInfOnTheCallThatTunes) {
 
 TEST_F(Conditions, ANewShapeInsideACapture) {
   const GemmFixture fixture(accumulating(), DType::f16);
-  auto* const graph = capture([&] { EXPECT_EQ(connection->gemm_ex(fixture.call()), 0); });
+  auto* const graph = capture(connection->stream(), [&] { EXPECT_EQ(connection->gemm_ex(fixture.call()), 0); });
   for (int replay = 0; replay < 2; ++replay) {
     fixture.reset_output();
     check(cudaGraphLaunch(graph, connection->stream()));
@@ -73,7 +62,7 @@ TEST_F(Conditions, ANewShapeWhileAnotherThreadCaptures) {
   const Connection other;
   const GemmFixture fixture(accumulating(), DType::f16);
   const auto memory = allocate(4);
-  auto* const graph = capture([&] {
+  auto* const graph = capture(connection->stream(), [&] {
     check(cudaMemsetAsync(memory.get(), 0, 4, connection->stream()));
     EXPECT_EQ(std::async(std::launch::async, [&] { return other.gemm_ex(fixture.call()); }).get(), 0);
   });

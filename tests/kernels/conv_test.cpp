@@ -206,6 +206,14 @@ std::vector<TypedCase> conv_cases() {
        .check = typical,
        .gpu_only = true},
       "fft");
+  add({.name = "batch_of_70000",
+       .types = {f16},
+       .batch = 70000,
+       .in_channels = 2,
+       .out_channels = 3,
+       .size = {1, 2, 3},
+       .gpu_only = true},
+      "winograd");
   for (int seed = 0; seed < (kOnGpu ? 900 : 120); ++seed) add(random_case(seed));
   return cases;
 }

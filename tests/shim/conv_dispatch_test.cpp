@@ -15,14 +15,15 @@ std::vector<Candidate> fake_conv_candidates() {
   Candidate implicit{"implicit", Op::conv, DType::f32};
   implicit.supports = [](const Call&) { return true; };
   implicit.error_factor = [](const Call&) { return 1e-6; };
-  implicit.work = [](const Call&, int) { return Work{{}, 2e6}; };
+  implicit.work = [](const Call&, int) { return Work{{}, 1e7}; };
   Candidate slower = implicit;
   Candidate winograd = implicit;
   implicit.launch = [](const Call& call, Scratch) { return fake_run("implicit", call); };
   slower.name = "slower";
+  slower.work = [](const Call&, int) { return Work{{}, 2e7}; };
   slower.launch = [](const Call& call, Scratch) { return fake_run("slower", call); };
   winograd.name = "winograd";
-  winograd.work = [](const Call&, int) { return Work{{}, 1e6}; };
+  winograd.work = [](const Call&, int) { return Work{{}, 1e3}; };
   winograd.scratch = [](const Call&, std::size_t limit) {
     return limit < 16 * kMebibyte ? 0 : std::min(limit, 100 * kMebibyte);
   };
@@ -95,13 +96,13 @@ TEST_F(DispatchingConv, AFastAlgorithmThatFailsGivesWayToTheImplicitKernel) {
 }
 
 TEST_F(DispatchingConv, AVerdictAgainstAPoorPlanDoesNotStandForAGoodOne) {
-  start();
-  EXPECT_EQ(who_runs(1), "winograd");
+  start(0);
+  EXPECT_EQ(who_runs(1), "implicit");
   world.seconds["vendor"] = 1e-4;
   world.trial_runs.clear();
   EXPECT_EQ(who_runs(2), "vendor");
   EXPECT_EQ(world.trial_runs["slower"], 0) << "it lost against the first plan already";
-  EXPECT_EQ(who_runs(1), "winograd");
+  EXPECT_EQ(who_runs(1), "implicit");
 }
 
 TEST(ConvPrediction, CountsTheFfmaInsideCufft) {
