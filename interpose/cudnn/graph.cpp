@@ -165,7 +165,7 @@ std::optional<ConvGraph> to_conv_graph(const Snapshot& graph) {
   const auto found = std::ranges::find_if(rest, is_convolution);
   if (found == rest.end() || !has_only(graph, {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_ATTR_OPERATIONGRAPH_OPS}))
     return {};
-  const auto operation = *found;
+  const auto operation = std::move(*found);
   rest.erase(found);
 
   const bool backward = operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR;
