@@ -1,4 +1,4 @@
-"""A cuBLAS and cuDNN program (tests/gpu) under the preload. It checks the numbers; the report shows who computed them."""
+"""A cuBLAS and cuDNN program (tests/gpu) under the preload. It checks the numbers; the report, who ran."""
 
 import re
 import shutil

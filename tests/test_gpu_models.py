@@ -110,9 +110,10 @@ def test_behind_the_slowed_vendor_auto_picks_each_algorithm_where_it_wins(shim, 
 def test_each_of_the_real_vendors_plans_gets_a_verdict_of_its_own(shim, stock, variable):
     run = run_model(shim, "algorithms", ["float16"], env={variable: "1"})
     assert run.warnings == []
-    assert len({verdict["key"].partition("plan=")[2] for verdict in shim.verdicts()}) > 1
-    if variable == "BENCHMARK":
-        assert len(shim.verdicts()) > 5
+    assert all(" plan=" in verdict["key"] and "vendor" in verdict["us"] for verdict in shim.verdicts())
+    layers = {verdict["problem"] for verdict in shim.verdicts()}
+    assert len(layers) == 5
+    assert (len(shim.verdicts()) > len(layers)) == (variable == "BENCHMARK")
     assert_matches(shim.folder, stock("algorithms"), ["float16"])
 
 

@@ -166,7 +166,9 @@ struct GatherSource {
     Word words[kLoose ? kElements : 4 * RowMap::kChunks];
     Row row;
 
-    CMPSHIM_DEVICE explicit Loader(const GatherSource& s) : row(s.row_at(smaller(RowMap::row(true), s.rows - 1))) {}
+    CMPSHIM_DEVICE explicit Loader(const GatherSource& s) : row(s.row_at(smaller(RowMap::row(true), s.rows - 1))) {
+      row.origin = opaque(row.origin);
+    }
 
     CMPSHIM_DEVICE void fetch(const GatherSource& s, int stage_k) {
       const int k = stage_k + RowMap::k(true);

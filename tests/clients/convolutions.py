@@ -85,6 +85,7 @@ def algorithms():
 def nearly_full(model, x):
     """Its first call, with 32 MB free. The output and the vendor's workspace come from PyTorch's own cache."""
     model(x[:, :, :8, :8])
+    torch.cuda.synchronize()
     room = torch.empty(2 << 30, dtype=torch.uint8, device="cuda")
     filler = torch.empty(torch.cuda.mem_get_info()[0] - (32 << 20), dtype=torch.uint8, device="cuda")
     del room
