@@ -33,13 +33,15 @@ def stock(tmp_path_factory):
     return folder_of
 
 
-def assert_matches(folder, stock_folder, types=tuple(OPERATION_BOUNDS)):
+def assert_matches(folder, stock_folder, types=tuple(OPERATION_BOUNDS), refused=""):
     import torch
 
     references = torch.load(stock_folder / "float64.pt")
     for dtype in types:
         outputs = [torch.load(f / f"{dtype}.pt") for f in (folder, stock_folder)]
         for name, reference in references.items():
+            if f"refused: {name} {dtype}:" in refused:
+                continue
             ours, theirs = ((output[name] - reference).norm() / reference.norm() for output in outputs)
             print(f"{name} {dtype}: error {ours:.2e}, stock {theirs:.2e}")
             assert ours <= max(5 * theirs, OPERATION_BOUNDS[dtype]), name
@@ -93,6 +95,18 @@ def test_every_convolution_of_vision_models_runs_on_our_kernels(shim, stock, var
     assert conv["custom"] == conv["calls"] > 300
     assert run.warnings == []
     assert_matches(shim.folder, stock("models"))
+
+
+@pytest.mark.parametrize("variable", ["DEFAULT", "BENCHMARK", "TORCH_CUDNN_V8_API_DISABLED"])
+def test_other_kinds_of_layer_run_on_our_kernels_wherever_stock_runs_them(shim, stock, variable):
+    refused = run_model(shim, "layers", preload=(), env={variable: "1"}).stdout
+    run = run_model(shim, "layers", mode="custom", assume_card="50hx", env={variable: "1"})
+    conv = run.report["ops"]["conv"]
+    print(f"stock:\n{refused}ours:\n{run.stdout}{conv}")
+    assert set(run.stdout.splitlines()) <= set(refused.splitlines())
+    assert conv["custom"] >= 16
+    assert conv["vendor"] <= len(run.stdout.splitlines())
+    assert_matches(shim.folder, stock("layers"), refused=refused)
 
 
 def test_behind_the_slowed_vendor_auto_picks_each_algorithm_where_it_wins(shim, stock):

@@ -9,6 +9,9 @@
 namespace cmpshim::cudnn {
 namespace {
 
+/// Far from the small numbers that the graph API's first engines get.
+constexpr std::uint32_t kLegacyPlans = 4'000'000'000;
+
 using Ints = std::array<int, CUDNN_DIM_MAX>;
 
 Numbers first_of(const Ints& values, int count) {
@@ -100,7 +103,7 @@ std::optional<ConvCall> to_conv(const Functions& f, const Legacy& x) {
   ConvCall call{*problem, x.input.data, x.w, const_cast<void*>(x.output.data), x.z.data, x.bias.data};
   std::memcpy(&call.alpha, x.alpha, sizeof call.alpha);
   std::memcpy(&call.beta, x.beta, sizeof call.beta);
-  call.plan = 1 + x.algorithm + algorithms * math;
+  call.plan = kLegacyPlans + x.algorithm + algorithms * math;
   return has_buffers(call, x.fused) ? std::optional(call) : std::nullopt;
 }
 

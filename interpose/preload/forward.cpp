@@ -137,11 +137,11 @@ Route route(Copy named, Symbol symbol, const void* caller) {
   struct Known {
     std::atomic<std::uint64_t> key;
     std::atomic<bool> ready;
-    Route route;
+    Route route{};
   };
   constexpr int kIndexBits = 10;
   constexpr std::size_t kProbes = 16;
-  static Known known[(1U << kIndexBits) + kProbes];
+  static constinit Known known[(1U << kIndexBits) + kProbes]{};
 
   const std::uint64_t key = reinterpret_cast<std::uintptr_t>(caller) << 12 | static_cast<std::uint64_t>(symbol) << 4 |
                             static_cast<std::uint64_t>(named);

@@ -1,7 +1,7 @@
 """An ordinary PyTorch program: convolutions.py SET FOLDER DTYPE...
 
 It runs a SET of seeded networks in each type, and saves their outputs by name in FOLDER. Every type holds the same
-weights and inputs. BENCHMARK=1 turns on cudnn.benchmark.
+weights and inputs. It prints those that PyTorch refuses. BENCHMARK=1 turns on cudnn.benchmark.
 """
 
 import copy
@@ -63,6 +63,8 @@ def models():
     stack = [layer for i in range(4) for layer in (nn.Conv3d(*widths[i : i + 2], 3, padding=1), nn.SiLU())]
     yield "conv3d", nn.Sequential(*stack), [(1, 16, 8, 32, 32)], plain
 
+
+def layers():
     yield "conv1d", nn.Conv1d(40, 72, 7, stride=2, dilation=3, padding=5), [(3, 40, 999)], plain
     yield "groups", nn.Conv2d(64, 96, 3, padding=(2, 0), groups=4), [(2, 64, 31, 33)], plain
     yield "depthwise", nn.Conv2d(64, 64, 5, padding=2, groups=64), [(2, 64, 32, 32)], channels_last
@@ -113,7 +115,10 @@ def main(networks, folder, *types):
         inputs = [representable(torch.randn(shape)) for shape in shapes]
         for dtype in types:
             model = nn.Module.to(copy.deepcopy(master), getattr(torch, dtype)).eval()
-            outputs[dtype][name] = run(model, *(x.to(getattr(torch, dtype)) for x in inputs)).cpu()
+            try:
+                outputs[dtype][name] = run(model, *(x.to(getattr(torch, dtype)) for x in inputs)).cpu()
+            except RuntimeError as error:
+                print(f"refused: {name} {dtype}: {str(error).splitlines()[0]}")
     for dtype in types:
         torch.save(outputs[dtype], f"{folder}/{dtype}.pt")
 
