@@ -74,6 +74,23 @@ preload = shared_library(
     install: true,
 )
 
+# The PyTorch adapter, in the folder python/ beside the libraries, where the preload looks for it.
+adapter = custom_target(
+    'adapter',
+    input: adapter_files,
+    output: 'python',
+    command: [
+        find_program('python3'),
+        files('interpose/torch/stage.py'),
+        meson.project_version(),
+        '@OUTPUT@',
+        '@INPUT@',
+    ],
+    build_by_default: true,
+    install: true,
+    install_dir: get_option('libdir'),
+)
+
 subdir('examples')
 subdir('bench')
 subdir('tests')

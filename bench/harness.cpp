@@ -161,7 +161,7 @@ OurKernels::OurKernels(Op op, bool (*keep)(const Candidate&))
                [](const std::string& line) {
                  if (line.find("no cache folder") == std::string::npos) write_to_stderr(line);
                }),
-      dispatcher_(session_, *device_, {"bench", op, 0}) {}
+      dispatcher_(session_, *device_, {"bench", {op}, 0}) {}
 
 bool OurKernels::try_to_run(const Call& call) {
   const auto no_vendor = [](const Call&) { return 1; };

@@ -20,6 +20,14 @@ benchmarks = alias_target(
         build_by_default: false,
     ),
     executable(
+        'peaks',
+        'peaks.cpp',
+        link_with: harness,
+        dependencies: kernels_dep,
+        link_language: 'cpp',
+        build_by_default: false,
+    ),
+    executable(
         'overhead',
         'overhead.cpp',
         allocations_source,

@@ -1,4 +1,4 @@
-// The core library's one export: an entry for each symbol, which gives the arguments their types.
+// What the core library exports to the preload: an entry for each symbol, which gives the arguments their types.
 #include <algorithm>
 
 #include "interpose/cublas/cublas.hpp"

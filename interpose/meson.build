@@ -8,18 +8,19 @@ decoders = static_library(
     'cudnn/legacy.cpp',
     'cudnn/shadows.cpp',
     'cudnn/terms.cpp',
+    'torch/decode.cpp',
     dependencies: [shim_dep, cuda_headers, cudnn_headers],
     gnu_symbol_visibility: 'inlineshidden',
 )
 decoders_dep = declare_dependency(link_with: decoders, dependencies: [shim_dep, cuda_headers, cudnn_headers, dl])
 
-core_sources = files(
+adapter_sources = files('process.cpp', 'torch/exports.cpp')
+core_sources = adapter_sources + files(
     'callers.cpp',
     'cublas/intercept.cpp',
     'cublaslt/intercept.cpp',
     'cudnn/intercept.cpp',
     'entries.cpp',
-    'process.cpp',
 )
 core_map = files('core.map')
 core_link_args = [
@@ -30,6 +31,22 @@ core_link_args = [
     '-Wl,--version-script=' + meson.current_source_dir() / 'core.map',
 ]
 
-preload_sources = files('preload/exports.cpp', 'preload/forward.cpp', 'preload/load_core.cpp')
+preload_sources = files('preload/exports.cpp', 'preload/forward.cpp', 'preload/load_core.cpp', 'preload/python_hook.cpp')
 preload_map = files('preload/exports.map')
 preload_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'preload/exports.map']
+
+adapter_files = files(
+    'torch/cmpshim/__init__.py',
+    'torch/cmpshim/_activations.py',
+    'torch/cmpshim/_adapter.py',
+    'torch/cmpshim/_attention.py',
+    'torch/cmpshim/_convolutions.py',
+    'torch/cmpshim/_core.py',
+    'torch/cmpshim/_eigh.py',
+    'torch/cmpshim/_hooks.py',
+    'torch/cmpshim/_norms.py',
+    'torch/cmpshim/_override.py',
+    'torch/cmpshim/_plans.py',
+    'torch/cmpshim/_resample.py',
+    'torch/cmpshim/py.typed',
+)

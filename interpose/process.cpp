@@ -51,7 +51,13 @@ LeftToVendor& Process::shortcut_for(std::uint64_t hash) {
   return entry.second;
 }
 
-Dispatcher* Process::open_dispatcher(DeviceSlot& slot, Copy copy,
+Dispatcher* Process::torch_dispatcher(Library (*describe_library)()) {
+  DeviceSlot& slot = current_slot();
+  Dispatcher* dispatcher = slot.by_library[kCopyCount].load(std::memory_order_acquire);
+  return dispatcher != nullptr ? dispatcher : open_dispatcher(slot, kCopyCount, describe_library);
+}
+
+Dispatcher* Process::open_dispatcher(DeviceSlot& slot, std::size_t index,
                                      const std::function<Library()>& describe_library) noexcept {
   // A failure may pass, as a lack of memory does. So it is tried again, ever more rarely.
   if (slot.failed && !std::has_single_bit(++slot.attempts)) return nullptr;
@@ -63,7 +69,7 @@ Dispatcher* Process::open_dispatcher(DeviceSlot& slot, Copy copy,
     Dispatcher& dispatcher =
         slot.by_version.try_emplace(library.version, session_, *slot.device, library).first->second;
     slot.failed = false;
-    slot.by_copy[index_of(copy)].store(&dispatcher, std::memory_order_release);
+    slot.by_library[index].store(&dispatcher, std::memory_order_release);
     return &dispatcher;
   } catch (const std::exception& error) {
     slot.failed = true;

@@ -43,11 +43,17 @@ class Process {
     const std::optional<Call> call = decode();
     if (!call) return pass_on(Reason::unknown_call);
 
-    Dispatcher* dispatcher = slot.by_copy[index_of(site.copy)].load(std::memory_order_acquire);
-    if (dispatcher == nullptr) dispatcher = open_dispatcher(slot, site.copy, [&] { return describe_library(); });
+    Dispatcher* dispatcher = slot.by_library[index_of(site.copy)].load(std::memory_order_acquire);
+    if (dispatcher == nullptr)
+      dispatcher = open_dispatcher(slot, index_of(site.copy), [&] { return describe_library(); });
     if (dispatcher == nullptr) return pass_on(Reason::no_device);
     return dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : Precision::fast, left);
   }
+
+  /// The current device's dispatcher for PyTorch's own operations. Null if our kernels cannot run there.
+  Dispatcher* torch_dispatcher(Library (*describe_library)());
+
+  Session& session() { return session_; }
 
   cudnn::Shadows cudnn_shadows;
 
@@ -55,8 +61,8 @@ class Process {
   static constexpr int kMostDevices = 64;
 
   struct DeviceSlot {
-    std::array<std::atomic<Dispatcher*>, kCopyCount> by_copy{};
-    std::atomic<std::uint64_t> attempts = 0;  ///< calls that found no dispatcher
+    std::array<std::atomic<Dispatcher*>, kCopyCount + 1> by_library{};  ///< each Copy, and then PyTorch
+    std::atomic<std::uint64_t> attempts = 0;                            ///< calls that found no dispatcher
     std::atomic<bool> failed = false;
     std::mutex mutex;
     std::unique_ptr<Device> device;
@@ -69,7 +75,8 @@ class Process {
   /// This thread's entry for a hash. It is empty if the hash is new, or another has taken its place.
   static LeftToVendor& shortcut_for(std::uint64_t hash);
 
-  Dispatcher* open_dispatcher(DeviceSlot& slot, Copy copy, const std::function<Library()>& describe_library) noexcept;
+  Dispatcher* open_dispatcher(DeviceSlot& slot, std::size_t index,
+                              const std::function<Library()>& describe_library) noexcept;
 
   Session session_;
   std::array<DeviceSlot, kMostDevices + 1> slots_;  ///< the last is for calls with no usable device

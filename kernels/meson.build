@@ -39,6 +39,7 @@ cuda_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(lowest)
 
 # These also compile for the CPU, in tests/.
 portable_kernel_sources = files(
+    'attention/list_tiled.cu',
     'conv/list_half2.cu',
     'conv/list_float.cu',
     'conv/list_winograd.cu',
@@ -49,18 +50,27 @@ portable_kernel_sources = files(
     'gemm/list_half2_f16.cu',
     'gemm/list_half2_scaled.cu',
     'gemm/list_skinny.cu',
+    'attention/few_queries.cu',
+    'eigh/list.cu',
+    'norm/batch_norm.cu',
+    'norm/norm.cu',
+    'norm/softmax.cu',
+    'pointwise/activation.cu',
+    'pointwise/resample.cu',
+    'reference/views.cu',
 )
 candidates_source = files('candidates.cpp')
+device_sources = files('device/cuda_device.cpp', 'device/cuda_workbench.cpp', 'device/scratch_pool.cpp')
 
 kernels = static_library(
     'kernels',
     portable_kernel_sources,
     candidates_source,
-    'device/cuda_device.cpp',
-    'device/cuda_workbench.cpp',
+    device_sources,
     'device/results.cu',
-    'device/scratch_pool.cpp',
+    'device/vendor_library.cpp',
     'conv/fft_library.cpp',
+    'eigh/solver_library.cpp',
     'probe/probe.cu',
     include_directories: root,
     dependencies: cuda_headers,

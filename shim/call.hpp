@@ -3,12 +3,19 @@
 
 #include <variant>
 
+#include "shim/ops/attention.hpp"
 #include "shim/ops/conv.hpp"
+#include "shim/ops/eigh.hpp"
 #include "shim/ops/gemm.hpp"
+#include "shim/ops/norm.hpp"
+#include "shim/ops/pointwise.hpp"
+#include "shim/ops/resample.hpp"
+#include "shim/ops/softmax.hpp"
 
 namespace cmpshim {
 
-using Call = std::variant<GemmCall, ConvCall>;
+using Call =
+    std::variant<GemmCall, ConvCall, AttentionCall, NormCall, SoftmaxCall, PointwiseCall, ResampleCall, EighCall>;
 
 inline Facts facts_of(const Call& call) {
   return std::visit([](const auto& c) { return facts_of(c); }, call);

@@ -57,17 +57,27 @@ void add_vendor_modes(std::vector<Candidate>& candidates, Op op);
 
 /// Runs the vendor's routine on the intercepted call, or on a copy with another output or VendorMath, and returns the
 /// vendor's status. It refers to a callable without owning it, so making one never allocates.
+///
+/// The callable may have `void* lend(bytes)`: memory from the caller's own allocator, or null, until the next loan.
 class Vendor {
  public:
   template <class F>
   explicit Vendor(const F* function)
       : function_(function),
-        invoke_([](const void* f, const Call& call) { return (*static_cast<const F*>(f))(call); }) {}
+        invoke_([](const void* f, const Call& call) { return (*static_cast<const F*>(f))(call); }) {
+    if constexpr (requires { &F::lend; }) {
+      lend_ = [](const void* f, std::size_t bytes) { return static_cast<const F*>(f)->lend(bytes); };
+    }
+  }
 
   int operator()(const Call& call) const { return invoke_(function_, call); }
 
+  [[nodiscard]] bool lends() const { return lend_ != nullptr; }
+  [[nodiscard]] void* lend(std::size_t bytes) const { return lend_(function_, bytes); }
+
  private:
   const void* function_;
+  void* (*lend_)(const void*, std::size_t) = nullptr;
   int (*invoke_)(const void*, const Call&);
 };
 

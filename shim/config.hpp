@@ -23,6 +23,7 @@ struct Config {
   Precision precision = Precision::balanced;
   std::optional<Card> assume_card;
   bool allow_unguarded = false;
+  bool torch_adapter = true;
   double tune_budget = 120;
   std::size_t scratch_bytes = std::size_t{128} << 20;
   std::filesystem::path cache_dir;  ///< empty if there is nowhere to keep a table

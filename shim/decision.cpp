@@ -41,8 +41,9 @@ Choice predict(const Rules& rules, const Request& request) {
   const Work vendor = vendor_work(request.call, rules.rates);
   if (!leans_on_throttled(vendor, rules.rates)) return {nullptr, Reason::predicted};
   const Predicted ours = best_of_ours(rules, request);
-  const bool wins = ours.seconds < kWinningShare * predicted_seconds(vendor, rules.rates);
-  return {wins ? ours.candidate : nullptr, Reason::predicted};
+  const double theirs = predicted_seconds(vendor, rules.rates);
+  if (ours.seconds + request.host_seconds >= kWinningShare * theirs) return {nullptr, Reason::predicted};
+  return {ours.candidate, Reason::predicted, theirs - ours.seconds};
 }
 
 }  // namespace
@@ -63,8 +64,9 @@ Rules::Rules(const Config& config, std::span<const Candidate> candidates, const 
 
 Request make_request(const Rules& rules, const Call& call, Precision loosest, std::size_t most_scratch) {
   const Config& config = rules.config;
-  Request request{call,       facts_of(call), std::min(config.precision, loosest),
-                  Field::all, nullptr,        std::min(config.scratch_bytes, most_scratch)};
+  Request request{call, facts_of(call), std::min(config.precision, loosest), Field::all, nullptr, 0};
+  request.scratch_limit =
+      std::min(request.facts.scratch != 0 ? request.facts.scratch : config.scratch_bytes, most_scratch);
   const VendorMath math = request.facts.math;
   if (math == VendorMath::f32_pedantic || math == VendorMath::f16_pedantic) request.precision = Precision::exact;
   if (request.facts.op == Op::gemm && request.facts.input == DType::f16 && request.precision != Precision::exact &&
@@ -100,10 +102,10 @@ std::string_view objection(const Rules& rules, const Request& request, const Can
   return "";
 }
 
-Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates) {
+Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates, double host_seconds) {
   std::vector<std::pair<double, std::string>> timed{{-std::numeric_limits<double>::infinity(), verdict.use}};
   for (const auto& [name, time] : verdict.microseconds)
-    timed.emplace_back(name == "vendor" ? kWinningShare * time : time, name);
+    timed.emplace_back(name == "vendor" ? kWinningShare * time : time + 1e6 * host_seconds, name);
   std::ranges::sort(timed);
   Ranking ranking;
   for (const auto& [time, name] : timed) {
@@ -122,6 +124,18 @@ Choice decide(const Rules& rules, const Request& request, const Ranking* ranking
     }
   }
   return predict(rules, request);
+}
+
+bool may_force_ours(const Config& config, Op op) {
+  for (const Pin& pin : config.pins) {
+    if (pin.op.value_or(op) == op && pin.use != "vendor") return true;
+  }
+  return config.mode == Mode::custom;
+}
+
+bool may_gain(const Rates& rates, Op op) {
+  if (op == Op::eigh) return true;
+  return rates.throttled[index_of(Family::ffma)] || (op == Op::attention && rates.throttled[index_of(Family::tensor)]);
 }
 
 Ranking contenders(const Rules& rules, const Request& request) {

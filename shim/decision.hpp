@@ -61,6 +61,7 @@ struct Request {
   Field field;
   const Rules::ResolvedPin* pin;  ///< the first that matches and can run the call
   std::size_t scratch_limit;
+  double host_seconds = 0;  ///< what reaching our kernel costs the CPU, where that is enough to count against it
 };
 
 /// `loosest` caps the configured precision, and `most_scratch` the configured scratch.
@@ -72,16 +73,23 @@ std::string_view objection(const Rules& rules, const Request& request, const Can
 
 /// A verdict's candidates, best first. A name that this build does not have is left out.
 using Ranking = std::vector<const Candidate*>;
-Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates);
+Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates, double host_seconds = 0);
 
 struct Choice {
   const Candidate* candidate;
   Reason reason;
+  double saved_seconds = 0;  ///< of the GPU's time, against the vendor; 0 if that is not known
 };
 
 /// Pin, then the table's ranking (null if there is none), then prediction. A caller that can tune does so when the
 /// reason is `predicted` and there was no ranking, and then decides again.
 Choice decide(const Rules& rules, const Request& request, const Ranking* ranking);
+
+/// Whether the config may send calls of `op` to our kernels, however slow they are.
+bool may_force_ours(const Config& config, Op op);
+
+/// False for an operation of PyTorch's whose own kernels lean on nothing that this card throttles.
+bool may_gain(const Rates& rates, Op op);
 
 /// Who is worth timing: the vendor if it competes, and each admitted candidate that is not predicted far behind.
 Ranking contenders(const Rules& rules, const Request& request);

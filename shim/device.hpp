@@ -50,6 +50,9 @@ class Workbench {
 
   /// The GPU's seconds for what `run` queues.
   virtual double time(const std::function<void()>& run) = 0;
+
+  /// Keeps the stream busy for so long, so that what is queued meanwhile runs without gaps.
+  virtual void hold(double seconds) = 0;
 };
 
 class Device {

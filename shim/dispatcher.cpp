@@ -21,9 +21,10 @@ std::uint32_t stable_hash(std::string_view text) {
 std::string fingerprint_of(const Rules& rules, const DeviceInfo& device, const Library& library) {
   std::string kernels = std::to_string(library.kernel_revision);
   for (const Candidate& candidate : rules.candidates) {
-    if (candidate.op != library.op) continue;
+    if (std::ranges::count(library.ops, candidate.op) == 0) continue;
     kernels += " " + candidate.name;
-    if (candidate.scratch != nullptr) kernels += fmt::format(" in {}", rules.config.scratch_bytes);
+    if (candidate.op == Op::conv && candidate.scratch != nullptr)
+      kernels += fmt::format(" in {}", rules.config.scratch_bytes);
   }
   const auto& card = rules.config.assume_card;
   return fmt::format("sm{}-{}sm-{}-{}-{:08x}", device.compute_capability, device.sms,
@@ -82,15 +83,21 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
       session_.report.add_problem(device_.info().ordinal, describe(request.call), std::move(text));
   Slot& slot = slots_[key];
   slot.problem = &problem;
-  if (verdict) adopt(slot, *verdict);
+  if (verdict) adopt(slot, *verdict, request.host_seconds);
   return slot;
 }
 
 /// The caller holds the lock. A ranking is published once and then never changed, so readers need none.
-void Dispatcher::adopt(Slot& slot, const Verdict& verdict) {
+void Dispatcher::adopt(Slot& slot, const Verdict& verdict, double host_seconds) {
   if (slot.ranking.load() != nullptr) return;
-  slot.storage = ranking_of(verdict, rules_.candidates);
+  slot.storage = ranking_of(verdict, rules_.candidates, host_seconds);
   if (slot.storage.empty()) return;
+  const auto& times = verdict.microseconds;
+  for (const Candidate* candidate : slot.storage) {
+    const auto own = times.find(std::string(name_of(candidate)));
+    const bool timed = own != times.end() && times.contains("vendor");
+    slot.saved_seconds.push_back(timed ? 1e-6 * (times.at("vendor") - own->second) : 0);
+  }
   session_.report.set_times(*slot.problem, verdict);
   slot.ranking.store(&slot.storage);
 }
@@ -125,7 +132,7 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
     table_.store(key, describe(request.call), *verdict);
   }
   const std::lock_guard lock(mutex_);
-  adopt(slot, *verdict);
+  adopt(slot, *verdict, request.host_seconds);
   if (request.facts.plan != 0)
     finalists_.try_emplace({key_of(request.call), request.precision, request.field, 0}, slot.storage);
 }
@@ -153,9 +160,10 @@ Choice Dispatcher::launch(Choice choice, const Request& request, const Slot& slo
   if (candidate == nullptr) return choice;
   if (candidate->scratch != nullptr) {
     const std::size_t bytes = candidate->scratch(request.call, request.scratch_limit);
-    const std::shared_ptr<void> memory = device_.take_scratch(bytes, request.facts.stream);
+    const std::shared_ptr<void> memory = take_scratch(device_, vendor, bytes, request.facts.stream);
     if (memory != nullptr && candidate->launch(request.call, {memory.get(), bytes}) == 0) return choice;
-    const Request smaller = make_request(rules_, request.call, request.precision, memory == nullptr ? bytes / 2 : 0);
+    Request smaller = make_request(rules_, request.call, request.precision, memory == nullptr ? bytes / 2 : 0);
+    smaller.host_seconds = request.host_seconds;
     return launch(decide(rules_, smaller, slot.ranking.load(std::memory_order_acquire)), smaller, slot, vendor);
   }
   const int result = run(candidate, request.call, vendor);
@@ -181,16 +189,19 @@ Choice Dispatcher::choose(const Request& request, Slot& slot, Vendor vendor) {
   return ranking == nullptr ? choice : decide(rules_, request, ranking);
 }
 
-int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, LeftToVendor* left) {
-  const Request request = make_request(rules_, call, loosest);
+Choice Dispatcher::serve(const Request& request, Vendor vendor, LeftToVendor* left) {
   Choice choice{nullptr, Reason::failed};
   Report::Problem* problem = nullptr;
   try {
     Slot& slot = slot_for(request);
     problem = slot.problem;
     choice = launch(choose(request, slot, vendor), request, slot, vendor);
+    if (choice.candidate != nullptr && choice.reason == Reason::table) {
+      choice.saved_seconds =
+          slot.saved_seconds[std::ranges::find(slot.storage, choice.candidate) - slot.storage.begin()];
+    }
     if (session_.log.shows(LogLevel::debug)) {
-      session_.log.note(LogLevel::debug, "{}: {} ({})", describe(call), name_of(choice.candidate),
+      session_.log.note(LogLevel::debug, "{}: {} ({})", describe(request.call), name_of(choice.candidate),
                         name_of(choice.reason));
     }
   } catch (const std::exception& error) {
@@ -203,7 +214,17 @@ int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, Lef
   if (left != nullptr && choice.candidate == nullptr && lasting && !session_.log.shows(LogLevel::debug)) {
     *left = {problem, choice.reason};
   }
-  return choice.candidate == nullptr ? vendor(call) : 0;
+  return choice;
+}
+
+int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, LeftToVendor* left) {
+  return serve(make_request(rules_, call, loosest), vendor, left).candidate == nullptr ? vendor(call) : 0;
+}
+
+Choice Dispatcher::offer(const Call& call, Vendor vendor, double host_seconds) {
+  Request request = make_request(rules_, call);
+  request.host_seconds = host_seconds;
+  return serve(request, vendor, nullptr);
 }
 
 }  // namespace cmpshim

@@ -22,7 +22,7 @@ struct Session {
 /// The vendor library whose calls a dispatcher takes, and our kernels that compete with it.
 struct Library {
   std::string version;  ///< such as "cublas13.1.0"
-  Op op;
+  std::vector<Op> ops;
   int kernel_revision;  ///< raised when kernels of the same names change enough to need measuring again
 };
 
@@ -41,6 +41,11 @@ class Dispatcher {
   /// allocates nothing once the call's key has a verdict. It sets `left` if the same call will always go to the vendor.
   int dispatch(const Call& call, Vendor vendor, Precision loosest = Precision::fast, LeftToVendor* left = nullptr);
 
+  /// For a caller that runs the vendor's routine itself: the same, but `vendor` is used only for trials, and where the
+  /// result has no candidate, the call is still to be run. `host_seconds` count against our kernels.
+  Choice offer(const Call& call, Vendor vendor, double host_seconds);
+
+  [[nodiscard]] const Rates& rates() const { return rules_.rates; }
   [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
 
  private:
@@ -64,10 +69,12 @@ class Dispatcher {
     std::atomic<int> failed_tunings = 0;
     std::atomic<bool> vendor_refused = false;
     Ranking storage;
+    std::vector<double> saved_seconds;  ///< by each of the ranking
   };
 
   Slot& slot_for(const Request& request);
-  void adopt(Slot& slot, const Verdict& verdict);
+  void adopt(Slot& slot, const Verdict& verdict, double host_seconds);
+  Choice serve(const Request& request, Vendor vendor, LeftToVendor* left);
   Choice choose(const Request& request, Slot& slot, Vendor vendor);
   Ranking contenders_for(const Request& request);
   Choice launch(Choice choice, const Request& request, const Slot& slot, Vendor vendor);

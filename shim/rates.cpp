@@ -5,7 +5,6 @@
 namespace cmpshim {
 
 double predicted_seconds(const Work& work, const Rates& rates) {
-  constexpr double kLaunch = 3e-6;
   double arithmetic = 0;
   for (std::size_t f = 0; f < kCount<Family>; ++f) {
     if (work.operations.values[f] > 0) arithmetic += work.operations.values[f] / rates.per_sm.values[f];
@@ -13,7 +12,7 @@ double predicted_seconds(const Work& work, const Rates& rates) {
   arithmetic /= rates.sms * work.efficiency;
   const double memory = work.bytes / rates.bytes_per_second;
   // The two overlap, but never perfectly. This also ranks kernels that are all bound by the same memory traffic.
-  return kLaunch + std::max(arithmetic, memory) + 0.1 * std::min(arithmetic, memory);
+  return work.latency + std::max(arithmetic, memory) + 0.1 * std::min(arithmetic, memory);
 }
 
 FamilySet throttled_families(const PerFamily& per_clock) {

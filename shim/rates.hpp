@@ -51,6 +51,7 @@ struct Work {
   PerFamily operations;
   double bytes = 0;
   double efficiency = 1;  ///< the share of the card's arithmetic that it can keep busy
+  double latency = 3e-6;  ///< seconds that its launches take, however fast the card
 };
 
 double predicted_seconds(const Work& work, const Rates& rates);

@@ -50,6 +50,7 @@ constexpr std::array kSettings{
     Setting{"precision", "CMPSHIM_PRECISION", set_value<&Config::precision, parse_name<Precision>>},
     Setting{"assume_card", "CMPSHIM_ASSUME_CARD", set_value<&Config::assume_card, parse_card>},
     Setting{"allow_unguarded", "CMPSHIM_ALLOW_UNGUARDED", set_value<&Config::allow_unguarded, parse_switch>},
+    Setting{"torch_adapter", "CMPSHIM_TORCH_ADAPTER", set_value<&Config::torch_adapter, parse_switch>},
     Setting{"tune_budget", "CMPSHIM_TUNE_BUDGET", set_value<&Config::tune_budget, parse_seconds>},
     Setting{"scratch_mb", "CMPSHIM_SCRATCH_MB", set_value<&Config::scratch_bytes, parse_mebibytes>},
     Setting{"cache_dir", "CMPSHIM_CACHE_DIR", set_path<&Config::cache_dir>},

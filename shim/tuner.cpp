@@ -15,18 +15,22 @@ constexpr double kClearLoser = 1.5;
 // Short kernels are timed in a row, as an application runs them. One alone would mostly show the timer's own cost.
 constexpr double kShortestTiming = 200e-6;
 constexpr double kMostRepeats = 16;
+constexpr double kLongestHold = 5e-3;
 
 // A run that is this long varies little, and keeps the application waiting.
 constexpr double kLongRun = 0.05;
 
 struct Entrant {
   const Candidate* candidate;
+  double host_seconds;
   int repeats = 1;
   std::vector<double> seconds;
   bool racing = true;
 
   /// The vendor starts with the lead that a candidate must overcome.
-  [[nodiscard]] double score() const { return median() * (candidate == nullptr ? kWinningShare : 1); }
+  [[nodiscard]] double score() const {
+    return candidate == nullptr ? kWinningShare * median() : median() + host_seconds;
+  }
 
   [[nodiscard]] double median() const {
     std::vector<double> sorted = seconds;
@@ -50,6 +54,9 @@ using Runner = std::function<bool(const Candidate*)>;
 
 void race(Workbench& workbench, const Runner& runs, std::vector<Entrant>& entrants) {
   const auto time = [&](const Entrant& entrant) {
+    // A vendor that is reached through an interpreter would otherwise be timed by how fast that launches it.
+    if (entrant.host_seconds > 0)
+      workbench.hold(std::min(kLongestHold, 4 * (entrant.repeats + 4) * entrant.host_seconds));
     return workbench.time([&] {
       for (int i = 0; i < entrant.repeats; ++i) {
         if (!runs(entrant.candidate)) throw DeviceError("a candidate that had run failed in its trial");
@@ -87,7 +94,7 @@ void tune_on_ordinary_data(Device& device, Workbench& workbench, const Request& 
     return c == nullptr || c->scratch == nullptr ? 0 : c->scratch(request.call, request.scratch_limit);
   };
   const std::size_t most = scratch_of(std::ranges::max(contenders, {}, scratch_of));
-  const std::shared_ptr<void> scratch = most == 0 ? nullptr : device.take_scratch(most, request.facts.stream);
+  const std::shared_ptr<void> scratch = most == 0 ? nullptr : take_scratch(device, vendor, most, request.facts.stream);
   if (most > 0 && scratch == nullptr) {
     tuning.obstacle = "no memory for scratch";
     return;
@@ -110,7 +117,7 @@ void tune_on_ordinary_data(Device& device, Workbench& workbench, const Request& 
         tuning.obstacle = "the vendor refused the call";
         return;
       }
-      entrants.push_back({nullptr, 1, {}, true});
+      entrants.push_back({nullptr, request.host_seconds, 1, {}, true});
       continue;
     }
     const auto observed = workbench.observe([&] { return runs(candidate); });
@@ -120,7 +127,7 @@ void tune_on_ordinary_data(Device& device, Workbench& workbench, const Request& 
     }
     if (!observed) continue;
     if (passes(*candidate, request, expected, *observed)) {
-      entrants.push_back({candidate, 1, {}, true});
+      entrants.push_back({candidate, request.host_seconds, 1, {}, true});
     } else if (candidate->is_ours()) {
       tuning.wrong.push_back(candidate);
     }

@@ -15,6 +15,12 @@ struct Tuning {
   bool vendor_refused = false;
 };
 
+/// From the caller if it lends, since a framework's cache may hold all free memory; else from the device.
+inline std::shared_ptr<void> take_scratch(Device& device, Vendor vendor, std::size_t bytes, Stream stream) {
+  return vendor.lends() ? std::shared_ptr<void>(std::shared_ptr<void>(), vendor.lend(bytes))
+                        : device.take_scratch(bytes, stream);
+}
+
 /// Leaves the call's inputs as they were, and its output still to be computed. Throws DeviceError.
 Tuning tune(Device& device, Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor);
 

@@ -8,7 +8,8 @@
 
 namespace cmpshim {
 
-enum class DType : std::uint8_t { f16, bf16, f32 };
+/// Only eigh takes the last three.
+enum class DType : std::uint8_t { f16, bf16, f32, f64, c64, c128 };
 enum class Op : std::uint8_t { gemm, conv, attention, norm, pointwise, softmax, eigh };
 
 /// `relu` keeps a NaN, and `max0` makes it 0.
@@ -33,7 +34,7 @@ constexpr auto names(Text... text) {
 }
 
 template <>
-inline constexpr auto kNames<DType> = names("f16", "bf16", "f32");
+inline constexpr auto kNames<DType> = names("f16", "bf16", "f32", "f64", "c64", "c128");
 template <>
 inline constexpr auto kNames<Op> = names("gemm", "conv", "attention", "norm", "pointwise", "softmax", "eigh");
 template <>
@@ -56,7 +57,9 @@ constexpr std::string_view name_of(Enum value) {
   return kNames<Enum>[index_of(value)];
 }
 
-constexpr int size_of(DType type) { return type == DType::f32 ? 4 : 2; }
+constexpr int size_of(DType type) {
+  return type < DType::f32 ? 2 : type == DType::f32 ? 4 : type == DType::c128 ? 16 : 8;
+}
 
 /// One step of a hash for tables in memory. Its high bits are the best.
 constexpr std::uint64_t mixed(std::uint64_t hash, std::uint64_t word) {

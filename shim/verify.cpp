@@ -13,18 +13,21 @@ struct Format {
   double largest;
 };
 
-constexpr std::array<Format, kCount<DType>> kFormats{{{10, -14, 65504}, {7, -126, 3.38e38}, {23, -126, 3.4e38}}};
+/// Samples are observed as floats, so the wider types are checked as fp32.
+constexpr std::size_t column_of(DType type) { return index_of(std::min(type, DType::f32)); }
+
+constexpr std::array<Format, 3> kFormats{{{10, -14, 65504}, {7, -126, 3.38e38}, {23, -126, 3.4e38}}};
 
 }  // namespace
 
 double typical_bound(Precision precision, DType type) {
-  constexpr std::array<std::array<double, kCount<DType>>, kCount<Precision>> kBounds{
+  constexpr std::array<std::array<double, 3>, kCount<Precision>> kBounds{
       {{5e-4, 3e-3, 1e-5}, {1.5e-3, 3e-3, 1e-5}, {2e-2, 2e-2, 3e-3}}};
-  return kBounds[index_of(precision)][index_of(type)];
+  return kBounds[index_of(precision)][column_of(type)];
 }
 
 double ulp(DType type, double value) {
-  const Format& format = kFormats[index_of(type)];
+  const Format& format = kFormats[column_of(type)];
   return std::ldexp(1.0, std::max(value == 0 ? format.least_exponent : std::ilogb(value), format.least_exponent) -
                              format.fraction_bits);
 }
@@ -38,7 +41,7 @@ double activated(Activation activation, double x) {
 
 bool can_verify(std::span<const Expected> expected, DType output) {
   const auto in_range = [&](const Expected& e) {
-    return std::abs(e.value) < 0.9 * kFormats[index_of(output)].largest && e.magnitude < kFormats.back().largest;
+    return std::abs(e.value) < 0.9 * kFormats[column_of(output)].largest && e.magnitude < kFormats.back().largest;
   };
   return std::ranges::all_of(expected, in_range) &&
          std::ranges::any_of(expected, [](const Expected& e) { return e.magnitude > 0; });

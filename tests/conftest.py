@@ -16,6 +16,12 @@ BUILD = ROOT / "build"
 SHIM = BUILD / "libcmpshim.so"
 SLOW_VENDOR = BUILD / "tests/libslow_vendor.so"
 
+#: The Python of each release of PyTorch that scripts/test has installed, oldest first.
+RELEASES = {
+    home.name: home / "bin/python"
+    for home in sorted(ROOT.glob(".venv/torch-*"), key=lambda home: [int(n) for n in home.name[6:].split(".")])
+}
+
 
 @functools.cache
 def has_gpu():

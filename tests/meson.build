@@ -31,20 +31,39 @@ emulated_sources = []
 foreach source : portable_kernel_sources
     emulated_sources += fs.copyfile(source, fs.name(fs.parent(source)) + '_' + fs.stem(source) + '.cpp')
 endforeach
-kernels_on_cpu = executable(
-    'kernels_on_cpu',
+emulated = static_library(
+    'emulated',
     emulated_sources,
     candidates_source,
     'emulator/block.cpp',
     'emulator/fft_library.cpp',
-    'support/memory_host.cpp',
+    'emulator/solver_library.cpp',
     include_directories: 'emulator',
     cpp_args: sanitize + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0'] + cpp.get_supported_arguments(
         '-mf16c',
     ),
+    dependencies: shim_dep,
+    gnu_symbol_visibility: 'inlineshidden',
+    build_by_default: false,
+)
+# The adapter's side of the core library over them, so that a real PyTorch can call it with tensors on the CPU.
+emulated_core = shared_module(
+    'emulated_core',
+    adapter_sources,
+    device_sources,
+    'emulator/runtime.cpp',
+    link_args: sanitize + ['-Wl,-Bsymbolic'],  # PyTorch has loaded the real runtime
+    link_with: emulated,
+    dependencies: decoders_dep,
+    override_options: ['optimization=0'],
+    build_by_default: false,
+)
+kernels_on_cpu = executable(
+    'kernels_on_cpu',
+    'support/memory_host.cpp',
     link_args: sanitize,
     link_whole: kernel_tests,
-    link_with: fixtures,
+    link_with: [emulated, fixtures],
     dependencies: [shim_dep, gtest],
     build_by_default: false,
 )
@@ -103,4 +122,4 @@ slow_vendor = shared_module(
     build_by_default: false,
 )
 
-alias_target('tests', kernels_on_cpu, kernels_on_gpu, host_tests, vendor_client, slow_vendor, benchmarks)
+alias_target('tests', emulated_core, kernels_on_cpu, kernels_on_gpu, host_tests, vendor_client, slow_vendor, benchmarks)

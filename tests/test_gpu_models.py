@@ -11,6 +11,9 @@ pytestmark = [
     needs_gpu,
     pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="transformers is not installed"),
 ]
+needs_vision = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ["diffusers", "torchvision"])), reason="needs diffusers and torchvision"
+)
 OPERATION_BOUNDS = {"float16": 1.5e-3, "bfloat16": 3e-3, "float32": 1e-5}
 
 
@@ -24,11 +27,12 @@ def stock(tmp_path_factory):
     """The folder of a model's outputs without the shim, float64 among them."""
     folders = {}
 
-    def folder_of(name):
-        if name not in folders:
-            folders[name] = tmp_path_factory.mktemp(name)
-            run_model(Shim(folders[name]), name, ["float64", *OPERATION_BOUNDS], preload=())
-        return folders[name]
+    def folder_of(name, **env):
+        key = name, *env.items()
+        if key not in folders:
+            folders[key] = tmp_path_factory.mktemp(name)
+            run_model(Shim(folders[key]), name, ["float64", *OPERATION_BOUNDS], preload=(), env=env)
+        return folders[key]
 
     return folder_of
 
@@ -59,7 +63,7 @@ def test_a_transformer_runs_wholly_on_our_kernels(shim, stock, name):
 def test_behind_the_slowed_vendor_auto_picks_our_kernels_and_remembers(shim, stock):
     slowed = {"preload": (SHIM, SLOW_VENDOR), "assume_card": "50hx"}
     first = run_model(shim, "qwen3", **slowed)
-    assert first.gemm["tuned"] == len(shim.verdicts()) > 0
+    assert first.gemm["tuned"] == sum(verdict["key"].startswith("gemm") for verdict in shim.verdicts()) > 0
     prefill = [p for p in first.report["problems"] if " m=512 " in p["problem"] and " k=1 " not in p["problem"]]
     assert prefill
     assert all(problem["use"] != "vendor" for problem in prefill)
@@ -84,10 +88,33 @@ def test_the_real_vendor_keeps_what_it_does_faster_unless_pinned(shim):
     assert pinned.gemm["vendor"] == 0
 
 
-@pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ["diffusers", "torchvision"])), reason="needs diffusers and torchvision"
-)
-@pytest.mark.parametrize("variable", ["DEFAULT", "BENCHMARK", "TORCH_CUDNN_V8_API_DISABLED"])
+def assert_all_ours(run, *ops):
+    for op, counts in run.report["ops"].items():
+        print(op, counts)
+        assert counts["vendor"] == 0
+        assert counts["custom"] > 0 or op not in ops
+    assert run.warnings == []
+
+
+@pytest.mark.parametrize("route", ["default", "efficient", "math"])
+def test_a_transformers_attention_and_activations_run_on_our_kernels(shim, stock, route):
+    run = run_model(shim, "qwen3", mode="custom", assume_card="50hx", env={"ROUTE": route})
+    assert_all_ours(run, "gemm", "attention", "pointwise")
+    assert_matches(shim.folder, stock("qwen3", ROUTE="default"))
+
+
+@needs_vision
+@pytest.mark.parametrize("route", ["default", "efficient", "math"])
+def test_every_operation_of_vision_models_runs_on_our_kernels(shim, stock, route):
+    run = run_model(shim, "models", mode="custom", assume_card="50hx", env={"ROUTE": route})
+    assert_all_ours(run, "gemm", "conv", "attention", "norm", "pointwise")
+    assert run.report["ops"]["conv"]["calls"] > 300
+    assert any("cudnn" in device["fingerprint"] for device in run.report["devices"]) == (route == "default")
+    assert_matches(shim.folder, stock("models"))
+
+
+@needs_vision
+@pytest.mark.parametrize("variable", ["BENCHMARK", "TORCH_CUDNN_V8_API_DISABLED"])
 def test_every_convolution_of_vision_models_runs_on_our_kernels(shim, stock, variable):
     run = run_model(shim, "models", mode="custom", assume_card="50hx", env={variable: "1"})
     conv = run.report["ops"]["conv"]

@@ -39,6 +39,8 @@ def test_machine_code_passes_the_audit(kernels, architecture):
             if re.search("gemm_tiled|conv_implicit", kernel.name) and policy in kernel.name
         ]
         assert min(counts) >= 128
+    for family in ("attention_tiled", "norm_kernel", "softmax_kernel", "activation_kernel", "resample_kernel"):
+        assert any(family in kernel.name for kernel in built)
 
 
 @pytest.mark.parametrize(
@@ -77,8 +79,8 @@ def test_the_core_needs_no_vendor_library_and_no_cpp_runtime():
     assert {name for name in needed(CORE) if not name.startswith("ld-linux")} <= LIBC | {"libm.so.6"}
 
 
-def test_the_core_exports_one_symbol():
-    assert exports(CORE) == {"cmpshim_core_entries"}
+def test_the_core_exports_only_its_entries_for_the_preload_and_the_adapter():
+    assert {name for name in exports(CORE) if not name.startswith("cmpshim_torch_")} == {"cmpshim_core_entries"}
 
 
 def test_the_preload_exports_only_hidden_versions_of_vendor_symbols():

@@ -122,7 +122,8 @@ Library describe_library(GetProperty get_property) {
     return value;
   };
   return {fmt::format("cublas{}.{}.{}", property(MAJOR_VERSION), property(MINOR_VERSION), property(PATCH_LEVEL)),
-          Op::gemm, kGemmKernelRevision};
+          {Op::gemm},
+          kGemmKernelRevision};
 }
 
 }  // namespace cmpshim::blas

@@ -9,7 +9,8 @@ namespace {
 
 Library describe_library(const Functions& functions) {
   const std::size_t version = functions.cudnnGetVersion();
-  return {fmt::format("cudnn{}.{}.{}", version / 10000, version / 100 % 100, version % 100), Op::conv,
+  return {fmt::format("cudnn{}.{}.{}", version / 10000, version / 100 % 100, version % 100),
+          {Op::conv},
           kConvKernelRevision};
 }
 

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -18,20 +17,6 @@ namespace {
 
 std::atomic<const CoreEntries*> loaded;
 std::atomic<bool> failed;
-
-/// LD_PRELOAD may hold a relative path, and the application may have changed its folder since. The loader's record of
-/// our origin is from the time of loading.
-bool find_own_folder(char (&folder)[PATH_MAX]) {
-  Dl_info info{};
-  void* map = nullptr;
-  if (dladdr1(&loaded, &info, &map, RTLD_DL_LINKMAP) == 0 || dlinfo(map, RTLD_DI_ORIGIN, folder) != 0) return false;
-  const char* slash = std::strrchr(info.dli_fname, '/');
-  char path[2 * PATH_MAX];
-  std::snprintf(path, sizeof path, "%s/%s", folder, slash == nullptr ? info.dli_fname : slash + 1);
-  if (realpath(path, folder) == nullptr) return false;
-  *std::strrchr(folder, '/') = '\0';
-  return true;
-}
 
 /// Returns null after setting `cause`.
 const CoreEntries* load(const char*& cause) {
@@ -47,6 +32,20 @@ const CoreEntries* load(const char*& cause) {
 }
 
 }  // namespace
+
+// LD_PRELOAD may hold a relative path, and the application may have changed its folder since. The loader's record of
+// our origin is from the time of loading.
+bool find_own_folder(char (&folder)[PATH_MAX]) {
+  Dl_info info{};
+  void* map = nullptr;
+  if (dladdr1(&loaded, &info, &map, RTLD_DL_LINKMAP) == 0 || dlinfo(map, RTLD_DI_ORIGIN, folder) != 0) return false;
+  const char* slash = std::strrchr(info.dli_fname, '/');
+  char path[2 * PATH_MAX];
+  std::snprintf(path, sizeof path, "%s/%s", folder, slash == nullptr ? info.dli_fname : slash + 1);
+  if (realpath(path, folder) == nullptr) return false;
+  *std::strrchr(folder, '/') = '\0';
+  return true;
+}
 
 void warn(const char* what, const char* detail) {
   const char* level = secure_getenv("CMPSHIM_LOG");

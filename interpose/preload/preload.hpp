@@ -1,6 +1,8 @@
-// libcmpshim.so enters every child process, shells included. So it needs libc alone, and does nothing until it is
-// called.
+// libcmpshim.so enters every child process, shells included. So it needs libc alone, and until it is called, only
+// looks whether the process is Python.
 #pragma once
+
+#include <climits>
 
 #include "interpose/core_abi.hpp"
 
@@ -23,6 +25,9 @@ Route route(Copy named, Symbol symbol, const void* caller);
 
 /// Calls `function` with as many words as `symbol` takes. Without a function it warns, and returns an error status.
 int call_with(void* function, Symbol symbol, const Argument* arguments);
+
+/// The folder that holds this library, with no symbolic link.
+bool find_own_folder(char (&folder)[PATH_MAX]);
 
 /// Loads the core library on first use. Null, after one warning, if that fails.
 const CoreEntries* core();

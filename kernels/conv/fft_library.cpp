@@ -1,49 +1,24 @@
 #include "kernels/conv/fft_library.hpp"
 
 #include <cufft.h>
-#include <dlfcn.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <mutex>
 
 #include "kernels/device/cuda_device.hpp"
 #include "kernels/device/runtime.hpp"
+#include "kernels/device/vendor_library.hpp"
 
 namespace cmpshim {
 namespace {
-
-/// The copy that is loaded, else the one that is installed beside the application's CUDA runtime. Any other could clash
-/// with what the application loads later.
-void* find_cufft() {
-  struct Release {
-    const char* cufft;
-    const char* cudart;
-  };
-  constexpr std::array kReleases{Release{"libcufft.so.12", "libcudart.so.13"},
-                                 Release{"libcufft.so.11", "libcudart.so.12"}};
-  for (const Release& release : kReleases) {
-    if (void* library = dlopen(release.cufft, RTLD_LAZY | RTLD_NOLOAD)) return library;
-  }
-  for (const Release& release : kReleases) {
-    void* cudart = dlopen(release.cudart, RTLD_LAZY | RTLD_NOLOAD);
-    std::array<char, PATH_MAX> folder{};
-    if (cudart == nullptr || dlinfo(cudart, RTLD_DI_ORIGIN, folder.data()) != 0) continue;
-    for (const char* relative : {".", "../../cufft/lib"}) {  // a toolkit, and pip's packages for CUDA 12
-      if (void* library = dlopen((std::filesystem::path(folder.data()) / relative / release.cufft).c_str(), RTLD_LAZY))
-        return library;
-    }
-  }
-  return nullptr;
-}
 
 class Cufft {
  public:
   /// Null if there is none. It is never destroyed: no CUDA call may be made at exit.
   static Cufft* get() {
     static Cufft* const instance = [] {
-      void* library = find_cufft();
+      void* library = find_vendor_library({"libcufft.so.12", "libcufft.so.11", "cufft"});
       auto found = library == nullptr ? nullptr : std::make_unique<Cufft>(library);
       dlerror();
       return found != nullptr && found->complete_ ? found.release() : nullptr;

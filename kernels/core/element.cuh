@@ -102,6 +102,18 @@ CMPSHIM_DEVICE bool is_aligned(const Bits* base, std::int64_t stride, unsigned b
 
 // For types that are known only at run time, away from the hot loops.
 
+/// Calls `f` with a value of F16, BF16 or F32.
+template <class F>
+CMPSHIM_DEVICE void with_type(DType type, F f) {
+  if (type == DType::f16) {
+    f(F16{});
+  } else if (type == DType::bf16) {
+    f(BF16{});
+  } else {
+    f(F32{});
+  }
+}
+
 CMPSHIM_DEVICE float load_element(const void* base, DType type, std::int64_t index) {
   if (type == DType::f32) return static_cast<const float*>(base)[index];
   const std::uint16_t bits = static_cast<const std::uint16_t*>(base)[index];

@@ -101,6 +101,22 @@ CMPSHIM_DEVICE float approx_reciprocal(float x) {
   return x;
 }
 
+CMPSHIM_DEVICE float approx_inverse_root(float x) {
+  asm("rsqrt.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// These two keep subnormal results, for a few more instructions.
+CMPSHIM_DEVICE float gradual_exp2(float x) {
+  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+CMPSHIM_DEVICE float gradual_reciprocal(float x) {
+  asm("rcp.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Pairs of fp16
 
 CMPSHIM_DEVICE Word half2_mul_add(Word a, Word b, Word c) {

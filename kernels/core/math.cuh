@@ -6,6 +6,8 @@
 namespace cmpshim {
 
 inline constexpr float kFloatMax = 3.402823466e38F;
+inline constexpr float kInfinity = INFINITY;
+inline constexpr float kLog2E = 1.442695041F;
 
 template <class T>
 CMPSHIM_DEVICE T smaller(T a, T b) {
@@ -22,6 +24,11 @@ CMPSHIM_DEVICE int exponent_of(float x) { return static_cast<int>((as_word(x) >>
 
 /// For exponents from -126 to 127.
 CMPSHIM_DEVICE float power_of_two(int exponent) { return as_float(static_cast<Word>(exponent + 127) << 23); }
+
+CMPSHIM_DEVICE float approx_exp(float x) { return approx_exp2(mul(x, kLog2E)); }
+
+/// What to subtract from values whose largest is `top` before taking exponentials. All of them may be -Inf.
+CMPSHIM_DEVICE float exponent_base(float top) { return top == -kInfinity ? 0 : top; }
 
 /// The tanh form, which cuBLASLt's epilogue uses, as x * sigmoid(2u) with u = sqrt(2/pi) * (x + 0.044715 x^3).
 CMPSHIM_DEVICE float gelu_tanh(float x) {

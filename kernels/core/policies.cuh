@@ -144,4 +144,27 @@ struct Half2BroadcastPolicy {
 template <class Policy>
 inline constexpr bool kIsHalf2 = Policy::kPerWord == 2;
 
+/// One run alone, under Half2Policy or a float policy, for a kernel that keeps the totals itself.
+template <class Policy, int R, int C>
+struct Run {
+  Word sums[R][C] = {};
+
+  /// Over the first `Cols` columns.
+  template <int Cols>
+  CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[Cols]) {
+    for_each_cell<R, Cols>([&](int i, int j) {
+      if constexpr (kIsHalf2<Policy>) {
+        sums[i][j] = half2_mul_add(a[i], b[j], sums[i][j]);
+      } else {
+        sums[i][j] = as_word(Policy::mul_add(as_float(a[i]), as_float(b[j]), as_float(sums[i][j])));
+      }
+    });
+  }
+
+  CMPSHIM_DEVICE float value(int i, int j) const {
+    const Word sum = sums[i][j];
+    return kIsHalf2<Policy> ? half2_low(half2_add(half2_both_low(sum), half2_both_high(sum))) : as_float(sum);
+  }
+};
+
 }  // namespace cmpshim

@@ -55,7 +55,8 @@ class CudaWorkbench final : public Workbench {
   }
 
   std::optional<Call> prepare_trial() override {
-    if (!is_repeatable(call_)) {
+    if constexpr (requires { is_repeatable(call_); }) {
+      if (is_repeatable(call_)) return trial_;
       scratch_ = pool_.take(scratch_bytes(call_), stream_);
       if (scratch_ == nullptr) return std::nullopt;
       check(redirect_output(trial_, scratch_.get()));
@@ -67,7 +68,7 @@ class CudaWorkbench final : public Workbench {
     check(compute_terms(call_, results_));
     std::vector<Expected> expected;
     for (const Terms& terms : download(results_->terms, kSamples)) {
-      expected.push_back({activated(call_.problem.activation, terms.sum), terms.magnitudes, std::sqrt(terms.squares)});
+      expected.push_back({finished(terms.sum), terms.magnitudes, std::sqrt(terms.squares)});
     }
     return expected;
   }
@@ -89,7 +90,18 @@ class CudaWorkbench final : public Workbench {
     return milliseconds * 1e-3;
   }
 
+  void hold(double seconds) override {
+    constexpr double kFastestClock = 2e9;
+    check(hold_stream(static_cast<std::int64_t>(seconds * kFastestClock), stream_));
+  }
+
  private:
+  [[nodiscard]] double finished(double sum) const {
+    if constexpr (std::is_same_v<OpCall, PointwiseCall>) return evaluate(call_, sum);
+    if constexpr (requires { call_.problem.activation; }) return activated(call_.problem.activation, sum);
+    return sum;
+  }
+
   template <class T>
   std::vector<T> download(const T* from, std::size_t count) {
     std::vector<T> values(count);

@@ -51,4 +51,40 @@ std::size_t scratch_bytes(const ConvCall& call);
 int redirect_output(GemmCall& call, void* scratch);
 int redirect_output(ConvCall& call, void* scratch);
 
+/// The same for the other operations, from kernels/reference/. None of them reads its output.
+template <class OpCall>
+struct Sampling {
+  static int scan(const OpCall& call, Inspection* results);
+  static int terms(const OpCall& call, Inspection* results);
+  static int samples(const OpCall& trial, Inspection* results);
+};
+
+template <Signed OpCall>
+int scan_inputs(const OpCall& call, Inspection* results) {
+  return Sampling<OpCall>::scan(call, results);
+}
+template <Signed OpCall>
+int compute_terms(const OpCall& call, Inspection* results) {
+  return Sampling<OpCall>::terms(call, results);
+}
+template <Signed OpCall>
+int reset_samples(const OpCall& /*call*/, const OpCall& trial) {
+  return Sampling<OpCall>::samples(trial, nullptr);
+}
+template <Signed OpCall>
+int read_samples(const OpCall& trial, Inspection* results) {
+  return Sampling<OpCall>::samples(trial, results);
+}
+
+/// Only a pointwise call can work in place. Its trials write packed rows.
+inline bool is_repeatable(const PointwiseCall& call) { return call.x != call.y; }
+inline std::size_t scratch_bytes(const PointwiseCall& call) { return call.rows * call.length * size_of(call.type); }
+inline int redirect_output(PointwiseCall& call, void* scratch) {
+  call.y = scratch;
+  return 0;
+}
+
+/// Keeps a stream busy for about so many of the GPU's clocks.
+int hold_stream(std::int64_t clocks, Stream stream);
+
 }  // namespace cmpshim

@@ -56,6 +56,17 @@ need_python_packages() {
   cp "$list" "$stamp"
 }
 
+# Each release of PyTorch gets an environment of its own, of about 5 GB.
+need_torch() {
+  local home=$VENV/torch-$1
+  [[ -f $home/installed ]] && return
+  say "installing into .venv/torch-$1 with pip: torch==$1 numpy pytest"
+  python3 -m venv --clear "$home" >&2
+  "$home/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "torch==$1" numpy pytest >&2 ||
+    fail "pip could not install torch $1. Name another release in TORCH_RELEASES, or set it empty to skip those tests."
+  touch "$home/installed"
+}
+
 # Builds the libraries, and any further targets that are named. CUDA_ARCHS, such as "75,86", sets the architectures.
 build_targets() {
   local options=()

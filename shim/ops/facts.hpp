@@ -21,7 +21,8 @@ struct Facts {
   VendorMath math = VendorMath::f32;
   std::array<std::int64_t, kCount<Dim>> sizes{};
   Stream stream = nullptr;
-  std::uint32_t plan = 0;  ///< which of its ways the vendor was asked to use, where it has several
+  std::uint32_t plan = 0;   ///< which of its ways the vendor was asked to use, where it has several
+  std::size_t scratch = 0;  ///< the most that it may borrow, for an operation that `scratch_mb` does not govern
 };
 
 /// The class of problems that share a verdict, packed by their operation. It lives in memory only: the table on disk

@@ -1,7 +1,8 @@
 """An ordinary PyTorch program: convolutions.py SET FOLDER DTYPE...
 
 It runs a SET of seeded networks in each type, and saves their outputs by name in FOLDER. Every type holds the same
-weights and inputs. It prints those that PyTorch refuses. BENCHMARK=1 turns on cudnn.benchmark.
+weights and inputs. It prints those that PyTorch refuses. BENCHMARK=1 turns on cudnn.benchmark,
+and routes.py explains ROUTE.
 """
 
 import copy
@@ -9,6 +10,7 @@ import os
 import sys
 
 import torch
+from routes import route
 from torch import nn
 
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -124,4 +126,5 @@ def main(networks, folder, *types):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with route():
+        main(*sys.argv[1:])

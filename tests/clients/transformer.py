@@ -2,15 +2,18 @@
 
 It builds MODEL from its config with seeded weights, and for each type saves the outputs in FOLDER and prints the
 seconds of a warm run. The weights are multiples of 2^-13 with 8 significant bits, so every type holds the same model.
+Its attention is eager, unless ROUTE is set (see routes.py); then it also generates.
 """
 
 import copy
 import json
+import os
 import sys
 import time
 
 import torch
 import transformers
+from routes import route
 
 MODELS = {
     # Qwen3-1.7B's widths. Linear layers without bias; eager attention makes its products batched GEMMs.
@@ -37,11 +40,30 @@ def prefill_and_decode(model, tokens):
     return torch.cat(logits, dim=1)
 
 
+def generate(model, tokens):
+    """A padded batch, which needs a mask. Each token is forced, so that every type follows the same text."""
+    prompts = tokens[0, :400].view(2, 200)
+    mask = torch.ones_like(prompts)
+    mask[1, :37] = 0
+    output = model.generate(
+        prompts,
+        attention_mask=mask,
+        max_new_tokens=6,
+        do_sample=False,
+        pad_token_id=0,
+        prefix_allowed_tokens_fn=lambda _, so_far: [len(so_far)],
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    return torch.stack(output.logits)
+
+
 @torch.no_grad()
 def main(name, folder, *types):
     torch.manual_seed(0)
+    attention = "sdpa" if "ROUTE" in os.environ else "eager"
     with torch.device("cuda"):
-        master = transformers.AutoModelForCausalLM.from_config(MODELS[name], attn_implementation="eager").eval()
+        master = transformers.AutoModelForCausalLM.from_config(MODELS[name], attn_implementation=attention).eval()
         tokens = torch.randint(master.config.vocab_size, (1, 515))
     for key, parameter in master.named_parameters():
         if key.endswith("bias"):
@@ -54,7 +76,10 @@ def main(name, folder, *types):
         # As from_pretrained does. model.to() would also round the rotary frequencies, and that error hides ours.
         for parameter in model.parameters():
             parameter.data = parameter.data.to(getattr(torch, dtype))
-        torch.save({name: prefill_and_decode(model, tokens).cpu()}, f"{folder}/{dtype}.pt")
+        outputs = {name: prefill_and_decode(model, tokens).cpu()}
+        if attention == "sdpa":
+            outputs["generated"] = generate(model, tokens).cpu()
+        torch.save(outputs, f"{folder}/{dtype}.pt")
         start = time.perf_counter()
         for _ in range(3):
             prefill_and_decode(model, tokens)
@@ -64,4 +89,5 @@ def main(name, folder, *types):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with route():
+        main(*sys.argv[1:])

@@ -1,10 +1,10 @@
 #include "tests/emulator/block.hpp"
 
-#include <sanitizer/common_interface_defs.h>
 #include <ucontext.h>
 
 #include <array>
 #include <deque>
+#include <mutex>
 #include <stdexcept>
 #include <vector>
 
@@ -22,8 +22,19 @@ struct Meeting {
   std::size_t round = 0;
 };
 
+/// swapcontext makes a system call and has AddressSanitizer wipe the whole stack's shadow. These jumps do neither,
+/// which is sound because stacks are not instrumented.
+using Place = std::array<void*, 5>;
+
+[[gnu::noinline, gnu::no_sanitize_address]] void jump(Place& to) { __builtin_longjmp(to.data(), 1); }
+
+[[gnu::noinline, gnu::no_sanitize_address]] void switch_places(Place& from, Place& to) {
+  if (__builtin_setjmp(from.data()) == 0) jump(to);
+}
+
+/// It runs its thread of one block after another.
 struct Fiber {
-  ucontext_t context{};
+  Place place{};
   std::vector<char> stack = std::vector<char>(kStackBytes);
   const Meeting* waits_at = nullptr;
   std::size_t waits_in_round = 0;
@@ -37,39 +48,32 @@ struct Block {
   std::vector<Meeting> warps;
   std::vector<unsigned char> shared{};
   int running = 0;
-  ucontext_t scheduler{};
-  const void* scheduler_stack = nullptr;
-  std::size_t scheduler_stack_bytes = 0;
 };
 
 std::deque<Fiber> fibers;
 Block* current = nullptr;
+std::int64_t grids_run = 0;
+std::mutex one_grid_at_a_time;
 
-void arrive_in_fiber(void* saved) {
-  __sanitizer_finish_switch_fiber(saved, &current->scheduler_stack, &current->scheduler_stack_bytes);
-}
+Place scheduler;
 
-void leave_fiber() {
-  Fiber& fiber = fibers[current->running];
-  void* saved = nullptr;
-  __sanitizer_start_switch_fiber(fiber.done ? nullptr : &saved, current->scheduler_stack,
-                                 current->scheduler_stack_bytes);
-  swapcontext(&fiber.context, &current->scheduler);
-  arrive_in_fiber(saved);
-}
+void leave_fiber() { switch_places(fibers[current->running].place, scheduler); }
 
 void fiber_main() {
-  arrive_in_fiber(nullptr);
-  current->kernel();
-  fibers[current->running].done = true;
-  leave_fiber();
+  switch_places(fibers.back().place, scheduler);
+  while (true) {
+    current->kernel();
+    fibers[current->running].done = true;
+    leave_fiber();
+  }
 }
 
-void enter_fiber(Fiber& fiber) {
-  void* saved = nullptr;
-  __sanitizer_start_switch_fiber(&saved, fiber.stack.data(), kStackBytes);
-  swapcontext(&current->scheduler, &fiber.context);
-  __sanitizer_finish_switch_fiber(saved, nullptr, nullptr);
+[[gnu::noinline, gnu::no_sanitize_address]] void add_fiber() {
+  ucontext_t start{};
+  getcontext(&start);
+  start.uc_stack = {fibers.emplace_back().stack.data(), 0, kStackBytes};
+  makecontext(&start, fiber_main, 0);
+  if (__builtin_setjmp(scheduler.data()) == 0) setcontext(&start);
 }
 
 std::span<const std::uint32_t> meet(Meeting& meeting, int seat, std::uint32_t value) {
@@ -87,42 +91,43 @@ std::span<const std::uint32_t> meet(Meeting& meeting, int seat, std::uint32_t va
   return values;
 }
 
-void reset(Fiber& fiber) {
-  fiber.waits_at = nullptr;
-  fiber.done = false;
-  getcontext(&fiber.context);
-  fiber.context.uc_stack = {fiber.stack.data(), 0, kStackBytes};
-  makecontext(&fiber.context, fiber_main, 0);
-}
-
 void run_block(int threads) {
-  for (int t = 0; t < threads; ++t) reset(fibers[t]);
+  for (int t = 0; t < threads; ++t) {
+    fibers[t].waits_at = nullptr;
+    fibers[t].done = false;
+  }
   for (int left = threads; left > 0;) {
     bool moved = false;
     for (current->running = 0; current->running < threads; ++current->running) {
       Fiber& fiber = fibers[current->running];
       if (fiber.done || (fiber.waits_at != nullptr && fiber.waits_at->round == fiber.waits_in_round)) continue;
-      enter_fiber(fiber);
+      switch_places(scheduler, fiber.place);
       moved = true;
       left -= fiber.done ? 1 : 0;
     }
-    if (!moved) throw std::logic_error("some threads wait at a barrier that the others never reach");
-    if (current->shared.size() > kSharedLimit) throw std::logic_error("more shared memory than sm_75 has");
+    if (!moved) {
+      fibers.clear();
+      throw std::logic_error("some threads wait at a barrier that the others never reach");
+    }
   }
+  if (current->shared.size() > kSharedLimit) throw std::logic_error("more shared memory than sm_75 has");
 }
 
 }  // namespace
 
 void run_grid(std::int64_t blocks, int threads, const std::function<void()>& kernel) {
-  if (std::ssize(fibers) < threads) fibers.resize(threads);
+  const std::lock_guard lock(one_grid_at_a_time);
+  ++grids_run;
+  while (std::ssize(fibers) < threads) add_fiber();
   for (unsigned index = 0; index < blocks; ++index) {
-    Block block{kernel, index, Meeting(threads), std::vector<Meeting>(threads / 32, Meeting(32))};
+    Block block{kernel, index, Meeting(threads), std::vector<Meeting>((threads + 31) / 32, Meeting(32))};
     current = &block;
     run_block(threads);
     current = nullptr;
   }
 }
 
+std::int64_t grids() { return grids_run; }
 int thread() { return current->running; }
 unsigned block() { return current->index; }
 

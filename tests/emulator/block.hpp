@@ -11,6 +11,9 @@ namespace cmpshim::emulator {
 
 void run_grid(std::int64_t blocks, int threads, const std::function<void()>& kernel);
 
+/// How many grids have run.
+std::int64_t grids();
+
 int thread();
 unsigned block();
 

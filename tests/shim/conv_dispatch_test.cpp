@@ -43,7 +43,7 @@ class DispatchingConv : public FakeTest {
     config.scratch_bytes = scratch_bytes;
     dispatcher.reset();
     session.emplace(config, fake_conv_candidates(), sink());
-    dispatcher.emplace(*session, device, Library{"cudnn9.0.0", Op::conv, 1});
+    dispatcher.emplace(*session, device, Library{"cudnn9.0.0", {Op::conv}, 1});
   }
 
   std::string who_runs(std::uint32_t plan = 1) {

@@ -23,7 +23,7 @@ class Dispatching : public FakeTest {
     apply_config_text(config, toml, "config.toml", {});
     dispatcher.reset();
     session.emplace(config, fake_candidates(), sink());
-    dispatcher.emplace(*session, device, Library{"cublas13.0.0", Op::gemm, 1});
+    dispatcher.emplace(*session, device, Library{"cublas13.0.0", {Op::gemm}, 1});
   }
 
   /// Who wrote the caller's output. It must be written exactly once.
@@ -192,7 +192,7 @@ TEST_F(Dispatching, ACardThatWasUnlockedGetsVerdictsOfItsOwn) {
   EXPECT_EQ(who_runs(), "half2");
   FakeDevice unlocked;
   unlocked.rates = healthy_rates();
-  Dispatcher second(*session, unlocked, {"cublas13.0.0", Op::gemm, 1});
+  Dispatcher second(*session, unlocked, {"cublas13.0.0", {Op::gemm}, 1});
   world.seconds["vendor"] = 1e-4;
   second.dispatch(fake_call(), Vendor(&kFakeVendor));
   EXPECT_EQ(world.real_runs.back(), "vendor");
@@ -202,8 +202,8 @@ TEST_F(Dispatching, ACardThatWasUnlockedGetsVerdictsOfItsOwn) {
 TEST_F(Dispatching, TheFingerprintFollowsTheLibraryAndTheKernels) {
   start();
   EXPECT_THAT(dispatcher->fingerprint(), testing::StartsWith("sm75-56sm-ffma+tensor-cublas13.0.0-"));
-  EXPECT_NE(Dispatcher(*session, device, {"cublas12.9.1", Op::gemm, 1}).fingerprint(), dispatcher->fingerprint());
-  EXPECT_NE(Dispatcher(*session, device, {"cublas13.0.0", Op::gemm, 2}).fingerprint(), dispatcher->fingerprint());
+  EXPECT_NE(Dispatcher(*session, device, {"cublas12.9.1", {Op::gemm}, 1}).fingerprint(), dispatcher->fingerprint());
+  EXPECT_NE(Dispatcher(*session, device, {"cublas13.0.0", {Op::gemm}, 2}).fingerprint(), dispatcher->fingerprint());
 }
 
 TEST_F(Dispatching, APinOverridesTheTableAndTheMode) {

@@ -28,6 +28,7 @@ struct World {
   std::map<std::string, int> trial_runs;
   int scans = 0;
   double clock = 0;
+  double held = 0;
   float last_result = 0;
 };
 
@@ -78,6 +79,8 @@ class FakeWorkbench final : public Workbench {
     run();
     return world.clock - start;
   }
+
+  void hold(double seconds) override { world.held += seconds; }
 
  private:
   Call trial_;

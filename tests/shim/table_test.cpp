@@ -39,7 +39,7 @@ TEST_F(Tables, Format1StillDecidesItsCall) {
   config.cache_dir = folder;
   Session session(config, fake_candidates(), sink());
   FakeDevice device;
-  Dispatcher dispatcher(session, device, {"cublas13.0.0", Op::gemm, 1});
+  Dispatcher dispatcher(session, device, {"cublas13.0.0", {Op::gemm}, 1});
   fs::copy_file("tests/data/table_format_1.jsonl", folder / "sm75-56sm-ffma+tensor-cublas13.0.0-45073647.jsonl");
   dispatcher.dispatch(fake_call(), Vendor(&kFakeVendor));
   EXPECT_THAT(world.real_runs, ElementsAre("split")) << dispatcher.fingerprint();

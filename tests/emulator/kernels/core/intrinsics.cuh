@@ -70,8 +70,12 @@ inline float add(float a, float b) { return a + b; }
 inline double mul(double a, double b) { return a * b; }
 inline double add(double a, double b) { return a + b; }
 inline float fused_mul_add(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
-inline float approx_exp2(float x) { return std::exp2(x); }
-inline float approx_reciprocal(float x) { return 1 / x; }
+inline float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
+inline float approx_exp2(float x) { return flushed(std::exp2(x)); }
+inline float approx_reciprocal(float x) { return flushed(1 / flushed(x)); }
+inline float approx_inverse_root(float x) { return 1 / std::sqrt(x); }
+inline float gradual_exp2(float x) { return std::exp2(x); }
+inline float gradual_reciprocal(float x) { return 1 / x; }
 
 // A product of two halves is exact in a float. Rounding the sum twice differs from HFMA2 only in rare ties.
 using Lanes = float __attribute__((vector_size(16)));
@@ -103,6 +107,7 @@ inline Word half2_from(float low, float high) { return rounded(Lanes{low, high})
 
 template <class Params>
 int launch(void (*kernel)(Params), std::int64_t blocks, int threads, void* /*stream*/, Params params) {
+  if (blocks < 1 || threads > 1024) return 1;
   emulator::run_grid(blocks, threads, [&] { kernel(params); });
   return 0;
 }

@@ -1,0 +1,61 @@
+"""Times the attention rows of shapes.csv, on plain and on sharp inputs, beside the pipes' peaks and PyTorch."""
+
+import csv
+import functools
+import re
+import subprocess
+from pathlib import Path
+
+import torch
+from timing import TYPES, kernel_of, ours_and_stock, print_head, print_row, verdict
+from torch.nn.functional import scaled_dot_product_attention as attend
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGETS = {"f16": 0.35, "f32": 0.60}
+
+#: The deviation of Q and K, and that of an offset on each of K's channels.
+INPUTS = {"plain": (1, 0), "deviation 2": (2, 0), "deviation 3": (3, 0), "offsets 10": (1, 10), "both": (3, 10)}
+
+
+def measure(name: str, dtype: str, size: dict[str, int], inputs: str, peak: float) -> None:
+    def normal(heads: int, length: int) -> torch.Tensor:
+        """In the layout that models give it."""
+        return torch.randn(size["batch"], length, heads, size["dim"], device="cuda").transpose(1, 2)
+
+    deviation, offset = INPUTS[inputs]
+    kv_heads, causal = size.get("kv_heads", size["heads"]), "causal" in size
+    q = (normal(size["heads"], size["q"]) * deviation).to(TYPES[dtype])
+    k = (normal(kv_heads, size["kv"]) * deviation + normal(kv_heads, 1) * offset).to(q.dtype)
+    v = normal(kv_heads, size["kv"]).to(q.dtype)
+    run = functools.partial(attend, q, k, v, is_causal=causal, enable_gqa=kv_heads != size["heads"])
+    kernel = kernel_of("attention", run)
+    ours, theirs = ours_and_stock(run, 5 if inputs == "plain" else 3)
+    exact = attend(*(x[:1, :1].double() for x in (q, k, v)), is_causal=causal)
+    error = (run()[:1, :1] - exact).norm() / exact.norm()
+
+    flop = 4 * size["batch"] * size["heads"] * size["q"] * size["kv"] * size["dim"] / (2 if causal else 1)
+    share, target = flop / ours / peak, ""
+    if inputs == "plain" and size["q"] == size["kv"] and dtype in TARGETS:
+        target = f"{TARGETS[dtype]:.0%}, {verdict(share >= TARGETS[dtype])}"
+    figures = f"{ours * 1e6:.0f}", f"{flop / ours / 1e12:.1f}", f"{share:.1%}", target, f"{error:.1e}"
+    print_row(name, dtype, inputs, kernel.removeprefix(f"{dtype}_attention_"), *figures, f"{theirs * 1e6:.0f}")
+
+
+def main() -> None:
+    card = subprocess.check_output([ROOT / "build/bench/peaks"], text=True).strip()
+    hfma2, split = (1e12 * float(re.findall(rf"{name} ([\d.]+\d)", card)[0]) for name in ("HFMA2", "FADD"))
+    print(card)
+    print_head("shape", "type", "inputs", "kernel", "µs", "TFLOPS", "share", "target", "error", "PyTorch, µs")
+    with open(ROOT / "bench/shapes.csv") as shapes:
+        rows = [row for row in csv.DictReader(shapes) if row["op"] == "attention"]
+    for sharp in (False, True):
+        for row in rows:
+            size = {key: int(value) for key, value in (field.split("=") for field in row["problem"].split())}
+            for dtype in row["dtypes"].split():
+                wanted = not sharp or (dtype == "f16" and row["name"] in ("sdxl-self-4096", "flux"))
+                for inputs in (list(INPUTS)[1:] if sharp else ["plain"]) if wanted else []:
+                    measure(row["name"], dtype, size, inputs, split if dtype == "f32" else hfma2)
+
+
+if __name__ == "__main__":
+    main()

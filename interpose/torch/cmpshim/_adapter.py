@@ -1,0 +1,87 @@
+"""Puts the overrides into PyTorch, and takes them out."""
+
+import re
+import timeit
+from typing import Any
+
+import torch
+
+from . import _activations, _attention, _convolutions, _eigh, _norms, _resample
+from ._core import Core, Demand
+from ._hooks import hook_for
+from ._override import Backend, Override, Overrides, lend, trial
+
+OPERATIONS = [
+    operation
+    for module in (_attention, _norms, _activations, _resample, _convolutions, _eigh)
+    for operation in module.OPERATIONS
+]
+
+installed: Overrides | None = None
+
+
+def release() -> str:
+    found = re.match(r"2\.(\d+)\.\d+", torch.__version__)
+    if found is None or int(found[1]) < 5:
+        raise RuntimeError(f"torch {torch.__version__} is not supported; cmpshim needs 2.5 or a later 2.x")
+    return found[0]
+
+
+def measure_host_seconds(core: Core) -> float:
+    """What this CPU takes to reach Python from the dispatcher, plan an activation, and call the core."""
+
+    def kernel(_keys: Any, x: torch.Tensor) -> Any:
+        core.abi()
+        return _activations.apply(_activations.Function.SILU, False, x)[0]
+
+    library = torch.library.Library("cmpshim", "FRAGMENT")
+    try:
+        library.define("calibrate(Tensor x) -> Tensor")
+        library.impl("calibrate", kernel, "CPU", with_keyset=True)
+        x, operator = torch.empty(1, dtype=torch.float32, device="cpu"), torch.ops.cmpshim.calibrate.default
+        return min(timeit.repeat(lambda: operator(x), number=10, repeat=10)) / 10
+    finally:
+        library._destroy()
+
+
+def cuda_backend() -> Backend:
+    return Backend(
+        "CUDA",
+        Core.shared(),
+        torch.cuda.device_count,
+        torch._C._cuda_getDevice,
+        torch.cuda.device,
+        torch._C._cuda_getCurrentRawStream,
+    )
+
+
+def install(backend: Backend | None = None) -> None:
+    global installed  # noqa: PLW0603 - it mirrors PyTorch's one dispatcher
+    if installed is not None or (backend is None and torch.version.cuda is None):
+        return
+    backend = backend or cuda_backend()
+    demands = backend.core.demands()
+    if set(demands.values()) == {Demand.NONE}:
+        return
+    backend.core.connect(release().encode(), trial, lend)
+    installed = Overrides(backend, measure_host_seconds(backend.core))
+    try:
+        for operation in OPERATIONS:
+            if hook := hook_for(operation.name, backend.key):
+                installed.members[operation.name] = override = Override(operation, hook, installed)
+                hook.attach(override)
+    except BaseException:
+        uninstall()
+        raise
+
+
+def uninstall() -> None:
+    global installed  # noqa: PLW0603
+    for override in installed.members.values() if installed else ():
+        override.active = False
+        override.hook.detach()
+    installed = None
+
+
+def active_names() -> list[str]:
+    return [name for name, override in installed.members.items() if override.active] if installed else []

@@ -1,0 +1,118 @@
+// The C functions that the Python package calls. None throws.
+//
+// Only those that take a call make the Process. The others run while torch is imported, and a Process made then would
+// stand aside in every child that is forked before CUDA is in use.
+#include <cstring>
+
+#include "interpose/process.hpp"
+#include "interpose/torch/decode.hpp"
+#include "kernels/candidates.hpp"
+#include "kernels/conv/candidates.hpp"
+
+namespace cmpshim::torch {
+namespace {
+
+Host host{};
+std::array<char, 64> torch_version{};
+
+Library describe_library() {
+  return {fmt::format("torch{}", torch_version.data()),
+          {Op::conv, Op::attention, Op::norm, Op::pointwise, Op::softmax, Op::eigh},
+          kAdapterKernelRevision << 16 | kConvKernelRevision};
+}
+
+struct TorchKernel {
+  void* context;
+  int operator()(const Call& /*trial*/) const { return host.trial(context); }
+  [[nodiscard]] void* lend(std::size_t bytes) const { return host.lend(context, bytes); }
+};
+
+double run(Process& process, const void* packed, Stream stream, double host_seconds, void* context) {
+  const Op op = op_of(packed);
+  Session& session = process.session();
+  const auto leave = [&](Reason reason, double result = kLeftToTorch) {
+    session.report.count(op, {nullptr, reason});
+    return result;
+  };
+  if (session.config.mode == Mode::vendor) return leave(Reason::mode);
+  const std::optional<Call> call = decode(packed, stream);
+  if (!call) return leave(Reason::unknown_call);
+  Dispatcher* dispatcher = process.torch_dispatcher(describe_library);
+  if (dispatcher == nullptr) return leave(Reason::no_device);
+  if (!may_gain(dispatcher->rates(), op) && !may_force_ours(session.config, op))
+    return leave(Reason::predicted, kCannotGain);
+  const TorchKernel kernel{context};
+  const Choice choice = dispatcher->offer(*call, Vendor(&kernel), host_seconds);
+  return choice.candidate == nullptr ? kLeftToTorch : std::max(choice.saved_seconds, 0.0);
+}
+
+template <class Result, class F>
+Result guarded(Result otherwise, F f) noexcept {
+  try {
+    return f();
+  } catch (const std::exception& error) {
+    Log(LogLevel::warn).warn_of(error);
+    return otherwise;
+  }
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+int cmpshim_torch_abi() { return kAbi; }
+
+/// Once, before any call. The version becomes part of a file's name.
+void cmpshim_torch_connect(const char* version, decltype(Host::trial) trial, decltype(Host::lend) lend) {
+  std::strncpy(torch_version.data(), version, torch_version.size() - 1);
+  host = {trial, lend};
+}
+
+/// Sets the Demand for each Op.
+int cmpshim_torch_demands(Demand* demands) {
+  return guarded(1, [&] {
+    const Config config = load_config(secure_getenv);
+    for (std::size_t op = 0; op < kCount<Op>; ++op) {
+      demands[op] = !config.torch_adapter || config.mode == Mode::vendor ? Demand::none
+                    : may_force_ours(config, static_cast<Op>(op))        ? Demand::always
+                                                                         : Demand::while_it_pays;
+    }
+    return 0;
+  });
+}
+
+int cmpshim_torch_log(int level, const char* text) {
+  return guarded(1, [&] {
+    Log(load_config(secure_getenv).log).note(static_cast<LogLevel>(level), "{}", text);
+    return 0;
+  });
+}
+
+/// The call's device must be current.
+double cmpshim_torch_run(const void* packed, Stream stream, double host_seconds, void* context) {
+  Process* process = Process::get();
+  return process == nullptr
+             ? kLeftToTorch
+             : guarded(kLeftToTorch, [&] { return run(*process, packed, stream, host_seconds, context); });
+}
+
+/// Counts a call that the package has left to PyTorch.
+void cmpshim_torch_decline(int op) {
+  if (Process* process = Process::get())
+    process->session().report.count(static_cast<Op>(op), {nullptr, Reason::unknown_call});
+}
+
+/// Copies as much of the report as fits, and returns its whole size.
+std::size_t cmpshim_torch_report(char* to, std::size_t capacity) {
+  return guarded(std::size_t{0}, [&] {
+    Process* process = Process::get();
+    const std::string text = process == nullptr ? "" : process->session().report.json(process->session().config);
+    text.copy(to, capacity);
+    return text.size();
+  });
+}
+}
+#pragma GCC visibility pop
+
+}  // namespace cmpshim::torch

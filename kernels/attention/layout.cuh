@@ -1,0 +1,103 @@
+// How tiled attention shares out its work, and how its operands lie in scratch.
+//
+// A block takes a tile of queries through every tile of keys. A warp owns whole rows, so the softmax needs only
+// shuffles; a thread holds 4 rows by 8 keys of the scores, and 4 rows by 8 columns of each chunk of the output.
+//
+// Q, K and V are first packed into the very panels that the block reads, whatever their type and strides:
+//
+//   a tile of queries:  [step along dim][row]
+//   a tile of keys:     [step along dim][column]   then, for each chunk of V's columns,   [step along keys][column]
+//
+// A step is one word: a float, or a pair of fp16. A stage is `kSteps` of them, and the last is padded with zeros.
+#pragma once
+
+#include "kernels/core/divisor.cuh"
+#include "kernels/core/policies.cuh"
+#include "shim/ops/attention.hpp"
+
+namespace cmpshim {
+
+inline constexpr int kAttentionThreads = 128;
+inline constexpr int kLargestHead = 512;
+
+/// `Lanes` threads share a row.
+template <int Lanes, int PerWord>
+struct AttentionShape {
+  static constexpr int kLanes = Lanes;
+  static constexpr int kPerWord = PerWord;
+  static constexpr bool kHalf2 = PerWord == 2;
+  static constexpr int kWarpRows = 4 * 32 / Lanes;
+  static constexpr int kRows = kWarpRows * kAttentionThreads / 32;
+  static constexpr int kCols = 8 * Lanes;  ///< keys in a tile, and columns in a chunk of V
+  /// Wide tiles have short stages, to fit the registers, and two blocks the shared memory of sm_75.
+  static constexpr int kSteps = Lanes == 16 ? 8 : 16;
+  static constexpr int kKeySteps = kCols / PerWord;
+
+  // As in Tile, lane bits 0 and 1 go to different axes.
+  static CMPSHIM_DEVICE int lane_row(int thread) { return 4 * ((thread & 1) | (Lanes == 8 ? (thread >> 3) & 2 : 0)); }
+  static CMPSHIM_DEVICE int row(int thread) { return (thread >> 5) * kWarpRows + lane_row(thread); }
+  static CMPSHIM_DEVICE int lane_col(int thread) { return (thread >> 1) & (Lanes - 1); }
+
+  /// The lanes of the warp that share this thread's rows, as bits.
+  static CMPSHIM_DEVICE Word row_mates(int thread) {
+    return Lanes == 8 ? 0x5555U << (thread & 17) : 0x55555555U << (thread & 1);
+  }
+
+  /// Where in a panel a thread's j-th column lies.
+  static CMPSHIM_DEVICE int column(int lane_col, int j) { return (j >> 2) * 4 * Lanes + 4 * lane_col + (j & 3); }
+
+  /// The key that is packed there. A row's threads hold consecutive steps, which spreads their weights over the banks.
+  static CMPSHIM_DEVICE int key(int lane_col, int j) {
+    return (j / PerWord * Lanes + lane_col) * PerWord + j % PerWord;
+  }
+  static CMPSHIM_DEVICE int key_at(int column) {
+    return key((column >> 2) % Lanes, column / (4 * Lanes) * 4 + (column & 3));
+  }
+
+  template <class Combine>
+  static CMPSHIM_DEVICE float along_row(float value, Combine combine) {
+#pragma unroll
+    for (int distance = Lanes; distance > 1; distance /= 2) value = combine(value, warp_exchange(value, distance));
+    return value;
+  }
+};
+
+/// How a row of Q, or a tile of K or V, was fitted into fp16. A `size` that is not finite says that it could not be.
+struct alignas(8) Fit {
+  float unscale;
+  float size;  ///< the largest norm of a row
+};
+
+/// Some consecutive heads of K and V, which are called units, and their place in scratch.
+struct AttentionPiece {
+  AttentionCall call;
+  int first_unit, units;
+  Divisor kv_heads, group, query_tiles, key_tiles;
+  int dim_steps;  ///< without padding
+  int dim_stages, chunks;
+  Word* queries;
+  Word* keys;
+
+  // For half2
+  Fit* query_fits;
+  Fit* key_fits;   ///< two for a tile: K's and V's
+  float* centres;  ///< what was taken off each unit's keys
+  float tolerance;
+
+  /// For every unit of the call, and for each of their tiles of queries: whether half2 gave up. Where they are set, a
+  /// float kernel computes only those.
+  Word* unit_redone;
+  Word* tile_redone;
+
+  template <class Shape>
+  [[nodiscard]] constexpr std::int64_t query_tile_words() const {
+    return dim_stages * Shape::kSteps * Shape::kRows;
+  }
+
+  template <class Shape>
+  [[nodiscard]] constexpr std::int64_t key_tile_words() const {
+    return (dim_stages * Shape::kSteps + chunks * Shape::kKeySteps) * Shape::kCols;
+  }
+};
+
+}  // namespace cmpshim

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "kernels/core/math.cuh"
+#include "shim/ops/attention.hpp"
+
+namespace cmpshim {
+
+/// What the mask adds to one score: -Inf hides it.
+CMPSHIM_DEVICE float mask_term(const AttentionCall& c, int batch, int head, int query, int key) {
+  if (c.mask_kind == MaskKind::none) return 0;
+  if (c.mask_kind == MaskKind::causal) return key <= query ? 0 : -kInfinity;
+  const std::int64_t at = c.mask.offset(batch, head, query) + key * c.mask.col;
+  if (c.mask_kind == MaskKind::additive) return load_element(c.mask.data, c.mask_type, at);
+  return static_cast<const std::uint8_t*>(c.mask.data)[at] != 0 ? 0 : -kInfinity;
+}
+
+/// A hidden score stays hidden even if it is not finite.
+CMPSHIM_DEVICE float masked(float score, float term) { return term == -kInfinity ? term : add(score, term); }
+
+/// By which to multiply a row whose weights have this sum.
+CMPSHIM_DEVICE float normaliser(float sum) { return sum == 0 ? 0 : approx_reciprocal(sum); }
+
+}  // namespace cmpshim

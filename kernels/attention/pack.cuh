@@ -1,0 +1,238 @@
+// Packs Q, K and V into the panels of layout.cuh, one block for each tile of each.
+//
+// For half2, powers of two bring a row of Q to a norm below 2^7, a tile of K to norms below 2^8, and a tile of V to
+// values below 2^8. No sum can then overflow, and what underflows is far below its rounding. K is also centred, which
+// the softmax does not notice: an offset that all keys share would only add to the error of every score.
+#pragma once
+
+#include "kernels/attention/layout.cuh"
+#include "kernels/core/vectors.cuh"
+
+namespace cmpshim {
+
+template <class T, class Shape>
+struct Packer {
+  static constexpr bool kHalf2 = Shape::kHalf2;
+  static constexpr int kWordsPerOctet = 8 / Shape::kPerWord;
+  static constexpr int kWarps = kAttentionThreads / 32;
+
+  struct Shared {
+    float centre[kLargestHead];
+    float largest[kWarps][1];
+    float counts[kWarps][2];
+  };
+
+  const AttentionPiece& piece;
+  const AttentionCall& call;
+  Shared& shared;
+  int unit, batch, kv_head;
+
+  CMPSHIM_DEVICE void queries(int member, int tile) const {
+    constexpr int kParts = kAttentionThreads / Shape::kRows;
+    const int row = thread_index() / kParts;
+    const int query = tile * Shape::kRows + row;
+    const std::int64_t index = (std::int64_t{unit} * call.group + member) * piece.query_tiles.value + tile;
+    const Row<kParts> source{call.q, call.q.offset(batch, kv_head * call.group + member, query),
+                             query < call.queries ? call.dim : 0, nullptr};
+    float scale = 1;
+    if constexpr (kHalf2) {
+      const Fit fit = fit_below(7, norm_of(source.squares()));
+      scale = approx_reciprocal(fit.unscale);
+      piece.query_fits[index * Shape::kRows + row] = {fit.unscale, query < call.queries ? fit.size : 0};
+    }
+    // The kernel takes the largest score before it applies the scale, so that must not be negative.
+    source.write(piece.queries + index * piece.template query_tile_words<Shape>() + row, Shape::kRows, padded_dim(),
+                 copysignf(scale, call.scale));
+  }
+
+  CMPSHIM_DEVICE void keys(int tile) const {
+    constexpr int kParts = kAttentionThreads / Shape::kCols;
+    const int column = thread_index() / kParts;
+    const int key = tile * Shape::kCols + Shape::key_at(column);
+    const Row<kParts> source{call.k, call.k.offset(batch, kv_head, key), key < call.keys ? call.dim : 0, shared.centre};
+    float scale = 1;
+    if constexpr (kHalf2) {
+      find_centre(tile == 0);
+      const Fit fit = fit_below(8, norm_of(largest_of(source.squares())));
+      scale = approx_reciprocal(fit.unscale);
+      if (thread_index() == 0) piece.key_fits[2 * tile_index(tile)] = fit;
+      if (thread_index() == 0 && tile == 0) piece.unit_redone[piece.first_unit + unit] = 0;
+    }
+    source.write(tile_start(tile) + column, Shape::kCols, padded_dim(), scale);
+  }
+
+  CMPSHIM_DEVICE void values(int tile) const {
+    float scale = 1;
+    Fit fit{};
+    if constexpr (kHalf2) {
+      float largest = 0;
+      for_each_step_of_values(tile, [&](const Octet<T>(&rows)[2], int, int) {
+        for_each_cell<2, 8>([&](int r, int i) { largest = keeping_nan(largest, fabsf(rows[r][i])); });
+      });
+      fit = fit_below(8, largest_of(largest));
+      scale = approx_reciprocal(fit.unscale);
+    }
+
+    float counts[2] = {};  // of values that are not zero: the faint, and all
+    Word* const start = tile_start(tile) + piece.dim_stages * Shape::kSteps * Shape::kCols;
+    for_each_step_of_values(tile, [&](const Octet<T>(&rows)[Shape::kPerWord], int step, int column) {
+      Chunk quads[2];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        quads[i / 4].word[i % 4] = word_of(mul(rows[0][i], scale), mul(rows[Shape::kPerWord - 1][i], scale));
+#pragma unroll
+        for (const Octet<T>& row : rows) {
+          counts[0] = add(counts[0], row[i] != 0 && fabsf(row[i]) < mul(fit.unscale, 0x1p-10F) ? 1.0F : 0.0F);
+          counts[1] = add(counts[1], row[i] != 0 ? 1.0F : 0.0F);
+        }
+      }
+      auto* to = reinterpret_cast<Chunk*>(start + (column / Shape::kCols * Shape::kKeySteps + step) * Shape::kCols +
+                                          column % Shape::kCols);
+      to[0] = quads[0];
+      to[1] = quads[1];
+    });
+
+    if constexpr (kHalf2) {
+      // A whole key or channel that is 2^17 below the rest would lose its digits, and may be all that a query wants.
+      // And near the top of its type, a rounding could make an output infinite.
+      block_reduce(counts, shared.counts, Plus());
+      const bool too_wide = counts[0] >= 8 && mul(counts[0], 2.0F * Shape::kCols) > counts[1];
+      if (too_wide || fit.size > (kIsF16<T> ? 6e4F : 1e30F)) fit.size = kInfinity;
+      if (thread_index() == 0) piece.key_fits[2 * tile_index(tile) + 1] = fit;
+    }
+  }
+
+ private:
+  /// A row of Q or K, which `Parts` neighbouring threads share.
+  template <int Parts>
+  struct Row {
+    const HeadTensor& tensor;
+    std::int64_t start;
+    int length;
+    const float* centre;
+
+    /// f(values, the place of the first)
+    template <class F>
+    CMPSHIM_DEVICE void for_each_octet(int end, F f) const {
+#pragma unroll 2
+      for (int first = 8 * (thread_index() % Parts); first < end; first += 8 * Parts) {
+        Octet<T> octet;
+        octet.load(tensor.data, start + first * tensor.col, length - first, tensor.col);
+        float values[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i)
+          values[i] = kHalf2 && centre != nullptr && first < length ? add(octet[i], -centre[first + i]) : octet[i];
+        f(values, first);
+      }
+    }
+
+    CMPSHIM_DEVICE float squares() const {
+      float sum = 0;
+      for_each_octet(length, [&](const float(&values)[8], int) {
+#pragma unroll
+        for (const float value : values) sum = add(sum, mul(value, value));
+      });
+      return warp_sum(sum, Parts);
+    }
+
+    CMPSHIM_DEVICE void write(Word* to, int stride, int end, float scale) const {
+      for_each_octet(end, [&](const float(&values)[8], int first) {
+#pragma unroll
+        for (int w = 0; w < kWordsPerOctet; ++w) {
+          to[(first / Shape::kPerWord + w) * stride] =
+              word_of(mul(values[w * Shape::kPerWord], scale), mul(values[(w + 1) * Shape::kPerWord - 1], scale));
+        }
+      });
+    }
+  };
+
+  static CMPSHIM_DEVICE Word word_of(float low, float high) { return kHalf2 ? half2_from(low, high) : as_word(low); }
+  static CMPSHIM_DEVICE float keeping_nan(float a, float b) { return a > b || a != a ? a : b; }
+
+  /// Squares that underflow are taken as larger than they are.
+  static CMPSHIM_DEVICE float norm_of(float squares) {
+    squares = keeping_nan(squares, 0x1p-100F);
+    return mul(squares, approx_inverse_root(squares));
+  }
+
+  static CMPSHIM_DEVICE Fit fit_below(int exponent, float size) {
+    return {power_of_two(clamped(exponent_of(size) + 1 - exponent, -120, 120)), size};
+  }
+
+  CMPSHIM_DEVICE int padded_dim() const { return piece.dim_stages * Shape::kSteps * Shape::kPerWord; }
+  CMPSHIM_DEVICE std::int64_t tile_index(int tile) const { return std::int64_t{unit} * piece.key_tiles.value + tile; }
+  CMPSHIM_DEVICE Word* tile_start(int tile) const {
+    return piece.keys + tile_index(tile) * piece.template key_tile_words<Shape>();
+  }
+
+  CMPSHIM_DEVICE float largest_of(float value) const {
+    float largest[1] = {value};
+    block_reduce(largest, shared.largest, [](float a, float b) { return keeping_nan(a, b); });
+    return largest[0];
+  }
+
+  /// The mean of a few keys. Any vector is right, as long as every block of the unit finds the same.
+  CMPSHIM_DEVICE void find_centre(bool publish) const {
+    constexpr int kTaken = 16;
+    for (int channel = thread_index(); channel < padded_dim(); channel += kAttentionThreads) {
+      float sum = 0;
+      if (channel < call.dim) {
+        const auto* column =
+            static_cast<const typename T::Bits*>(call.k.data) + call.k.offset(batch, kv_head, 0) + channel * call.k.col;
+#pragma unroll
+        for (int i = 0; i < kTaken; ++i)
+          sum =
+              add(sum,
+                  to_float<T>(load_readonly(column + std::int64_t{2 * i + 1} * call.keys / (2 * kTaken) * call.k.row)));
+      }
+      shared.centre[channel] = mul(sum, 1.0F / kTaken);
+      if (publish) piece.centres[std::int64_t{unit} * padded_dim() + channel] = shared.centre[channel];
+    }
+    barrier();
+  }
+
+  /// f(eight columns of the keys of one step, the step, the first column)
+  template <class F>
+  CMPSHIM_DEVICE void for_each_step_of_values(int tile, F f) const {
+    for (int chunk = 0; chunk < piece.chunks; ++chunk) {
+      const int column = chunk * Shape::kCols + thread_index() % Shape::kLanes * 8;
+#pragma unroll 2
+      for (int step = thread_index() / Shape::kLanes; step < Shape::kKeySteps;
+           step += kAttentionThreads / Shape::kLanes) {
+        Octet<T> rows[Shape::kPerWord];
+#pragma unroll
+        for (int r = 0; r < Shape::kPerWord; ++r) {
+          const int key = tile * Shape::kCols + step * Shape::kPerWord + r;
+          rows[r].load(call.v.data, call.v.offset(batch, kv_head, key) + column * call.v.col,
+                       key < call.keys ? call.value_dim - column : 0, call.v.col);
+        }
+        f(rows, step, column);
+      }
+    }
+  }
+};
+
+template <class T, class Shape>
+CMPSHIM_KERNEL(kAttentionThreads, 1)
+void attention_pack(const AttentionPiece piece) {
+  const int key_blocks = 2 * piece.key_tiles.value;
+  const unsigned per_unit = key_blocks + piece.call.group * piece.query_tiles.value;
+  const auto unit = static_cast<int>(block_index() / per_unit);
+  int job = static_cast<int>(block_index() % per_unit);
+  int batch = piece.first_unit + unit;
+  if (!Shape::kHalf2 && piece.unit_redone != nullptr && piece.unit_redone[batch] == 0) return;
+  const int kv_head = piece.kv_heads.take(batch);
+  const Packer<T, Shape> packer{piece, piece.call, shared_memory<typename Packer<T, Shape>::Shared>(),
+                                unit,  batch,      kv_head};
+  if (job >= key_blocks) {
+    job -= key_blocks;
+    const int tile = piece.query_tiles.take(job);
+    packer.queries(job, tile);
+  } else if (job % 2 == 0) {
+    packer.keys(job / 2);
+  } else {
+    packer.values(job / 2);
+  }
+}
+
+}  // namespace cmpshim

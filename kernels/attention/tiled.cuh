@@ -1,0 +1,326 @@
+// Attention over packed operands, with an online softmax.
+//
+// Weights are taken against the top score of their own tile, so that none that matters is subnormal in fp16. Each
+// tile's product with V joins the output in fp32.
+#pragma once
+
+#include "kernels/attention/sharpness.cuh"
+#include "kernels/attention/stages.cuh"
+
+namespace cmpshim {
+
+/// One thread's part of a tile of queries. V has up to `Chunks` chunks of columns.
+template <class Policy, class Shape, int Chunks>
+class AttentionRows {
+ public:
+  using Stages = AttentionStages<Policy, Shape>;
+
+  CMPSHIM_DEVICE AttentionRows(const AttentionPiece& piece, const QueryTile& at, int index)
+      : piece_(piece),
+        call_(piece.call),
+        at_(at),
+        stages_(shared_memory<AttentionShared<Shape>>(),
+                piece.queries + index * piece.template query_tile_words<Shape>(),
+                piece.keys + std::int64_t{at.unit} * piece.key_tiles.value * piece.template key_tile_words<Shape>()),
+        index_(index) {
+    running() = {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}, {}};
+  }
+
+  /// Returns false, on every thread, if the block gives up.
+  CMPSHIM_DEVICE bool take_keys(int tile) {
+    float scores[4][8] = {};
+    score(scores);
+    Fit fits[2] = {{1, 0}, {1, 0}};
+    if constexpr (kHalf2) {
+      fits[0] = piece_.key_fits[2 * (std::int64_t{at_.unit} * piece_.key_tiles.value + tile)];
+      fits[1] = piece_.key_fits[2 * (std::int64_t{at_.unit} * piece_.key_tiles.value + tile) + 1];
+    }
+    TileWeights weights;
+    const bool sound = soften(scores, tile * Shape::kCols, fits[0], weights) && fits[1].size <= kFloatMax;
+    warp_barrier();
+#pragma unroll
+    for (float& share : weights.share) share = kHalf2 ? mul(share, fits[1].unscale) : share;
+    return !add_values(weights.share, !sound);
+  }
+
+  /// Each thread passes its values through shared memory, only so that a loop can index them.
+  CMPSHIM_DEVICE void store() {
+    auto& quads = reinterpret_cast<Chunk(&)[8][kAttentionThreads]>(shared_memory<AttentionShared<Shape>>());
+    const int thread = opaque(thread_index());
+    const HeadTensor& out = call_.out;
+    const bool aligned = call_.value_dim % 4 == 0 &&
+                         is_aligned(static_cast<const Word*>(out.data), out.batch | out.head | out.row, sizeof(Chunk));
+    float scales[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) scales[i] = normaliser(Shape::along_row(running().sums[i], Plus()));
+#pragma unroll
+    for (int chunk = 0; chunk < Chunks; ++chunk) {
+      for_each_cell<4, 8>([&](int i, int j) {
+        quads[2 * i + j / 4][thread].word[j % 4] = as_word(mul(output_[chunk][i][j], scales[i]));
+      });
+#pragma unroll 1
+      for (int quad = 0; quad < 8; ++quad) {
+        const int query = at_.first_query + Shape::row(thread) + quad / 2;
+        const int column = chunk * Shape::kCols + Shape::column(Shape::lane_col(thread), quad % 2 * 4);
+        if (query >= call_.queries || column >= call_.value_dim) continue;
+        const std::int64_t place = out.offset(at_.batch, at_.head, query) + column;
+        if (aligned) {
+          float values[4];
+          load_vector<F32>(&quads[quad][thread], 0, values);
+          with_type(call_.type, [&]<class T>(T) { store_vector<T>(out.data, place, values); });
+          continue;
+        }
+#pragma unroll 1
+        for (int j = 0; j < smaller(4, call_.value_dim - column); ++j)
+          store_element(out.data, call_.type, place + j, as_float(quads[quad][thread].word[j]));
+      }
+    }
+  }
+
+ private:
+  static constexpr bool kHalf2 = kIsHalf2<Policy>;
+  /// Steps in a loop's body, which must stay within the instruction cache.
+  static constexpr int kUnroll = kHalf2 ? Shape::kSteps : 8;
+  /// Stages of V in one run: 32 steps in half2.
+  static constexpr int kRunStages = (kHalf2 ? 32 : Shape::kKeySteps) / Shape::kSteps;
+
+  CMPSHIM_DEVICE RunningSoftmax& running() {
+    if constexpr (kSoftmaxIsShared<Shape>) {
+      return shared_memory<AttentionShared<Shape>>().running[thread_index()];
+    } else {
+      return running_;
+    }
+  }
+
+  CMPSHIM_DEVICE void score(float (&scores)[4][8]) {
+    typename Stages::Sums sums;
+#pragma unroll 1
+    for (int stage = 0; stage < piece_.dim_stages; ++stage) {
+      stages_.advance(stage + 1 < piece_.dim_stages, stage + 1, false, [&] {
+        const int steps = piece_.dim_steps - stage * Shape::kSteps;
+        if constexpr (kHalf2) {
+          sums = {};
+          if (steps > Shape::kSteps - 4) {
+            stages_.template score<kUnroll>(sums, 0);
+          } else {
+#pragma unroll 1
+            for (int first = 0; first < steps; first += 4) stages_.template score<4>(sums, first);
+          }
+          for_each_cell<4, 8>([&](int i, int j) { scores[i][j] = add(scores[i][j], sums.value(i, j)); });
+        } else {
+#pragma unroll 1
+          for (int first = 0; first < smaller(steps, Shape::kSteps); first += kUnroll)
+            stages_.template score<kUnroll>(sums, first);
+        }
+      });
+    }
+    if constexpr (!kHalf2) for_each_cell<4, 8>([&](int i, int j) { scores[i][j] = sums.value(i, j); });
+  }
+
+  /// Scales and masks the scores. Rows and keys past the end read the mask's last.
+  CMPSHIM_DEVICE void mask(float (&scores)[4][8], int first_key, const float (&factors)[4]) const {
+    const QueryTile at = at_.afresh();
+    const int thread = opaque(thread_index());
+    const int first_query = at.first_query + Shape::row(thread);
+    const auto apply = [&](auto term) {
+      for_each_cell<4, 8>([&](int i, int j) {
+        const int key = first_key + Shape::key(Shape::lane_col(thread), j);
+        const std::int64_t place = call_.mask.offset(at.batch, at.head, smaller(first_query + i, call_.queries - 1)) +
+                                   smaller(key, call_.keys - 1) * static_cast<int>(call_.mask.col);
+        const float added = term(first_query + i, key, place);
+        scores[i][j] = masked(mul(scores[i][j], factors[i]), key < call_.keys ? added : -kInfinity);
+      });
+    };
+    if (call_.mask_kind == MaskKind::additive) {
+      with_type(call_.mask_type, [&]<class T>(T) {
+        apply([&](int, int, std::int64_t place) {
+          return to_float<T>(load_readonly(static_cast<const typename T::Bits*>(call_.mask.data) + place));
+        });
+      });
+    } else if (call_.mask_kind == MaskKind::boolean) {
+      apply([&](int, int, std::int64_t place) {
+        return load_readonly(static_cast<const std::uint8_t*>(call_.mask.data) + place) != 0 ? 0 : -kInfinity;
+      });
+    } else {
+      apply([&](int query, int key, std::int64_t) {
+        return call_.mask_kind == MaskKind::causal && key > query ? -kInfinity : 0;
+      });
+    }
+  }
+
+  /// Turns scores into weights in shared memory. Returns false if the block must give up.
+  CMPSHIM_DEVICE bool soften(float (&scores)[4][8], int first_key, const Fit& keys, TileWeights& weights) {
+    float factors[4];
+    float spreads[4] = {};
+    float sizes[4] = {};
+    fill(factors, fabsf(call_.scale));
+    if constexpr (kHalf2) {
+      const Fit* query_fits =
+          piece_.query_fits + std::int64_t{opaque(index_)} * Shape::kRows + Shape::row(opaque(thread_index()));
+      const float unit_spread =
+          mul(mul(keys.size, fabsf(call_.scale)), approx_inverse_root(static_cast<float>(call_.dim)));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        spreads[i] = mul(query_fits[i].size, unit_spread);
+        factors[i] = mul(mul(query_fits[i].unscale, keys.unscale), factors[i]);
+      }
+      if (call_.mask_kind == MaskKind::additive) {
+        for_each_cell<4, 8>([&](int i, int j) { sizes[i] = fmaxf(sizes[i], fabsf(mul(scores[i][j], factors[i]))); });
+      }
+    }
+    const int end = first_key + Shape::kCols;
+    if (call_.mask_kind > MaskKind::causal || end > call_.keys ||
+        (call_.mask_kind == MaskKind::causal && end > at_.first_query + 1)) {
+      mask(scores, first_key, factors);
+      fill(factors, 1.0F);
+    }
+
+    RunningSoftmax now = running();
+    float decays[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float top = scores[i][0];
+#pragma unroll
+      for (int j = 1; j < 8; ++j) top = fmaxf(top, scores[i][j]);
+      top = Shape::along_row(top, Larger());
+      const float base = exponent_base(top);
+      const float slope = mul(factors[i], kLog2E);
+      float sum = 0;
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        scores[i][j] = approx_exp2(mul(add(scores[i][j], -base), slope));
+        sum = j == 0 ? scores[i][j] : add(sum, scores[i][j]);
+      }
+      top = mul(top, factors[i]);
+      const float highest = fmaxf(now.top[i], top);
+      decays[i] = now.top[i] == highest ? 1 : approx_exp(add(now.top[i], -highest));
+      weights.top[i] = exponent_base(top);
+      weights.share[i] = approx_exp(add(top, -exponent_base(highest)));
+      now.top[i] = highest;
+      now.sums[i] = add(mul(now.sums[i], decays[i]), mul(sum, weights.share[i]));
+    }
+    running() = now;
+    if (warp_ballot(fminf(fminf(decays[0], decays[1]), fminf(decays[2], decays[3])) != 1) != 0) {
+      for_each_cell<4, 8 * Chunks>(
+          [&](int i, int j) { output_[j / 8][i][j % 8] = mul(output_[j / 8][i][j % 8], decays[i]); });
+    }
+
+#pragma unroll
+    for (int j = 0; j < 8; j += Shape::kPerWord) {
+      Chunk words;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        words.word[i] = kHalf2 ? half2_from(scores[i][j], scores[i][j + Shape::kPerWord - 1]) : as_word(scores[i][j]);
+      stages_.own_weights(j) = words;
+    }
+    if constexpr (kHalf2) return sharpen(first_key, spreads, sizes, weights);
+    return true;
+  }
+
+  /// Of a row's weights that fall off exponentially, those that are left as they are add less than the tolerance.
+  CMPSHIM_DEVICE bool sharpen(int first_key, const float (&spreads)[4], const float (&sizes)[4], TileWeights& weights) {
+    const float inverse_runs = approx_reciprocal(static_cast<float>(piece_.dim_stages));
+    const float tolerated = mul(piece_.tolerance, piece_.tolerance);
+    float variances[4];
+    float all = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      variances[i] =
+          score_variance(spreads[i], call_.mask_kind == MaskKind::additive ? sizes[i] : weights.top[i], inverse_runs);
+      all = variances[i] <= tolerated ? all : add(all, variances[i]);
+    }
+    repairs_left_ += kRepairsPerTile * Shape::kCols / 64;
+    if (warp_ballot(all != 0) == 0) return true;
+    if (warp_ballot(!(all < 4 * kHopelessVariance)) != 0) return false;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const bool real = at_.first_query + Shape::row(opaque(thread_index())) + i < call_.queries;
+      weights.urgency[i] = real && variances[i] > tolerated
+                               ? mul(mul(variances[i], weights.share[i]), mul(2.0F, approx_reciprocal(tolerated)))
+                               : 0;
+    }
+    return repair_weights<Shape>(piece_, at_.afresh(), first_key, stages_, weights, running().sums, repairs_left_);
+  }
+
+  /// Returns whether any thread voted.
+  CMPSHIM_DEVICE bool add_values(const float (&shares)[4], bool vote) {
+    constexpr int kRuns = Shape::kKeySteps / Shape::kSteps / kRunStages;
+    const int runs = kRuns * (Chunks == 1 ? 1 : piece_.chunks);
+#pragma unroll 1
+    for (int run = 0; run < runs; ++run) {
+      const int chunk = run / kRuns;
+      const bool narrow = call_.value_dim - chunk * Shape::kCols <= Shape::kCols / 2;
+      typename Stages::Sums sums;
+#pragma unroll 1
+      for (int stage = 0; stage < kRunStages; ++stage) {
+        const int key_step = (run % kRuns * kRunStages + stage) * Shape::kSteps;
+        vote = stages_.advance(run == runs - 1 && stage == kRunStages - 1, 0, vote, [&] {
+          if (narrow) {
+#pragma unroll 1
+            for (int first = 0; first < Shape::kSteps; first += 8) stages_.template weigh<8, 4>(sums, key_step, first);
+          } else {
+#pragma unroll 1
+            for (int first = 0; first < Shape::kSteps; first += kUnroll)
+              stages_.template weigh<kUnroll, 8>(sums, key_step, first);
+          }
+        });
+      }
+#pragma unroll
+      for (int c = 0; c < Chunks; ++c) {
+        if (Chunks > 1 && opaque(c) != chunk) continue;
+        for_each_cell<4, 8>(
+            [&](int i, int j) { output_[c][i][j] = add(output_[c][i][j], mul(sums.value(i, j), shares[i])); });
+      }
+    }
+    return vote;
+  }
+
+  const AttentionPiece& piece_;
+  const AttentionCall& call_;
+  const QueryTile& at_;
+  Stages stages_;
+  int index_;  ///< among the piece's tiles of queries
+  float output_[Chunks][4][8] = {};
+  RunningSoftmax running_{};
+  int repairs_left_ = kRepairsAtFirst;
+};
+
+template <class Policy, int Lanes, int Chunks, int BlocksPerSm>
+CMPSHIM_KERNEL(kAttentionThreads, BlocksPerSm)
+void attention_tiled(const AttentionPiece piece) {
+  using Shape = AttentionShape<Lanes, Policy::kPerWord>;
+  const AttentionCall& call = piece.call;
+  const bool causal = call.mask_kind == MaskKind::causal;
+
+  // Blocks that run together share their keys in L2. Under a causal mask the longest of all heads start first.
+  const int heads = piece.units * call.group;
+  int unit = static_cast<int>(block_index());
+  int tile = 0;
+  if (causal) {
+    tile = piece.query_tiles.value - 1 - unit / heads;
+    unit %= heads;
+  } else {
+    tile = piece.query_tiles.take(unit);
+  }
+  const int index = unit * piece.query_tiles.value + tile;
+  const int index_in_call = index + piece.first_unit * call.group * piece.query_tiles.value;
+  if (!Shape::kHalf2 && piece.tile_redone != nullptr && piece.tile_redone[index_in_call] == 0) return;
+  const int member = piece.group.take(unit);
+  int batch = piece.first_unit + unit;
+  const int kv_head = piece.kv_heads.take(batch);
+  const QueryTile at{unit, batch, kv_head, kv_head * call.group + member, tile * Shape::kRows};
+
+  AttentionRows<Policy, Shape, Chunks> rows(piece, at, index);
+  const int tiles = causal ? smaller(piece.key_tiles.value, ceil_div(at.first_query + Shape::kRows, Shape::kCols))
+                           : piece.key_tiles.value;
+  bool sound = true;
+#pragma unroll 1
+  for (int keys = 0; keys < tiles && sound; ++keys) sound = rows.take_keys(keys) || !Shape::kHalf2;
+  if (sound) rows.store();
+  if (Shape::kHalf2 && thread_index() == 0) {
+    piece.tile_redone[index_in_call] = sound ? 0 : 1;
+    if (!sound) atomic_or(piece.unit_redone + piece.first_unit + unit, 1);
+  }
+}
+
+}  // namespace cmpshim

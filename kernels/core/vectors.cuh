@@ -1,0 +1,85 @@
+// A few neighbouring elements as floats, for kernels that are bound by memory.
+#pragma once
+
+#include "kernels/core/math.cuh"
+
+namespace cmpshim {
+
+/// `Count` is 1, or else `from` is aligned and they fill whole chunks.
+template <class T, int Count>
+CMPSHIM_DEVICE void load_vector(const void* base, std::int64_t index, float (&to)[Count]) {
+  const auto* from = static_cast<const typename T::Bits*>(base) + index;
+  if constexpr (Count == 1) {
+    to[0] = to_float<T>(*from);
+  } else {
+#pragma unroll
+    for (int first = 0; first < Count; first += kPerChunk<T>) {
+      const Chunk chunk = *reinterpret_cast<const Chunk*>(from + first);
+#pragma unroll
+      for (int i = 0; i < kPerChunk<T>; ++i) to[first + i] = element_of<T>(chunk, i);
+    }
+  }
+}
+
+/// Likewise, or they fill half a chunk.
+template <class T, int Count>
+CMPSHIM_DEVICE void store_vector(void* base, std::int64_t index, const float (&from)[Count]) {
+  auto* to = static_cast<typename T::Bits*>(base) + index;
+  if constexpr (Count == 1) {
+    *to = from_float<T>(from[0]);
+  } else {
+    constexpr int kAtOnce = Count < kPerChunk<T> ? Count : kPerChunk<T>;
+    constexpr int kWords = kAtOnce * sizeof(*to) / sizeof(Word);
+    struct alignas(kWords * sizeof(Word)) Unit {
+      Word word[kWords];
+    };
+#pragma unroll
+    for (int first = 0; first < Count; first += kAtOnce) {
+      Unit unit;
+#pragma unroll
+      for (int w = 0; w < kWords; ++w) {
+        if constexpr (kIsF32<T>) {
+          unit.word[w] = as_word(from[first + w]);
+        } else {
+          unit.word[w] = T::pack(from[first + 2 * w], from[first + 2 * w + 1]);
+        }
+      }
+      *reinterpret_cast<Unit*>(to + first) = unit;
+    }
+  }
+}
+
+/// Eight elements from any address, still in their own type: the first `count`, `stride` apart, and then zeros.
+template <class T>
+struct Octet {
+  Chunk chunks[8 / kPerChunk<T>];
+
+  CMPSHIM_DEVICE void load(const void* base, std::int64_t index, int count, std::int64_t stride) {
+    const auto* from = static_cast<const typename T::Bits*>(base) + index;
+    const bool whole = count >= 8 && stride == 1 && is_aligned(from, 0, sizeof(Chunk));
+#pragma unroll
+    for (int c = 0; c < 8 / kPerChunk<T>; ++c) {
+      chunks[c] = whole ? load_readonly(reinterpret_cast<const Chunk*>(from) + c)
+                        : gather_chunk<T>(from + c * kPerChunk<T> * stride, count - c * kPerChunk<T>, stride);
+    }
+  }
+
+  CMPSHIM_DEVICE float operator[](int i) const { return element_of<T>(chunks[i / kPerChunk<T>], i % kPerChunk<T>); }
+};
+
+template <class T, int Count>
+CMPSHIM_DEVICE void fill(T (&values)[Count], T value) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) values[i] = value;
+}
+
+struct Plus {
+  CMPSHIM_DEVICE float operator()(float a, float b) const { return add(a, b); }
+};
+
+/// It passes over a NaN.
+struct Larger {
+  CMPSHIM_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+}  // namespace cmpshim

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "shim/candidate.hpp"
+
+namespace cmpshim {
+
+std::vector<Candidate> norm_candidates();
+std::vector<Candidate> batch_norm_candidates();
+std::vector<Candidate> softmax_candidates();
+
+}  // namespace cmpshim

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "shim/candidate.hpp"
+
+namespace cmpshim {
+
+std::vector<Candidate> activation_candidates();
+std::vector<Candidate> resample_candidates();
+
+}  // namespace cmpshim

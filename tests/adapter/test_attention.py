@@ -1,0 +1,298 @@
+"""scaled_dot_product_attention on each family of kernels."""
+
+import functools
+import math
+
+import pytest
+
+from .checks import (
+    DEVICE,
+    ON_GPU,
+    TYPES,
+    F,
+    check_as_stock,
+    error_of,
+    layout_of,
+    left_to_pytorch,
+    normal,
+    on_our_kernels,
+    stock,
+    torch,
+    unaligned,
+)
+
+TILED = ["half2", "split", "ffma"]
+SHARP_SIZES = {"heads": 4, "queries": 1024, "keys": 4096} if ON_GPU else {"heads": 1, "queries": 64, "keys": 1024}
+
+
+def bound(family, dtype):
+    """Twice the typical bound of the level that admits the kernel."""
+    if family == "half2":
+        return {"float16": 3e-3, "bfloat16": 6e-3, "float32": 6e-3}[dtype]
+    return {"float16": 1e-3, "bfloat16": 6e-3, "float32": 2e-5}[dtype]
+
+
+def reference(q, k, v, attn_mask=None, is_causal=False, scale=None, enable_gqa=False):
+    q, k, v = q.double(), k.double(), v.double()
+    if enable_gqa:
+        k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=DEVICE).tril()
+    if attn_mask is not None:
+        scores = scores.masked_fill(~attn_mask, -math.inf) if attn_mask.dtype is torch.bool else scores + attn_mask
+    return scores.softmax(-1).masked_fill((scores == -math.inf).all(-1, keepdim=True), 0) @ v
+
+
+def attend(family, q, k, v, **options):
+    with on_our_kernels("attention", f"attention_{family}"):
+        return F.scaled_dot_product_attention(q, k, v, **options)
+
+
+def check(family, q, k, v, **options):
+    """Returns the error."""
+    error = error_of(attend(family, q, k, v, **options), reference(q, k, v, **options))
+    print(f"error {error:.2e}")
+    assert error <= bound(family, str(q.dtype).removeprefix("torch."))
+    return error
+
+
+def inputs(dtype, batch=1, heads=2, kv_heads=None, queries=70, keys=97, dim=64, value_dim=None, deviation=1):
+    kv = batch, kv_heads or heads, keys
+    return (
+        normal((batch, heads, queries, dim), dtype, deviation),
+        normal((*kv, dim), dtype, deviation),
+        normal((*kv, value_dim or dim), dtype),
+    )
+
+
+def sizes_for(family):
+    return {} if family in TILED else {"queries": 3, "keys": 300}
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize(
+    ("dim", "value_dim"),
+    [(40, 40), (64, 64), (80, 80), (128, 128), (160, 160), (512, 512), (192, 128), (5, 259), (33, 7)],
+)
+@pytest.mark.parametrize("family", TILED)
+def test_head_sizes(family, dim, value_dim, dtype):
+    sizes = {"batch": 2, "heads": 3, "queries": 1025, "keys": 777} if ON_GPU else {"heads": 1, "keys": 137}
+    error = check(family, *inputs(dtype, dim=dim, value_dim=value_dim, **sizes))
+    if family == "half2" and dtype != "bfloat16":
+        assert error > 4e-4, "it fled to fp32, which is right but slow"
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize(("dim", "value_dim"), [(8, 8), (40, 40), (128, 128), (160, 160), (256, 256), (33, 70)])
+@pytest.mark.parametrize("family", ["few", "few_ranges"])
+def test_decoding(family, dim, value_dim, dtype):
+    for heads, kv_heads, queries in [(2, 2, 1), (8, 2, 1), (3, 1, 2)]:
+        q, k, v = inputs(dtype, 2, heads, kv_heads, queries, 4097 if ON_GPU else 261, dim, value_dim)
+        check(family, q, k, v, enable_gqa=True)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (64, 64), (200, 200), (65, 300), (150, 70)])
+@pytest.mark.parametrize("family", ["half2", "split"])
+def test_causal_with_unequal_lengths_and_grouped_queries(family, queries, keys):
+    for dim in (32, 200):
+        check(family, *inputs("float16", 1, 4, 2, queries, keys, 16, dim), is_causal=True, enable_gqa=True)
+
+
+@pytest.mark.parametrize("family", ["few"])
+def test_causal_with_few_queries(family):
+    check(family, *inputs("float16", queries=9), is_causal=True)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges"])
+def test_masks(family, dtype):
+    q, k, v = inputs(dtype, batch=2, dim=32, **sizes_for(family))
+    queries, keys = q.shape[2], k.shape[2]
+    for shape in [(queries, keys), (2, 1, 1, keys), (2, 2, queries, keys)]:
+        check(family, q, k, v, attn_mask=normal(shape, dtype) > 0)
+        check(family, q, k, v, attn_mask=normal(shape, dtype, 3).masked_fill(normal(shape, dtype) > 1, -math.inf))
+    check(family, q, k, v, attn_mask=normal((keys, queries), dtype).mT)
+    lowest = torch.finfo(q.dtype).min
+    check(
+        family,
+        q,
+        k,
+        v,
+        attn_mask=q.new_zeros(queries, keys).masked_fill(torch.arange(keys, device=DEVICE) < keys - 20, lowest),
+    )
+
+
+@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges"])
+def test_a_fully_masked_row_is_as_in_pytorchs_fp32(family):
+    q, k, v = inputs("bfloat16", **sizes_for(family))
+    hidden = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=DEVICE)
+    hidden[1] = False
+    for mask in (hidden, q.new_zeros(hidden.shape).masked_fill(~hidden, torch.finfo(q.dtype).min)):
+        ours = attend(family, q, k, v, attn_mask=mask)
+        with stock(), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            theirs = F.scaled_dot_product_attention(
+                q.float(), k.float(), v.float(), mask if mask is hidden else mask.float()
+            )
+        assert error_of(ours[:, :, 1], theirs[:, :, 1].double()) <= 6e-3
+
+
+@pytest.mark.parametrize("scale", [0.03, -0.2, 0.0])
+@pytest.mark.parametrize("family", ["half2", "split", "few"])
+def test_scale(family, scale):
+    check(family, *inputs("float16", **sizes_for(family)), scale=scale)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges"])
+def test_strided_and_broadcast_inputs(family, dtype):
+    q, k, v = inputs(dtype, batch=2, dim=24, **sizes_for(family))
+    check(family, *(x.transpose(1, 2).contiguous().transpose(1, 2) for x in (q, k, v)))
+    check(family, *(x.mT.contiguous().mT for x in (q, k, v)))
+    check(family, *map(unaligned, (q, k, v)))
+    check(family, *(F.pad(x, (0, 3), value=math.nan)[..., :-3] for x in (q, k, v)))
+    check(family, q, k[:1, :1], v[:1, :1])
+    check(family, q[0], k[0], v[0])
+    check(family, q[0, 0], k[0, 0], v[0, 0])
+
+
+@pytest.mark.every_release
+@pytest.mark.parametrize("back_end", ["default", "MATH", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
+def test_the_result_is_laid_out_as_pytorchs(back_end):
+    q, k, v = inputs("float16", batch=2, queries=40)
+    every = torch.nn.attention.SDPBackend
+    chosen = (
+        [every.FLASH_ATTENTION, every.CUDNN_ATTENTION, every.EFFICIENT_ATTENTION]
+        if back_end == "default"
+        else [getattr(every, back_end)]
+    )
+    for tensors in [(q, k, v), [x.transpose(1, 2).contiguous().transpose(1, 2) for x in (q, k, v)]]:
+        with torch.nn.attention.sdpa_kernel([*chosen, every.MATH]):
+            ours = attend("", *tensors)
+            with stock():
+                theirs = F.scaled_dot_product_attention(*tensors)
+        # The CPU's fused kernel has a layout of its own in old releases.
+        if ON_GPU or back_end == "MATH":
+            assert layout_of(ours) == layout_of(theirs)
+        assert error_of(ours, reference(*tensors)) < 3e-3
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dim", [64, 128])
+@pytest.mark.parametrize("deviation", [1.4, 1.7, 2, 3, 5, 30])
+@pytest.mark.parametrize("family", ["half2"])
+def test_sharp_scores(family, deviation, dim, dtype):
+    error = check(family, *inputs(dtype, dim=dim, deviation=deviation, **SHARP_SIZES))
+    if dtype == "float16" and deviation <= 3:
+        assert error > 3e-4, "it fled to fp32, which is right but slow"
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("deviation", [1, 3])
+@pytest.mark.parametrize("family", ["half2", "split"])
+def test_keys_with_offsets(family, deviation, dtype):
+    q, k, v = inputs(dtype, dim=128, deviation=deviation, **SHARP_SIZES)
+    check(family, q, k + normal((128,), dtype, 10), v)
+
+
+@pytest.mark.parametrize("family", ["half2"])
+def test_sharp_scores_of_other_kinds(family):
+    q, k, v = inputs("float16", heads=1, queries=200, keys=200, deviation=2.5)
+    check(family, q, k, v, is_causal=True)
+    check(family, q, k, v, attn_mask=normal((200, 200), "float16", 4))
+    check(family, q, q * 0.3 + k * 0.2, v)
+    # The mask cancels most of each score.
+    check(family, q, k, v, attn_mask=(-0.9 / 8 * q.float() @ k.float().mT).half())
+    # Two clusters of keys, which no one centre serves.
+    check(family, q, k * 0.1 + normal((2, 64), "float16", 4).repeat(100, 1), v)
+    outliers = torch.ones(64, device=DEVICE).index_fill(0, torch.tensor([3, 40], device=DEVICE), 6).half()
+    check(family, q * outliers * 0.3, k * outliers * 0.3, v)
+
+
+@pytest.mark.parametrize("mean", [0, 1])
+@pytest.mark.parametrize("family", ["half2", "split", "few_ranges"])
+def test_equal_scores_over_8192_keys_give_the_mean_of_v(family, mean):
+    q, k, v = inputs("float16", heads=1, queries=32 if family in TILED else 4, keys=8192, dim=8, value_dim=64)
+    v += mean
+    for queries, keys in [(q * 0, k), (q, k[:, :, :1].expand_as(k))]:
+        assert error_of(
+            attend(family, queries, keys, v), v.double().mean(2, keepdim=True).expand(1, 1, q.shape[2], 64)
+        ) <= bound(family, "float16")
+
+
+@pytest.mark.parametrize("family", ["half2", "split", "few"])
+def test_scores_above_65504_before_scaling(family):
+    q, k, v = inputs("float16", deviation=100, **sizes_for(family))
+    assert (q.float() @ k.float().mT).max() > 65504
+    check(family, q, k, v, scale=2e-5)
+    check(family, q, k, v)
+
+
+@pytest.mark.parametrize("family", ["half2"])
+def test_values_far_outside_the_range_of_fp16(family):
+    q, k, v = inputs("bfloat16")
+    check(family, q * 1e10, k * 1e-10, v * 1e20)
+    check(family, q * 1e-25, k * 1e25, v * 1e-30)
+    # Every query sees only the faint half of the values.
+    v[:, :, ::2] *= 1e9
+    check(family, q, k, v, attn_mask=(torch.arange(k.shape[2], device=DEVICE) % 2 == 1)[None])
+    q, k, v = inputs("float16")
+    check(family, q, k, torch.full_like(v, 65504))
+    check(family, q * 1e-3, k * 1e3, v * 1e-3)
+
+
+@pytest.mark.parametrize("value", ["inf", "nan"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges"])
+def test_what_is_not_finite_spreads_as_in_float64(family, value):
+    for spoiled in range(3):
+        tensors = inputs("float16", **sizes_for(family))
+        tensors[spoiled][0, 1, 2, 5] = float(value)
+        check(family, *tensors)
+
+
+@pytest.mark.only_on("gpu")
+@pytest.mark.parametrize("family", ["half2", "split"])
+def test_memory_is_linear_and_heads_go_in_pieces(family):
+    q, k, v = inputs("float16", heads=24, queries=16384, keys=16384, dim=128)
+    q[0, 20, 9000] *= 1000  # so that half2 gives one tile up
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    out = attend(family, q, k, v)
+    assert torch.cuda.max_memory_allocated() - before <= out.nbytes + (130 << 20)
+    assert error_of(out[:, :, 8970:9030], reference(q[:, :, 8970:9030], k, v)) <= bound(family, "float16")
+    assert torch.equal(out, attend(family, q, k, v))
+
+
+@pytest.mark.only_on("gpu")
+@pytest.mark.parametrize("family", ["half2", "few"])
+def test_a_batch_of_70000(family):
+    check(family, *inputs("float16", batch=70_000, heads=1, queries=5, keys=9, dim=16))
+
+
+@pytest.mark.every_release
+def test_what_we_do_not_handle_is_pytorchs():
+    q, k, v = inputs("float32", heads=4, queries=8, keys=8, dim=8)
+
+    # PyTorch's math back end still reaches our softmax.
+    check_close = functools.partial(check_as_stock, tolerance=1e-5)
+
+    def seeded(*args, **options):
+        torch.manual_seed(1)
+        return F.scaled_dot_product_attention(*args, **options)
+
+    with left_to_pytorch("attention"):
+        check_close(lambda: seeded(q, k, v, dropout_p=0.5))
+        check_close(lambda: seeded(q, k, v, q[0, 0] > 0, is_causal=True))
+        check_close(lambda: seeded(q, k[:, :3], v[:, :3], enable_gqa=True))
+        for args in [
+            (q.double(), k.double(), v.double()),
+            (q[None], k[None], v[None]),
+            (q[:, :, :0], k, v),
+            (q, k[:, :2], v[:, :2]),
+            (q, k[..., :4], v),
+            (q, k.half(), v),
+            (q, k, v, q[0, 0, :3]),
+            (q, k, v, q[0, 0].int()),
+            inputs("float32", queries=2, keys=2, dim=520),
+        ]:
+            check_close(seeded, *args)

@@ -1,0 +1,55 @@
+"""Runs the tests that conftest.py sends it, one to a line, and answers each with its failure or null."""
+
+import contextlib
+import importlib
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+
+
+def install_on_the_emulator():
+    import cmpshim
+    from cmpshim import _adapter, _core, _override
+
+    cmpshim.uninstall()
+    _core.find_library = lambda: Path(os.environ["EMULATED_CORE"])
+    _core.Core.shared.cache_clear()
+    backend = _override.Backend("CPU", _core.Core.shared(), lambda: 1, lambda: -1, contextlib.nullcontext, lambda _: 0)
+    _adapter.cuda_backend = lambda: backend
+    _adapter.install(backend)
+
+
+def describe_failure(error):
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if "adapter" in frame.f_code.co_filename]
+    plain = {
+        name: value
+        for name, value in frames[-1].f_locals.items()
+        if isinstance(value, int | float | str | tuple | dict)
+    }
+    return f"{traceback.format_exc()}{plain!s:.1500}"
+
+
+def main():
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    if "EMULATED_CORE" in os.environ:
+        install_on_the_emulator()
+    torch.backends.cudnn.allow_tf32 = False
+    for line in sys.stdin:
+        module, name, arguments = json.loads(line)
+        failure = None
+        torch.manual_seed(0)
+        try:
+            getattr(importlib.import_module(module), name)(**arguments)
+        except BaseException as error:
+            failure = describe_failure(error)
+        sys.stdout.flush()
+        print(json.dumps(failure), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()
