@@ -7,6 +7,7 @@ project(
     default_options: ['cpp_std=c++20', 'cuda_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2'],
 )
 
+python = import('python').find_installation(get_option('wheel') ? '' : 'python3', pure: false)
 root = include_directories('.')
 cpp = meson.get_compiler('cpp')
 
@@ -33,7 +34,7 @@ if cpp.has_header('cudnn.h', dependencies: cuda_headers)
     cudnn = declare_dependency(dependencies: cublas, link_args: '-lcudnn')
 else
     in_pip = 'import nvidia.cudnn; print(*list(nvidia.cudnn.__path__)[:1])'
-    found = run_command(find_program('python3'), '-c', in_pip, check: false)
+    found = run_command(python, '-c', in_pip, check: false)
     if found.returncode() != 0
         error(
             'cudnn.h was not found. Install libcudnn9-dev-cuda-13 (or -12), or with pip, nvidia-cudnn-cu13 (or -cu12).',
@@ -47,11 +48,18 @@ else
     )
 endif
 
+# -l:libstdc++.a comes before the -lstdc++ that meson adds for CUDA.
+static_runtime = ['-static-libstdc++', '-l:libstdc++.a', '-static-libgcc']
+
+# An install keeps its parts together, as the build folder does.
+home = get_option('wheel') ? python.get_install_dir(pure: false) / '_cmpshim' : get_option('libdir') / 'cmpshim'
+
 subdir('shim')
 subdir('kernels')
 subdir('interpose')
+subdir('cli')
 
-# The libraries are declared here because that puts them at the top of the build folder.
+# The products are declared here because that puts them at the top of the build folder.
 core = shared_module(
     'cmpshim_core',
     core_sources,
@@ -61,6 +69,7 @@ core = shared_module(
     link_depends: core_map,
     link_language: 'cpp',
     install: true,
+    install_dir: home,
 )
 preload = shared_library(
     'cmpshim',
@@ -72,25 +81,37 @@ preload = shared_library(
     link_args: preload_link_args,
     link_depends: preload_map,
     install: true,
+    install_dir: home,
 )
 
-# The PyTorch adapter, in the folder python/ beside the libraries, where the preload looks for it.
+command = executable(
+    'cmpshim',
+    link_whole: cli,
+    dependencies: kernels_dep,
+    link_args: static_runtime,
+    link_language: 'cpp',
+    install: true,
+    install_dir: home,
+)
+
+# The Python package, in the folder python/ beside the libraries, where the preload looks for it.
 adapter = custom_target(
     'adapter',
     input: adapter_files,
     output: 'python',
     command: [
-        find_program('python3'),
+        python,
         files('interpose/torch/stage.py'),
-        meson.project_version(),
+        meson.project_source_root() / 'interpose/torch',
         '@OUTPUT@',
         '@INPUT@',
     ],
     build_by_default: true,
-    install: true,
-    install_dir: get_option('libdir'),
 )
 
-subdir('examples')
-subdir('bench')
-subdir('tests')
+subdir('packaging')
+if not get_option('wheel')
+    subdir('examples')
+    subdir('bench')
+    subdir('tests')
+endif

@@ -7,7 +7,6 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 #include <random>
-#include <sstream>
 
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
@@ -17,13 +16,6 @@
 
 namespace cmpshim::bench {
 namespace {
-
-std::vector<std::string> split(const std::string& text, char separator) {
-  std::vector<std::string> parts;
-  std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) parts.emplace_back(trimmed(part));
-  return parts;
-}
 
 double time_runs(const std::function<void()>& function, int runs) {
   static const auto events = [] {
@@ -82,14 +74,14 @@ std::vector<Shape> read_shapes(const std::string& path, Op op) {
   if (!file) throw std::runtime_error("cannot read " + path);
   std::vector<Shape> shapes;
   for (std::string line; std::getline(file, line);) {
-    const std::vector<std::string> cells = split(line, ',');
+    const std::vector<std::string> cells = split(line, ",");
     if (cells.empty() || cells[0] != name_of(op)) continue;
     if (cells.size() != 4)
       throw std::runtime_error(fmt::format("{}: this row does not have four columns: {}", path, line));
     std::map<std::string, std::string> fields;
-    for (const std::string& field : split(cells[3], ' '))
+    for (const std::string& field : split(cells[3], " "))
       fields[field.substr(0, field.find('='))] = field.substr(field.find('=') + 1);
-    for (const std::string& type : split(cells[2], ' ')) shapes.push_back({cells[1], parse_name<DType>(type), fields});
+    for (const std::string& type : split(cells[2], " ")) shapes.push_back({cells[1], parse_name<DType>(type), fields});
   }
   return shapes;
 }

@@ -23,15 +23,18 @@ core_sources = adapter_sources + files(
     'entries.cpp',
 )
 core_map = files('core.map')
-core_link_args = [
-    '-static-libstdc++',
-    '-l:libstdc++.a',  # before the -lstdc++ that meson adds for CUDA
-    '-static-libgcc',
+core_link_args = static_runtime + [
     '-Wl,--no-undefined,-z,nodelete',
     '-Wl,--version-script=' + meson.current_source_dir() / 'core.map',
 ]
 
-preload_sources = files('preload/exports.cpp', 'preload/forward.cpp', 'preload/load_core.cpp', 'preload/python_hook.cpp')
+preload_sources = files(
+    'preload/dlsym_hook.cpp',
+    'preload/exports.cpp',
+    'preload/forward.cpp',
+    'preload/load_core.cpp',
+    'preload/python_hook.cpp',
+)
 preload_map = files('preload/exports.map')
 preload_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'preload/exports.map']
 
@@ -47,6 +50,21 @@ adapter_files = files(
     'torch/cmpshim/_norms.py',
     'torch/cmpshim/_override.py',
     'torch/cmpshim/_plans.py',
+    'torch/cmpshim/_replay/__init__.py',
+    'torch/cmpshim/_replay/__main__.py',
+    'torch/cmpshim/_replay/driver.py',
+    'torch/cmpshim/_replay/gemm.py',
+    'torch/cmpshim/_replay/libraries.py',
+    'torch/cmpshim/_replay/problem.py',
+    'torch/cmpshim/_replay/pytorch.py',
     'torch/cmpshim/_resample.py',
+    'torch/cmpshim/presets/anima.csv',
+    'torch/cmpshim/presets/benchmark.csv',
+    'torch/cmpshim/presets/flux.csv',
+    'torch/cmpshim/presets/llm.csv',
+    'torch/cmpshim/presets/sdxl.csv',
+    'torch/cmpshim/presets/wan.csv',
     'torch/cmpshim/py.typed',
+    'torch/cmpshim_adapter-1.dist-info/METADATA',
+    'torch/cmpshim_adapter-1.dist-info/entry_points.txt',
 )

@@ -33,6 +33,7 @@ fs::path default_cache_dir(const Environment& environment, const fs::path& home)
 void apply_file(Config& config, const fs::path& path, const fs::path& home, bool must_exist) {
   try {
     if (const auto text = read_file(path, kConfigSizeLimit)) {
+      config.files.push_back(path);
       apply_config_text(config, *text, path.string(), {path.parent_path(), home});
     } else if (must_exist) {
       throw FileError("no such file");
@@ -53,6 +54,12 @@ void apply_variable(Config& config, const Environment& environment, const char* 
 
 }  // namespace
 
+Config load_config_file(const Environment& environment, const fs::path& file) {
+  Config config;
+  apply_file(config, file, value_of(environment, "HOME"), true);
+  return config;
+}
+
 Config load_config(const Environment& environment, const fs::path& system_file) {
   std::error_code no_working_folder;
   const PathBase base{fs::current_path(no_working_folder), value_of(environment, "HOME")};
@@ -70,7 +77,10 @@ Config load_config(const Environment& environment, const fs::path& system_file) 
   if (!named.empty()) apply_file(config, named, base.home, true);
 
   for (const Setting& setting : settings()) {
-    apply_variable(config, environment, setting.variable, [&](auto text) { setting.set(config, text, base); });
+    apply_variable(config, environment, setting.variable, [&](auto text) {
+      setting.set(config, text, base);
+      config.sources[std::string(setting.key)] = setting.variable;
+    });
   }
   if (config.cache_dir.empty()) config.cache_dir = default_cache_dir(environment, base.home);
   return config;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,12 +32,18 @@ struct Config {
   std::filesystem::path report;
   std::vector<Pin> pins;  ///< a later layer's come first
 
+  std::vector<std::filesystem::path> files;    ///< those that were read, in order
+  std::map<std::string, std::string> sources;  ///< for each key that was set: file and line, or the variable
+
   /// What was wrong and has been ignored, each with its place. They wait here because the log level is a setting too.
   std::vector<std::string> problems;
 };
 
 /// The value of a variable, or null.
 using Environment = std::function<const char*(const char* name)>;
+
+/// One file alone, which must exist.
+Config load_config_file(const Environment& environment, const std::filesystem::path& file);
 
 Config load_config(const Environment& environment,
                    const std::filesystem::path& system_file = "/etc/cmpshim/config.toml");

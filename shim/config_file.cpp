@@ -147,6 +147,8 @@ Range parse_range(const toml::value& value) {
   return range;
 }
 
+constexpr auto kPinKeys = names("op", "dtype", "device", "m", "n", "k", "batch", "use");
+
 void set_pin_key(Pin& pin, const std::string& key, const toml::value& value) {
   if (key == "op") {
     pin.op = parse_name<Op>(text_of(value));
@@ -161,7 +163,7 @@ void set_pin_key(Pin& pin, const std::string& key, const toml::value& value) {
   } else if (std::ranges::count(settings(), key, &Setting::key) > 0) {
     throw BadValue("this setting must stand above the first [[pin]]");
   } else {
-    throw BadValue(fmt::format("a pin's keys are op, dtype, device, {} and use", fmt::join(kNames<Dim>, ", ")));
+    throw BadValue(fmt::format("a pin's keys are {} ({})", fmt::join(kPinKeys, ", "), nearest_of(key, kPinKeys)));
   }
 }
 
@@ -188,9 +190,9 @@ void set_key(Config& config, const std::string& key, const toml::value& value, c
     return;
   }
   if (key == "pin") throw BadValue("each pin is a [[pin]] section, with two pairs of brackets");
-  std::string keys;
-  for (const Setting& known : settings()) keys.append(known.key).append(", ");
-  throw BadValue(fmt::format("unknown key (the keys are {}pin)", keys));
+  std::vector<std::string_view> keys{"pin"};
+  for (const Setting& known : settings()) keys.push_back(known.key);
+  throw BadValue(fmt::format("unknown key ({})", nearest_of(key, keys)));
 }
 
 }  // namespace
@@ -221,6 +223,7 @@ void apply_config_text(Config& config, const std::string& text, const std::strin
     }
     try {
       set_key(config, key, *value, base);
+      config.sources[key] = fmt::format("{}:{}", file_name, line);
     } catch (const BadValue& error) {
       complain(BadLine(line, fmt::format("{}: {}", quote(key), error.what())), "setting");
     }

@@ -42,7 +42,8 @@ Choice predict(const Rules& rules, const Request& request) {
   if (!leans_on_throttled(vendor, rules.rates)) return {nullptr, Reason::predicted};
   const Predicted ours = best_of_ours(rules, request);
   const double theirs = predicted_seconds(vendor, rules.rates);
-  if (ours.seconds + request.host_seconds >= kWinningShare * theirs) return {nullptr, Reason::predicted};
+  if (ours.seconds + host_handicap(ours.candidate, request.host_seconds) >= kWinningShare * theirs)
+    return {nullptr, Reason::predicted};
   return {ours.candidate, Reason::predicted, theirs - ours.seconds};
 }
 
@@ -95,7 +96,8 @@ std::string_view objection(const Rules& rules, const Request& request, const Can
   if (!candidate.supports(request.call)) return "does not support the call";
   if (candidate.scratch != nullptr && candidate.scratch(request.call, request.scratch_limit) == 0)
     return "too little scratch";
-  if (request.precision == Precision::balanced && candidate.precision == Precision::balanced &&
+  const bool has_worst_case = candidate.op == Op::gemm || candidate.op == Op::conv;
+  if (has_worst_case && request.precision == Precision::balanced && candidate.precision == Precision::balanced &&
       candidate.error_factor(request.call) > kBalancedErrorFactor) {
     return "not precise enough";
   }
@@ -104,8 +106,10 @@ std::string_view objection(const Rules& rules, const Request& request, const Can
 
 Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates, double host_seconds) {
   std::vector<std::pair<double, std::string>> timed{{-std::numeric_limits<double>::infinity(), verdict.use}};
-  for (const auto& [name, time] : verdict.microseconds)
-    timed.emplace_back(name == "vendor" ? kWinningShare * time : time + 1e6 * host_seconds, name);
+  for (const auto& [name, time] : verdict.microseconds) {
+    const double handicap = 1e6 * host_handicap(find_candidate(candidates, name), host_seconds);
+    timed.emplace_back(name == "vendor" ? kWinningShare * time : time + handicap, name);
+  }
   std::ranges::sort(timed);
   Ranking ranking;
   for (const auto& [time, name] : timed) {

@@ -71,6 +71,11 @@ Request make_request(const Rules& rules, const Call& call, Precision loosest = P
 /// Why the candidate may not run the request; empty if it may.
 std::string_view objection(const Rules& rules, const Request& request, const Candidate& candidate);
 
+/// What the CPU's time counts against a candidate. Borrowing scratch from the caller about doubles it.
+inline double host_handicap(const Candidate* candidate, double host_seconds) {
+  return candidate == nullptr ? 0 : candidate->scratch == nullptr ? host_seconds : 2 * host_seconds;
+}
+
 /// A verdict's candidates, best first. A name that this build does not have is left out.
 using Ranking = std::vector<const Candidate*>;
 Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates, double host_seconds = 0);

@@ -71,6 +71,21 @@ class Device {
   virtual std::shared_ptr<void> take_scratch(std::size_t bytes, Stream stream) = 0;
 
   [[nodiscard]] virtual std::string describe_error(int launch_result) const = 0;
+
+  /// Tell a profiler what this thread is doing. They nest.
+  virtual void begin_range(const char* /*name*/) {}
+  virtual void end_range() {}
+};
+
+class ProfilerRange {
+ public:
+  ProfilerRange(Device& device, const char* name) : device_(device) { device.begin_range(name); }
+  ProfilerRange(const ProfilerRange&) = delete;
+  ProfilerRange& operator=(const ProfilerRange&) = delete;
+  ~ProfilerRange() { device_.end_range(); }
+
+ private:
+  Device& device_;
 };
 
 }  // namespace cmpshim

@@ -26,23 +26,38 @@ std::string fingerprint_of(const Rules& rules, const DeviceInfo& device, const L
     if (candidate.op == Op::conv && candidate.scratch != nullptr)
       kernels += fmt::format(" in {}", rules.config.scratch_bytes);
   }
-  const auto& card = rules.config.assume_card;
-  return fmt::format("sm{}-{}sm-{}-{}-{:08x}", device.compute_capability, device.sms,
-                     card ? fmt::format("as_{}", name_of(*card)) : describe_throttle(rules.rates.throttled),
-                     library.version, stable_hash(kernels));
+  return fmt::format("{}{}-{:08x}", card_fingerprint(rules, device), library.version, stable_hash(kernels));
 }
 
 }  // namespace
 
+std::vector<std::string> problems_of(const Config& config, std::span<const Candidate> candidates) {
+  std::vector<std::string> problems = config.problems;
+  std::vector<std::string_view> uses{"vendor", "custom"};
+  for (const Candidate& candidate : candidates) uses.emplace_back(candidate.name);
+  for (const Pin& pin : config.pins) {
+    if (std::ranges::count(uses, pin.use) > 0) continue;
+    problems.push_back(
+        fmt::format("{}: \"use\": {} is not vendor, custom or a candidate's name ({}); the pin is ignored", pin.source,
+                    quote(pin.use), nearest_of(pin.use, uses)));
+  }
+  return problems;
+}
+
+std::string card_fingerprint(const Rules& rules, const DeviceInfo& device) {
+  const auto& card = rules.config.assume_card;
+  return fmt::format("sm{}-{}sm-{}-", device.compute_capability, device.sms,
+                     card ? fmt::format("as_{}", name_of(*card)) : describe_throttle(rules.rates.throttled));
+}
+
+std::string table_key(const Request& request) {
+  return fmt::format("{} precision={} among={}", key_text(request.call), name_of(request.precision),
+                     name_of(request.field));
+}
+
 Session::Session(Config loaded, std::vector<Candidate> all, Log::Sink sink)
     : config(std::move(loaded)), candidates(std::move(all)), log(config.log, std::move(sink)), report(candidates) {
-  for (const std::string& problem : config.problems) log.warn(problem);
-  for (const Pin& pin : config.pins) {
-    if (pin.use != "vendor" && pin.use != "custom" && find_candidate(candidates, pin.use) == nullptr) {
-      log.warn(fmt::format("{}: \"use\": {} is not vendor, custom or a candidate's name; the pin is ignored",
-                           pin.source, quote(pin.use)));
-    }
-  }
+  for (const std::string& problem : problems_of(config, candidates)) log.warn(problem);
 }
 
 Dispatcher::Dispatcher(Session& session, Device& device, const Library& library)
@@ -71,8 +86,7 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
     const std::shared_lock lock(mutex_);
     if (const auto found = slots_.find(key); found != slots_.end()) return found->second;
   }
-  std::string text =
-      fmt::format("{} precision={} among={}", key_text(request.call), name_of(key.precision), name_of(key.field));
+  std::string text = table_key(request);
   if (key.plan != 0) text += fmt::format(" plan={}", key.plan);
   const std::optional<Verdict> verdict = table_.find(text);
   if (!verdict && session_.config.mode == Mode::record) table_.record(text, describe(request.call));
@@ -116,6 +130,7 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
   const std::string& key = slot.problem->key;
   std::optional<Verdict> verdict = table_.find(key);
   if (!verdict || ranking_of(*verdict, rules_.candidates).empty()) {
+    const ProfilerRange range(device_, ("tuning " + describe(request.call)).c_str());
     const Tuning tuning = tune(device_, *workbench, request, contenders_for(request), vendor);
     session_.report.count_tuning(request.facts.op, tuning.verdict.has_value(), tuning.seconds);
     slot.vendor_refused = tuning.vendor_refused;
@@ -158,6 +173,7 @@ Ranking Dispatcher::contenders_for(const Request& request) {
 Choice Dispatcher::launch(Choice choice, const Request& request, const Slot& slot, Vendor vendor) {
   const Candidate* candidate = choice.candidate;
   if (candidate == nullptr) return choice;
+  const ProfilerRange range(device_, candidate->name.c_str());
   if (candidate->scratch != nullptr) {
     const std::size_t bytes = candidate->scratch(request.call, request.scratch_limit);
     const std::shared_ptr<void> memory = take_scratch(device_, vendor, bytes, request.facts.stream);

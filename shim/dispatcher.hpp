@@ -8,9 +8,18 @@
 
 namespace cmpshim {
 
+/// The config's own, and its pins that name no candidate.
+std::vector<std::string> problems_of(const Config& config, std::span<const Candidate> candidates);
+
+/// How the fingerprints of a card begin.
+std::string card_fingerprint(const Rules& rules, const DeviceInfo& device);
+
+/// Without the vendor's plan.
+std::string table_key(const Request& request);
+
 /// What all dispatchers of a process share.
 struct Session {
-  /// Reports the config's problems, and pins that name no candidate.
+  /// Warns of the config's problems.
   Session(Config config, std::vector<Candidate> candidates, Log::Sink sink = write_to_stderr);
 
   const Config config;

@@ -11,7 +11,7 @@ bool parse_switch(std::string_view text) {
   const std::string word = folded(text);
   if (word == "true" || word == "1" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "0" || word == "no" || word == "off") return false;
-  throw BadValue(quote(text) + " is not true or false");
+  throw BadValue(fmt::format("{} is not true or false ({})", quote(text), nearest_of(text, names("true", "false"))));
 }
 
 double parse_seconds(std::string_view text) {
@@ -35,27 +35,44 @@ std::optional<Card> parse_card(std::string_view text) {
   return parse_name<Card>(text);
 }
 
+template <class Value>
+std::string text_of(const Value& value) {
+  if constexpr (std::is_enum_v<Value>) {
+    return std::string(name_of(value));
+  } else if constexpr (std::is_same_v<Value, std::optional<Card>>) {
+    return value ? text_of(*value) : "none";
+  } else if constexpr (std::is_same_v<Value, std::size_t>) {
+    return std::to_string(value >> 20);
+  } else {
+    return fmt::format("{}", value);
+  }
+}
+
 template <auto Member, auto Parse>
-void set_value(Config& config, std::string_view text, const PathBase& /*base*/) {
-  config.*Member = Parse(text);
+constexpr Setting value_setting(std::string_view key, const char* variable) {
+  return {key, variable, [](Config& config, std::string_view text, const PathBase&) { config.*Member = Parse(text); },
+          [](const Config& config) { return text_of(config.*Member); }};
 }
 
 template <auto Member>
-void set_path(Config& config, std::string_view text, const PathBase& base) {
-  config.*Member = resolve_path(text, base);
+constexpr Setting path_setting(std::string_view key, const char* variable) {
+  return {
+      key, variable,
+      [](Config& config, std::string_view text, const PathBase& base) { config.*Member = resolve_path(text, base); },
+      [](const Config& config) { return (config.*Member).string(); }};
 }
 
 constexpr std::array kSettings{
-    Setting{"mode", "CMPSHIM_MODE", set_value<&Config::mode, parse_name<Mode>>},
-    Setting{"precision", "CMPSHIM_PRECISION", set_value<&Config::precision, parse_name<Precision>>},
-    Setting{"assume_card", "CMPSHIM_ASSUME_CARD", set_value<&Config::assume_card, parse_card>},
-    Setting{"allow_unguarded", "CMPSHIM_ALLOW_UNGUARDED", set_value<&Config::allow_unguarded, parse_switch>},
-    Setting{"torch_adapter", "CMPSHIM_TORCH_ADAPTER", set_value<&Config::torch_adapter, parse_switch>},
-    Setting{"tune_budget", "CMPSHIM_TUNE_BUDGET", set_value<&Config::tune_budget, parse_seconds>},
-    Setting{"scratch_mb", "CMPSHIM_SCRATCH_MB", set_value<&Config::scratch_bytes, parse_mebibytes>},
-    Setting{"cache_dir", "CMPSHIM_CACHE_DIR", set_path<&Config::cache_dir>},
-    Setting{"log", "CMPSHIM_LOG", set_value<&Config::log, parse_name<LogLevel>>},
-    Setting{"report", "CMPSHIM_REPORT", set_path<&Config::report>},
+    value_setting<&Config::mode, parse_name<Mode>>("mode", "CMPSHIM_MODE"),
+    value_setting<&Config::precision, parse_name<Precision>>("precision", "CMPSHIM_PRECISION"),
+    value_setting<&Config::assume_card, parse_card>("assume_card", "CMPSHIM_ASSUME_CARD"),
+    value_setting<&Config::allow_unguarded, parse_switch>("allow_unguarded", "CMPSHIM_ALLOW_UNGUARDED"),
+    value_setting<&Config::torch_adapter, parse_switch>("torch_adapter", "CMPSHIM_TORCH_ADAPTER"),
+    value_setting<&Config::tune_budget, parse_seconds>("tune_budget", "CMPSHIM_TUNE_BUDGET"),
+    value_setting<&Config::scratch_bytes, parse_mebibytes>("scratch_mb", "CMPSHIM_SCRATCH_MB"),
+    path_setting<&Config::cache_dir>("cache_dir", "CMPSHIM_CACHE_DIR"),
+    value_setting<&Config::log, parse_name<LogLevel>>("log", "CMPSHIM_LOG"),
+    path_setting<&Config::report>("report", "CMPSHIM_REPORT"),
 };
 
 }  // namespace

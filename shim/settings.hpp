@@ -17,6 +17,7 @@ struct Setting {
   std::string_view key;
   const char* variable;
   void (*set)(Config& config, std::string_view text, const PathBase& base);  ///< throws BadValue
+  std::string (*get)(const Config& config);                                  ///< as `set` takes it
 };
 
 std::span<const Setting> settings();

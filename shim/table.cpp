@@ -11,7 +11,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::size_t kTableSizeLimit = std::size_t{64} << 20;
 constexpr std::size_t kLineSizeLimit = std::size_t{16} << 10;
 
 struct NewerFormat : BadValue {
@@ -46,11 +45,22 @@ Verdict parse_verdict(const Json& line) {
   return verdict;
 }
 
-nlohmann::ordered_json new_line(const std::string& key, const std::string& problem) {
-  return {{"format", kTableFormat}, {"key", key}, {"problem", problem}};
+}  // namespace
+
+TableLine parse_table_line(std::string_view text) {
+  const Json line = parse_line(text);
+  return {text_field(line, "key"), line.contains("problem") && line["problem"].is_string() ? line["problem"] : "",
+          line.contains("use") ? std::optional(parse_verdict(line)) : std::nullopt};
 }
 
-}  // namespace
+std::string format_table_line(const TableLine& line) {
+  nlohmann::ordered_json json{{"format", kTableFormat}, {"key", line.key}, {"problem", line.problem}};
+  if (line.verdict) {
+    json["use"] = line.verdict->use;
+    for (const auto& [name, time] : line.verdict->microseconds) json["us"][name] = std::round(time * 100) / 100;
+  }
+  return json.dump();
+}
 
 Table::Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log) : log_(log) {
   if (folder.empty()) return;
@@ -96,16 +106,18 @@ void Table::read_new_verdicts() {
   });
 }
 
-void Table::append(Journal& journal, const std::string& line) {
+bool Table::append(Journal& journal, const std::string& line) {
   if (journal.path.empty()) {
     log_.warn("no cache folder, so choices will not be kept; set CMPSHIM_CACHE_DIR or HOME");
   } else if (!journal.read_only) {
     try {
       append_line(journal.path, line);
+      return true;
     } catch (const FileError& error) {
       log_.warn(fmt::format("{}: {}; choices will not be kept", journal.path.string(), error.what()));
     }
   }
+  return false;
 }
 
 std::optional<Verdict> Table::find(const std::string& key) {
@@ -115,21 +127,17 @@ std::optional<Verdict> Table::find(const std::string& key) {
   return found == verdicts_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Table::store(const std::string& key, const std::string& problem, const Verdict& verdict) {
-  auto line = new_line(key, problem);
-  line["use"] = verdict.use;
-  for (const auto& [name, time] : verdict.microseconds) line["us"][name] = std::round(time * 100) / 100;
-
+bool Table::store(const std::string& key, const std::string& problem, const Verdict& verdict) {
   const std::lock_guard lock(mutex_);
   read_new_verdicts();
   verdicts_[key] = verdict;
-  append(verdict_file_, line.dump());
+  return append(verdict_file_, format_table_line({key, problem, verdict}));
 }
 
 void Table::record(const std::string& key, const std::string& problem) {
   const std::lock_guard lock(mutex_);
   read_new_lines(record_file_, [&](const Json& line) { recorded_.insert(text_field(line, "key")); });
-  if (recorded_.insert(key).second) append(record_file_, new_line(key, problem).dump());
+  if (recorded_.insert(key).second) append(record_file_, format_table_line({key, problem, std::nullopt}));
 }
 
 }  // namespace cmpshim

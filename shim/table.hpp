@@ -20,6 +20,19 @@ struct Verdict {
   std::map<std::string, double> microseconds;  ///< of each candidate that was timed, and right
 };
 
+inline constexpr std::size_t kTableSizeLimit = std::size_t{64} << 20;
+
+/// One line of a table, or with no verdict, of the recorded problems.
+struct TableLine {
+  std::string key;
+  std::string problem;
+  std::optional<Verdict> verdict;
+};
+
+/// Throws BadValue.
+TableLine parse_table_line(std::string_view text);
+std::string format_table_line(const TableLine& line);
+
 /// Whatever goes wrong with the file costs one warning; verdicts then last for this process.
 class Table {
  public:
@@ -29,7 +42,8 @@ class Table {
   /// Also sees what other processes have added since the last look.
   std::optional<Verdict> find(const std::string& key);
 
-  void store(const std::string& key, const std::string& problem, const Verdict& verdict);
+  /// Returns whether it reached the file.
+  bool store(const std::string& key, const std::string& problem, const Verdict& verdict);
 
   /// Notes a problem for later tuning, once, in a file beside the table.
   void record(const std::string& key, const std::string& problem);
@@ -47,7 +61,7 @@ class Table {
   template <class Accept>
   void read_new_lines(Journal& journal, Accept accept);
   void read_new_verdicts();
-  void append(Journal& journal, const std::string& line);
+  bool append(Journal& journal, const std::string& line);
 
   Log& log_;
   std::mutex mutex_;

@@ -29,7 +29,7 @@ struct Entrant {
 
   /// The vendor starts with the lead that a candidate must overcome.
   [[nodiscard]] double score() const {
-    return candidate == nullptr ? kWinningShare * median() : median() + host_seconds;
+    return candidate == nullptr ? kWinningShare * median() : median() + host_handicap(candidate, host_seconds);
   }
 
   [[nodiscard]] double median() const {
@@ -112,9 +112,9 @@ void tune_on_ordinary_data(Device& device, Workbench& workbench, const Request& 
   for (const Candidate* candidate : contenders) {
     if (candidate == nullptr) {
       // The vendor is first, and goes unobserved: a call that it refuses must leave the output as it was.
-      tuning.vendor_refused = !runs(nullptr);
-      if (tuning.vendor_refused) {
-        tuning.obstacle = "the vendor refused the call";
+      if (const int status = vendor(*trial); status != 0) {
+        tuning.vendor_refused = status != kVendorOutOfMemory;
+        tuning.obstacle = tuning.vendor_refused ? "the vendor refused the call" : "the vendor found no memory";
         return;
       }
       entrants.push_back({nullptr, request.host_seconds, 1, {}, true});

@@ -7,6 +7,9 @@
 
 namespace cmpshim {
 
+/// From a vendor's trial: the call is valid, but its routine found no memory.
+inline constexpr int kVendorOutOfMemory = -1;
+
 struct Tuning {
   std::optional<Verdict> verdict;
   std::string_view obstacle;  ///< why there is no verdict

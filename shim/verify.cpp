@@ -59,6 +59,7 @@ bool is_right(std::span<const Expected> expected, std::span<const float> observe
   double allowed_squares = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const Expected& e = expected[i];
+    if (!std::isfinite(e.spread)) continue;
     const double error = std::abs(observed[i] - e.value);
     const double rounding = ulp(output, e.value);
     if (bounded && !(error <= kSteepestActivation * (error_factor + kEpilogueFactor) * e.magnitude + rounding))

@@ -19,7 +19,8 @@ double activated(Activation activation, double x);
 bool can_verify(std::span<const Expected> expected, DType output);
 
 /// Each output must keep the worst-case bound, if it is finite. That is too wide to catch every fault in a long sum, so
-/// together they must also stay near the typical bound, with room for data that is not random.
+/// together they must also stay near the typical bound, with room for data that is not random. A sample whose spread is
+/// not finite says nothing.
 bool is_right(std::span<const Expected> expected, std::span<const float> observed, DType output, double error_factor,
               double typical);
 

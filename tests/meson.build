@@ -46,16 +46,30 @@ emulated = static_library(
     gnu_symbol_visibility: 'inlineshidden',
     build_by_default: false,
 )
+emulated_device = static_library(
+    'emulated_device',
+    device_sources,
+    'emulator/runtime.cpp',
+    dependencies: [shim_dep, cuda_headers],
+    override_options: ['optimization=0'],
+    build_by_default: false,
+)
 # The adapter's side of the core library over them, so that a real PyTorch can call it with tensors on the CPU.
 emulated_core = shared_module(
     'emulated_core',
     adapter_sources,
-    device_sources,
-    'emulator/runtime.cpp',
     link_args: sanitize + ['-Wl,-Bsymbolic'],  # PyTorch has loaded the real runtime
-    link_with: emulated,
+    link_with: [emulated_device, emulated],
     dependencies: decoders_dep,
     override_options: ['optimization=0'],
+    build_by_default: false,
+)
+emulated_command = executable(
+    'emulated_command',
+    link_whole: cli,
+    link_with: [emulated_device, emulated],
+    link_args: sanitize,
+    dependencies: [shim_dep, dl],
     build_by_default: false,
 )
 kernels_on_cpu = executable(
@@ -122,4 +136,17 @@ slow_vendor = shared_module(
     build_by_default: false,
 )
 
-alias_target('tests', emulated_core, kernels_on_cpu, kernels_on_gpu, host_tests, vendor_client, slow_vendor, benchmarks)
+ggml_pattern = shared_module('ggml_pattern', 'gpu/ggml_pattern.cpp', dependencies: cublas, build_by_default: false)
+
+alias_target(
+    'tests',
+    ggml_pattern,
+    emulated_command,
+    emulated_core,
+    kernels_on_cpu,
+    kernels_on_gpu,
+    host_tests,
+    vendor_client,
+    slow_vendor,
+    benchmarks,
+)

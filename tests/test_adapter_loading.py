@@ -36,7 +36,7 @@ def copy_of_the_build(folder):
 
 
 def test_the_preload_alone_loads_it_quietly_even_in_isolated_mode(shim, each_python):
-    check = "\nassert torch._C._dispatch_has_kernel_for_dispatch_key('aten::layer_norm', 'CUDA')"
+    check = "\nassert torch._C._dispatch_has_kernel_for_dispatch_key('aten::layer_norm', 'AutogradCUDA')"
     run = shim(each_python, "-I", "-W", "error::UserWarning", "-c", SHOW + check)
     names = json.loads(run.stdout)
     assert {"scaled_dot_product_attention", "silu_", "softsign", "_linalg_eigh", "_conv_depthwise2d"} <= set(names)

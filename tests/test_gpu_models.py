@@ -100,6 +100,7 @@ def assert_all_ours(run, *ops):
 def test_a_transformers_attention_and_activations_run_on_our_kernels(shim, stock, route):
     run = run_model(shim, "qwen3", mode="custom", assume_card="50hx", env={"ROUTE": route})
     assert_all_ours(run, "gemm", "attention", "pointwise")
+    assert "f16_attention_half2_128" in run.report["ops"]["attention"]["candidates"]
     assert_matches(shim.folder, stock("qwen3", ROUTE="default"))
 
 

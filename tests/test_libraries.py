@@ -83,11 +83,11 @@ def test_the_core_exports_only_its_entries_for_the_preload_and_the_adapter():
     assert {name for name in exports(CORE) if not name.startswith("cmpshim_torch_")} == {"cmpshim_core_entries"}
 
 
-def test_the_preload_exports_only_hidden_versions_of_vendor_symbols():
+def test_the_preload_exports_only_hidden_versions_of_vendor_symbols_and_of_dlsym():
     names = exports(SHIM)
     assert {
         "cublasGemmEx@libcublas.so.12",
         "cublasSgemv_v2_64@libcublas.so.13",
         "cudnnBackendExecute@libcudnn.so.9",
     } <= names
-    assert [name for name in names if not re.fullmatch(r"cu\w+@[^@]+", name)] == []
+    assert [name for name in names if not re.fullmatch(r"(cu\w+|dlsym)@[^@]+", name)] == []

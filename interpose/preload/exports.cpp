@@ -2,29 +2,51 @@
 //
 // Each has one hidden version for each major of its library. A hidden version satisfies the references of programs
 // that link the library, but dlsym does not see it, so nobody takes us for a library that is not there.
+#include <utility>
+
 #include "interpose/preload/preload.hpp"
 
 namespace cmpshim::preload {
 namespace {
 
-/// Set while this thread is inside an intercepted call: cuBLAS itself calls cublasLtMatmul.
-[[gnu::tls_model("initial-exec")]] thread_local bool inside = false;
-
-int enter(Copy named, Symbol symbol, const void* caller, const Argument* arguments) {
-  const auto [copy, elsewhere] = route(named, symbol, caller);
-  if (copy == Copy::count) return call_with(elsewhere, symbol, arguments);
-  void* library = inside ? nullptr : loaded_library(copy);
-  const CoreEntries* entries = library == nullptr ? nullptr : core();
-  if (entries == nullptr) return forward(copy, symbol, arguments);
-
+int enter_core(const Site& site) {
+  const CoreEntries* entries = site.library == nullptr || inside ? nullptr : core();
+  if (entries == nullptr) return site.pass_on();
   inside = true;
-  const int status =
-      entries->entry[static_cast<std::size_t>(symbol)]({symbol, copy, library, caller, arguments, forward});
+  const int status = entries->entry[static_cast<std::size_t>(site.symbol)](site);
   inside = false;
   return status;
 }
 
+int enter(Copy named, Symbol symbol, const void* caller, const Argument* arguments) {
+  const auto [copy, elsewhere] = route(named, symbol, caller);
+  if (copy == Copy::count) return call_with(elsewhere, symbol, arguments);
+  return enter_core({symbol, copy, loaded_library(copy), caller, arguments, forward});
+}
+
+template <Symbol Name, Copy Library, class... Words>
+int enter_by_address(Words... words) {
+  const Argument arguments[] = {words...};
+  return enter_core({Name, Library, loaded_library(Library), __builtin_return_address(0), arguments, forward_directly});
+}
+
+template <Symbol Name, Copy Library, std::size_t... I>
+void* address_with(std::index_sequence<I...> /*indices*/) {
+  return reinterpret_cast<void*>(&enter_by_address<Name, Library, decltype(Argument{I})...>);
+}
+
 }  // namespace
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool inside = false;
+
+void* entry_address(Copy copy, Symbol symbol) {
+#define IF_COPY(library_copy, version, name, arity)         \
+  if (copy == Copy::library_copy && symbol == Symbol::name) \
+    return address_with<Symbol::name, Copy::library_copy>(std::make_index_sequence<arity>());
+#define IF_SYMBOL(library, name, arity, ...) CMPSHIM_COPIES_##library(IF_COPY, name, arity)
+  CMPSHIM_SYMBOLS(IF_SYMBOL)
+  return nullptr;
+}
 
 // clang-format off
 #define EXPORT(copy, version, name, arity)                                                   \

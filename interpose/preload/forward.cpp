@@ -41,6 +41,7 @@ constexpr CopyFacts kCopies[] = {CMPSHIM_COPIES(COPY_FACTS)};
 
 std::atomic<void*> libraries[kCopyCount];
 std::atomic<void*> targets[kCopyCount][kSymbolCount];
+std::atomic<void*> direct_targets[kCopyCount][kSymbolCount];
 
 const char* name_of(Symbol symbol) { return kSymbols[static_cast<std::size_t>(symbol)].name; }
 
@@ -61,17 +62,17 @@ bool is_vendors(void* function, const char* soname) {
 void* resolve(Copy copy, Symbol symbol) {
   const char* soname = kCopies[static_cast<std::size_t>(copy)].soname;
   const char* name = name_of(symbol);
-  void* next = quietly(dlsym(RTLD_NEXT, name));
+  void* next = quietly(look_up(RTLD_NEXT, name));
   if (next != nullptr && !is_vendors(next, soname)) return next;
   next = quietly(dlvsym(RTLD_NEXT, name, soname));
   if (next != nullptr) return next;
   // Python and most other hosts load the library with RTLD_LOCAL, where RTLD_NEXT does not look.
   void* library = loaded_library(copy);
-  return library == nullptr ? nullptr : quietly(dlsym(library, name));
+  return library == nullptr ? nullptr : quietly(look_up(library, name));
 }
 
 void* find_in(void* scope, const char* name, const char* version) {
-  return quietly(version == nullptr ? dlsym(scope, name) : dlvsym(scope, name, version));
+  return quietly(version == nullptr ? look_up(scope, name) : dlvsym(scope, name, version));
 }
 
 /// What the loader would have bound a reference to without us: the global scope first, then the caller's own.
@@ -97,7 +98,7 @@ Route find_route(Copy named, Symbol symbol, const void* caller) {
     if (versioned ? copy != named : std::strcmp(kCopies[index].library, facts.library) != 0) continue;
     void* library = loaded_library(copy);
     if (library == nullptr) continue;
-    const bool is_known = bound == nullptr || bound == quietly(dlsym(library, facts.name));
+    const bool is_known = bound == nullptr || bound == quietly(look_up(library, facts.name));
     if (is_known || !is_vendors(bound, kCopies[index].soname)) return {copy, nullptr};
   }
   return {Copy::count, bound};
@@ -131,6 +132,33 @@ int forward(Copy copy, Symbol symbol, const Argument* arguments) {
     slot.store(target, std::memory_order_release);
   }
   return call_with(target, symbol, arguments);
+}
+
+int forward_directly(Copy copy, Symbol symbol, const Argument* arguments) {
+  std::atomic<void*>& slot = direct_targets[static_cast<std::size_t>(copy)][static_cast<std::size_t>(symbol)];
+  if (slot.load(std::memory_order_acquire) == nullptr) slot = quietly(look_up(loaded_library(copy), name_of(symbol)));
+  return call_with(slot, symbol, arguments);
+}
+
+void* entry_for_look_up(void* handle, const char* name, const void* caller) {
+  // The two pseudo-handles mean something else to each caller. And our own look-ups want the vendor's functions.
+  if (handle == RTLD_DEFAULT || handle == RTLD_NEXT || name == nullptr || std::strncmp(name, "cu", 2) != 0 || inside)
+    return nullptr;
+  std::size_t symbol = 0;
+  while (symbol < kSymbolCount && std::strcmp(name, kSymbols[symbol].name) != 0) ++symbol;
+  if (symbol == kSymbolCount) return nullptr;
+
+  // libcudnn finds its own functions in its sub-libraries this way.
+  void* const from = const_cast<void*>(caller);
+  if (is_vendors(from, "libcublas.") || is_vendors(from, "libcudnn.") || is_vendors(from, "libcusolver."))
+    return nullptr;
+  void* const found = quietly(look_up(handle, name));
+  for (std::size_t index = 0; found != nullptr && index < kCopyCount; ++index) {
+    void* entry = entry_address(static_cast<Copy>(index), static_cast<Symbol>(symbol));
+    void* library = entry == nullptr ? nullptr : loaded_library(static_cast<Copy>(index));
+    if (library != nullptr && quietly(look_up(library, name)) == found) return entry;
+  }
+  return nullptr;
 }
 
 Route route(Copy named, Symbol symbol, const void* caller) {

@@ -26,7 +26,7 @@ const CoreEntries* load(const char*& cause) {
   char path[2 * PATH_MAX];
   std::snprintf(path, sizeof path, "%s/%s", folder, kCoreFile);
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  const auto* entries = static_cast<const CoreEntries*>(library == nullptr ? nullptr : dlsym(library, kCoreSymbol));
+  const auto* entries = static_cast<const CoreEntries*>(library == nullptr ? nullptr : look_up(library, kCoreSymbol));
   cause = entries == nullptr ? dlerror() : "libcmpshim_core.so is from another build";
   return entries != nullptr && entries->abi == kCoreAbi ? entries : nullptr;
 }

@@ -11,7 +11,23 @@ namespace cmpshim::preload {
 /// The handle of a copy that the application has loaded, or null. It never loads one.
 void* loaded_library(Copy copy);
 
+/// Set while this thread is inside an intercepted call: cuBLAS itself calls cublasLtMatmul.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local bool inside;
+
+/// To the next preload that has the symbol, else to the vendor.
 int forward(Copy copy, Symbol symbol, const Argument* arguments);
+
+/// To the vendor, for a caller that took the function's address from the vendor's own library.
+int forward_directly(Copy copy, Symbol symbol, const Argument* arguments);
+
+/// What to give such a caller. Null if the symbol is not that library's.
+void* entry_address(Copy copy, Symbol symbol);
+
+/// The same for `dlsym(handle, name)`. Null unless that finds one of our symbols in a copy that we know.
+void* entry_for_look_up(void* handle, const char* name, const void* caller);
+
+/// dlsym, past our own hook.
+void* look_up(void* handle, const char* name);
 
 /// Where a call would have gone without us. If that is no copy that we know (another major version, or one that a
 /// wheel has renamed), `copy` is Copy::count, and `elsewhere` is the function, or null.

@@ -28,7 +28,7 @@ constexpr int kRawDomain = 0;
 
 template <class Result, class... Arguments>
 Result python(const char* name, Arguments... arguments) {
-  auto* const function = reinterpret_cast<Result (*)(Arguments...)>(dlsym(RTLD_DEFAULT, name));
+  auto* const function = reinterpret_cast<Result (*)(Arguments...)>(look_up(RTLD_DEFAULT, name));
   return function == nullptr ? Result() : function(arguments...);
 }
 
@@ -76,8 +76,8 @@ int on_event(const char* event, Object arguments, void* /*data*/) {
 }
 
 [[gnu::constructor]] void watch_python() {
-  if (getauxval(AT_SECURE) != 0 || dlsym(RTLD_DEFAULT, "PySys_AddAuditHook") == nullptr ||
-      dlsym(RTLD_DEFAULT, "PyMem_SetAllocator") == nullptr) {
+  if (getauxval(AT_SECURE) != 0 || look_up(RTLD_DEFAULT, "PySys_AddAuditHook") == nullptr ||
+      look_up(RTLD_DEFAULT, "PyMem_SetAllocator") == nullptr) {
     dlerror();
     return;
   }

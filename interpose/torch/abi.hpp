@@ -86,13 +86,14 @@ struct PackedEigh {
 
 /// How the core calls back, with the `context` of the call that it is working on.
 struct Host {
-  /// Runs PyTorch's kernel once without changing any tensor of the call. Returns 0 if that worked.
+  /// Runs PyTorch's kernel once without changing any tensor of the call. Returns 0 if that worked, -1 for lack of
+  /// memory, else 1.
   int (*trial)(void* context);
   /// Memory from PyTorch's allocator, until the call returns or the next loan. Null if there is none.
   void* (*lend)(void* context, std::size_t bytes);
 };
 
-/// Results of `cmpshim_torch_run`. Any other is the seconds that our kernel saved.
+/// Results of `cmpshim_torch_run`. Any other is the seconds that our kernel saved, before `host_seconds` are taken off.
 inline constexpr double kLeftToTorch = -1;
 inline constexpr double kCannotGain = -2;  ///< left to PyTorch, as every call of this operation on this device will be
 

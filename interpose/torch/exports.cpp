@@ -43,7 +43,8 @@ double run(Process& process, const void* packed, Stream stream, double host_seco
     return leave(Reason::predicted, kCannotGain);
   const TorchKernel kernel{context};
   const Choice choice = dispatcher->offer(*call, Vendor(&kernel), host_seconds);
-  return choice.candidate == nullptr ? kLeftToTorch : std::max(choice.saved_seconds, 0.0);
+  if (choice.candidate == nullptr) return kLeftToTorch;
+  return std::max(choice.saved_seconds + host_seconds - host_handicap(choice.candidate, host_seconds), 0.0);
 }
 
 template <class Result, class F>

@@ -118,7 +118,7 @@ struct TiledAttention {
     const std::span all(static_cast<Word*>(scratch.data), scratch.bytes / sizeof(Word));
     if constexpr (!Shape::kHalf2) return Pass(c).queue(all, nullptr, 0);
     // Of twice the type's typical bound, what the roundings of the weights, their sums and the output leave.
-    const float tolerance = c.type == DType::f16 ? 2.4e-3F : 4.5e-3F;
+    const float tolerance = c.type == DType::f16 ? 2e-3F : 4.5e-3F;
     const int error = Pass(c).queue(all.subspan(flag_words(c)), all.data(), tolerance);
     return error != 0 ? error : Redo(c).queue(all.subspan(flag_words(c)), all.data(), 0);
   }

@@ -5,8 +5,8 @@
 // tensors. A block gives up, and leaves its tile to the float kernel, if that would be the slower way.
 #pragma once
 
-#include "kernels/attention/layout.cuh"
 #include "kernels/attention/mask.cuh"
+#include "kernels/attention/stages.cuh"
 #include "kernels/core/vectors.cuh"
 
 namespace cmpshim {
@@ -63,24 +63,34 @@ struct TileWeights {
   float top[4];      ///< the score whose weight is 1 in this tile
   float share[4];    ///< what that weight is against the row's largest so far
   float urgency[4];  ///< a weight is repaired if it is above the inverse of this
+  float error[4];    ///< what a weight of 1 adds to the row's doubt if it is not
 };
 
-/// Replaces the weights that matter, and mends their `sums`. Returns false if the block must give up.
+/// Replaces the weights that matter, and mends their sums. Returns false if the block must give up.
 template <class Shape, class Stages>
 CMPSHIM_DEVICE bool repair_weights(const AttentionPiece& piece, const QueryTile& at, int first_key,
-                                   const Stages& stages, const TileWeights& tile, float (&sums)[4], int& rounds_left) {
+                                   const Stages& stages, const TileWeights& tile, RunningSoftmax& running,
+                                   int& rounds_left) {
   const int thread = opaque(thread_index());
   const int lane = thread & 31;
+  float left[4] = {};
   Word cells = 0;  // bit 8 * i + j
 #pragma unroll
   for (int j = 0; j < 8; j += 2) {
     const Chunk pairs = stages.own_weights(j);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (mul(half2_low(pairs.word[i]), tile.urgency[i]) > 1) cells |= 1U << (8 * i + j);
-      if (mul(half2_high(pairs.word[i]), tile.urgency[i]) > 1) cells |= 2U << (8 * i + j);
+      const float both[2] = {half2_low(pairs.word[i]), half2_high(pairs.word[i])};
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const bool urgent = mul(both[half], tile.urgency[i]) > 1;
+        cells |= urgent ? 1U << (8 * i + j + half) : 0;
+        left[i] = urgent ? left[i] : add(left[i], both[half]);
+      }
     }
   }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) running.doubts[i] = add(running.doubts[i], mul(left[i], tile.error[i]));
 
   bool sound = true;
   for (Word waiting = warp_ballot(cells != 0); waiting != 0; waiting = warp_ballot(cells != 0)) {
@@ -104,7 +114,8 @@ CMPSHIM_DEVICE bool repair_weights(const AttentionPiece& piece, const QueryTile&
     const float change = add(weight, -(key % 2 == 0 ? half2_low(pair) : half2_high(pair)));
     pair = key % 2 == 0 ? half2_from(weight, half2_high(pair)) : half2_from(half2_low(pair), weight);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] = add(sums[i], i == cell / 8 ? mul(change, tile.share[i]) : 0.0F);
+    for (int i = 0; i < 4; ++i)
+      running.sums[i] = add(running.sums[i], i == cell / 8 ? mul(change, tile.share[i]) : 0.0F);
   }
   return sound;
 }

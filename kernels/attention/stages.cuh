@@ -8,7 +8,8 @@ namespace cmpshim {
 /// The online softmax of a thread's rows.
 struct alignas(16) RunningSoftmax {
   float top[4];
-  float sums[4];  ///< of this thread's weights alone
+  float sums[4];    ///< of this thread's weights alone
+  float doubts[4];  ///< the same sums, each weight times the error that is left in it
 };
 
 template <class Shape>
@@ -81,9 +82,20 @@ class AttentionStages {
   }
 
   /// The same for the weights, from their step `key_step` on, times the first `Cols` of this thread's columns of V.
+  /// In fp16 they go 8 steps at a time: a weight that dominates its row rounds away the small ones that follow it.
   template <int Steps, int Cols>
   CMPSHIM_DEVICE void weigh(Sums& sums, int key_step, int first) const {
-    multiply<Steps, Cols, Shape::kWarpRows / 4>(sums, &weights(key_step + first), first);
+    constexpr int kStride = Shape::kWarpRows / 4;
+    if constexpr (!Shape::kHalf2) return multiply<Steps, Cols, kStride>(sums, &weights(key_step + first), first);
+    constexpr int kAtOnce = Shape::kLanes == 16 ? 4 : Cols;  // wide heads leave few registers
+    for_each_cell<Steps / 8, Cols / kAtOnce>([&](int eighth, int part) {
+      Sums run;
+      multiply<8, kAtOnce, kStride>(run, &weights(key_step + first + 8 * eighth), first + 8 * eighth, part);
+      for_each_cell<4, kAtOnce>([&](int i, int j) {
+        Word& sum = sums.sums[i][part * kAtOnce + j];
+        sum = half2_add(sum, run.sums[i][j]);
+      });
+    });
   }
 
   /// The words of this thread's four rows.
@@ -98,8 +110,8 @@ class AttentionStages {
   static constexpr int kOtherLoads = Shape::kSteps * Shape::kCols / 4 / kAttentionThreads;
 
   template <int Steps, int Cols, int Stride>
-  CMPSHIM_DEVICE void multiply(Sums& sums, const Chunk* rows, int first) const {
-    const Chunk* cols = &shared_.stages[current_].other[first][0] + col_quad_;
+  CMPSHIM_DEVICE void multiply(Sums& sums, const Chunk* rows, int first, int first_quad = 0) const {
+    const Chunk* cols = &shared_.stages[current_].other[first][first_quad * Shape::kLanes] + col_quad_;
 #pragma unroll
     for (int step = 0; step < Steps; ++step) {
       const Chunk a = rows[step * Stride];

@@ -1,6 +1,6 @@
 // Attention over packed operands, with an online softmax.
 //
-// Weights are taken against the top score of their own tile, so that none that matters is subnormal in fp16. Each
+// Weights are taken against the top score of their own tile, so that fp16 loses only those that are 2^-25 of it. Each
 // tile's product with V joins the output in fp32.
 #pragma once
 
@@ -23,7 +23,7 @@ class AttentionRows {
                 piece.queries + index * piece.template query_tile_words<Shape>(),
                 piece.keys + std::int64_t{at.unit} * piece.key_tiles.value * piece.template key_tile_words<Shape>()),
         index_(index) {
-    running() = {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}, {}};
+    running() = {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}, {}, {}};
   }
 
   /// Returns false, on every thread, if the block gives up.
@@ -41,6 +41,18 @@ class AttentionRows {
 #pragma unroll
     for (float& share : weights.share) share = kHalf2 ? mul(share, fits[1].unscale) : share;
     return !add_values(weights.share, !sound);
+  }
+
+  /// Keys that are the same share their error, so many small weights can together spoil a row. Every thread gets the
+  /// block's answer.
+  CMPSHIM_DEVICE bool is_too_doubtful() {
+    bool vote = false;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float excess = add(running().doubts[i], mul(mul(-1.75F, piece_.tolerance), running().sums[i]));
+      vote |= Shape::along_row(excess, Plus()) > 0;
+    }
+    return barrier_any(vote);
   }
 
   /// Each thread passes its values through shared memory, only so that a loop can index them.
@@ -81,8 +93,7 @@ class AttentionRows {
   static constexpr bool kHalf2 = kIsHalf2<Policy>;
   /// Steps in a loop's body, which must stay within the instruction cache.
   static constexpr int kUnroll = kHalf2 ? Shape::kSteps : 8;
-  /// Stages of V in one run: 32 steps in half2.
-  static constexpr int kRunStages = (kHalf2 ? 32 : Shape::kKeySteps) / Shape::kSteps;
+  static constexpr int kValueStages = Shape::kKeySteps / Shape::kSteps;
 
   CMPSHIM_DEVICE RunningSoftmax& running() {
     if constexpr (kSoftmaxIsShared<Shape>) {
@@ -90,6 +101,11 @@ class AttentionRows {
     } else {
       return running_;
     }
+  }
+
+  /// Of this thread's rows. Reading them again is cheaper than holding them.
+  CMPSHIM_DEVICE const Fit* query_fits() const {
+    return piece_.query_fits + std::int64_t{opaque(index_)} * Shape::kRows + Shape::row(opaque(thread_index()));
   }
 
   CMPSHIM_DEVICE void score(float (&scores)[4][8]) {
@@ -123,13 +139,19 @@ class AttentionRows {
     const int thread = opaque(thread_index());
     const int first_query = at.first_query + Shape::row(thread);
     const auto apply = [&](auto term) {
-      for_each_cell<4, 8>([&](int i, int j) {
-        const int key = first_key + Shape::key(Shape::lane_col(thread), j);
-        const std::int64_t place = call_.mask.offset(at.batch, at.head, smaller(first_query + i, call_.queries - 1)) +
-                                   smaller(key, call_.keys - 1) * static_cast<int>(call_.mask.col);
-        const float added = term(first_query + i, key, place);
-        scores[i][j] = masked(mul(scores[i][j], factors[i]), key < call_.keys ? added : -kInfinity);
-      });
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        // The branch keeps the rows' loads apart, where there are no registers for all of them.
+        if (Chunks > 3 && first_query + i >= call_.queries) continue;
+        const std::int64_t row = call_.mask.offset(at.batch, at.head, smaller(first_query + i, call_.queries - 1));
+#pragma unroll
+        for (int j = 0; j < 8; ++j) {
+          const int key = first_key + Shape::key(Shape::lane_col(thread), j);
+          const float added =
+              term(first_query + i, key, row + smaller(key, call_.keys - 1) * static_cast<int>(call_.mask.col));
+          scores[i][j] = masked(mul(scores[i][j], factors[i]), key < call_.keys ? added : -kInfinity);
+        }
+      }
     };
     if (call_.mask_kind == MaskKind::additive) {
       with_type(call_.mask_type, [&]<class T>(T) {
@@ -151,19 +173,12 @@ class AttentionRows {
   /// Turns scores into weights in shared memory. Returns false if the block must give up.
   CMPSHIM_DEVICE bool soften(float (&scores)[4][8], int first_key, const Fit& keys, TileWeights& weights) {
     float factors[4];
-    float spreads[4] = {};
     float sizes[4] = {};
     fill(factors, fabsf(call_.scale));
     if constexpr (kHalf2) {
-      const Fit* query_fits =
-          piece_.query_fits + std::int64_t{opaque(index_)} * Shape::kRows + Shape::row(opaque(thread_index()));
-      const float unit_spread =
-          mul(mul(keys.size, fabsf(call_.scale)), approx_inverse_root(static_cast<float>(call_.dim)));
+      const Fit* fits = query_fits();
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        spreads[i] = mul(query_fits[i].size, unit_spread);
-        factors[i] = mul(mul(query_fits[i].unscale, keys.unscale), factors[i]);
-      }
+      for (int i = 0; i < 4; ++i) factors[i] = mul(mul(fits[i].unscale, keys.unscale), factors[i]);
       if (call_.mask_kind == MaskKind::additive) {
         for_each_cell<4, 8>([&](int i, int j) { sizes[i] = fmaxf(sizes[i], fabsf(mul(scores[i][j], factors[i]))); });
       }
@@ -198,6 +213,7 @@ class AttentionRows {
       weights.share[i] = approx_exp(add(top, -exponent_base(highest)));
       now.top[i] = highest;
       now.sums[i] = add(mul(now.sums[i], decays[i]), mul(sum, weights.share[i]));
+      now.doubts[i] = kHalf2 ? mul(now.doubts[i], decays[i]) : 0;
     }
     running() = now;
     if (warp_ballot(fminf(fminf(decays[0], decays[1]), fminf(decays[2], decays[3])) != 1) != 0) {
@@ -213,20 +229,23 @@ class AttentionRows {
         words.word[i] = kHalf2 ? half2_from(scores[i][j], scores[i][j + Shape::kPerWord - 1]) : as_word(scores[i][j]);
       stages_.own_weights(j) = words;
     }
-    if constexpr (kHalf2) return sharpen(first_key, spreads, sizes, weights);
+    if constexpr (kHalf2) return sharpen(first_key, keys.size, sizes, weights);
     return true;
   }
 
   /// Of a row's weights that fall off exponentially, those that are left as they are add less than the tolerance.
-  CMPSHIM_DEVICE bool sharpen(int first_key, const float (&spreads)[4], const float (&sizes)[4], TileWeights& weights) {
+  CMPSHIM_DEVICE bool sharpen(int first_key, float key_size, const float (&sizes)[4], TileWeights& weights) {
     const float inverse_runs = approx_reciprocal(static_cast<float>(piece_.dim_stages));
     const float tolerated = mul(piece_.tolerance, piece_.tolerance);
+    const float unit_spread =
+        mul(mul(key_size, fabsf(call_.scale)), approx_inverse_root(static_cast<float>(call_.dim)));
+    const Fit* fits = query_fits();
     float variances[4];
     float all = 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      variances[i] =
-          score_variance(spreads[i], call_.mask_kind == MaskKind::additive ? sizes[i] : weights.top[i], inverse_runs);
+      variances[i] = score_variance(mul(fits[i].size, unit_spread),
+                                    call_.mask_kind == MaskKind::additive ? sizes[i] : weights.top[i], inverse_runs);
       all = variances[i] <= tolerated ? all : add(all, variances[i]);
     }
     repairs_left_ += kRepairsPerTile * Shape::kCols / 64;
@@ -235,26 +254,26 @@ class AttentionRows {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const bool real = at_.first_query + Shape::row(opaque(thread_index())) + i < call_.queries;
-      weights.urgency[i] = real && variances[i] > tolerated
-                               ? mul(mul(variances[i], weights.share[i]), mul(2.0F, approx_reciprocal(tolerated)))
-                               : 0;
+      weights.error[i] = real && variances[i] > tolerated
+                             ? mul(mul(variances[i], approx_inverse_root(variances[i])), weights.share[i])
+                             : 0;
+      weights.urgency[i] =
+          weights.error[i] == 0 ? 0 : mul(mul(variances[i], weights.share[i]), mul(1.4F, approx_reciprocal(tolerated)));
     }
-    return repair_weights<Shape>(piece_, at_.afresh(), first_key, stages_, weights, running().sums, repairs_left_);
+    return repair_weights<Shape>(piece_, at_.afresh(), first_key, stages_, weights, running(), repairs_left_);
   }
 
   /// Returns whether any thread voted.
   CMPSHIM_DEVICE bool add_values(const float (&shares)[4], bool vote) {
-    constexpr int kRuns = Shape::kKeySteps / Shape::kSteps / kRunStages;
-    const int runs = kRuns * (Chunks == 1 ? 1 : piece_.chunks);
+    const int chunks = Chunks == 1 ? 1 : piece_.chunks;
 #pragma unroll 1
-    for (int run = 0; run < runs; ++run) {
-      const int chunk = run / kRuns;
+    for (int chunk = 0; chunk < chunks; ++chunk) {
       const bool narrow = call_.value_dim - chunk * Shape::kCols <= Shape::kCols / 2;
       typename Stages::Sums sums;
 #pragma unroll 1
-      for (int stage = 0; stage < kRunStages; ++stage) {
-        const int key_step = (run % kRuns * kRunStages + stage) * Shape::kSteps;
-        vote = stages_.advance(run == runs - 1 && stage == kRunStages - 1, 0, vote, [&] {
+      for (int stage = 0; stage < kValueStages; ++stage) {
+        const int key_step = stage * Shape::kSteps;
+        vote = stages_.advance(chunk == chunks - 1 && stage == kValueStages - 1, 0, vote, [&] {
           if (narrow) {
 #pragma unroll 1
             for (int first = 0; first < Shape::kSteps; first += 8) stages_.template weigh<8, 4>(sums, key_step, first);
@@ -316,6 +335,7 @@ void attention_tiled(const AttentionPiece piece) {
   bool sound = true;
 #pragma unroll 1
   for (int keys = 0; keys < tiles && sound; ++keys) sound = rows.take_keys(keys) || !Shape::kHalf2;
+  if (Shape::kHalf2 && sound) sound = !rows.is_too_doubtful();
   if (sound) rows.store();
   if (Shape::kHalf2 && thread_index() == 0) {
     piece.tile_redone[index_in_call] = sound ? 0 : 1;

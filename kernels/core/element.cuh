@@ -23,14 +23,7 @@ struct BF16 {
   static constexpr DType kType = DType::bf16;
   static CMPSHIM_DEVICE float low(Word pair) { return as_float(pair << 16); }
   static CMPSHIM_DEVICE float high(Word pair) { return as_float(pair & 0xffff0000U); }
-  static CMPSHIM_DEVICE Word pack(float low, float high) { return high_halves(rounded(low), rounded(high)); }
-
- private:
-  /// To nearest even, in the high half. sm_75 has no instruction for it.
-  static CMPSHIM_DEVICE Word rounded(float value) {
-    const Word bits = as_word(value);
-    return value != value ? 0x7fff0000U : bits + 0x7fffU + ((bits >> 16) & 1U);
-  }
+  static CMPSHIM_DEVICE Word pack(float low, float high) { return bf16_pair_from(low, high); }
 };
 
 struct F32 {

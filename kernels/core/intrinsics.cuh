@@ -174,6 +174,18 @@ CMPSHIM_DEVICE Word half2_from(float low, float high) {
   return pair;
 }
 
+/// Two floats as bf16, to nearest even. sm_75 has no instruction for it.
+CMPSHIM_DEVICE Word bf16_pair_from(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  Word pair;
+  asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+#else
+  const auto rounded = [](float x) { return x != x ? 0x7fff0000U : as_word(x) + 0x7fffU + ((as_word(x) >> 16) & 1U); };
+  return high_halves(rounded(low), rounded(high));
+#endif
+}
+
 // Host side
 
 /// Queues a kernel and returns the launch's cudaError_t. After an error nothing has run.

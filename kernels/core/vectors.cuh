@@ -5,19 +5,35 @@
 
 namespace cmpshim {
 
-/// `Count` is 1, or else `from` is aligned and they fill whole chunks.
+/// One element, or one aligned chunk of them, still in their own type. A thread should load all of its own before it
+/// widens any, so that the loads are in flight together.
+template <class T, int Count>
+struct RawVector {
+  std::conditional_t<Count == 1, typename T::Bits, Chunk> bits;
+
+  CMPSHIM_DEVICE void load(const void* base, std::int64_t index) {
+    bits = *reinterpret_cast<const decltype(bits)*>(static_cast<const typename T::Bits*>(base) + index);
+  }
+
+  CMPSHIM_DEVICE void widen(float* to) const {
+    if constexpr (Count == 1) {
+      *to = to_float<T>(bits);
+    } else {
+#pragma unroll
+      for (int i = 0; i < Count; ++i) to[i] = element_of<T>(bits, i);
+    }
+  }
+};
+
+/// `Count` is 1, or else they are aligned and fill whole chunks.
 template <class T, int Count>
 CMPSHIM_DEVICE void load_vector(const void* base, std::int64_t index, float (&to)[Count]) {
-  const auto* from = static_cast<const typename T::Bits*>(base) + index;
-  if constexpr (Count == 1) {
-    to[0] = to_float<T>(*from);
-  } else {
+  constexpr int kAtOnce = Count == 1 ? 1 : kPerChunk<T>;
 #pragma unroll
-    for (int first = 0; first < Count; first += kPerChunk<T>) {
-      const Chunk chunk = *reinterpret_cast<const Chunk*>(from + first);
-#pragma unroll
-      for (int i = 0; i < kPerChunk<T>; ++i) to[first + i] = element_of<T>(chunk, i);
-    }
+  for (int first = 0; first < Count; first += kAtOnce) {
+    RawVector<T, kAtOnce> raw;
+    raw.load(base, index + first);
+    raw.widen(to + first);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/device/cuda_device.hpp"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include "kernels/device/cuda_workbench.hpp"
 #include "kernels/device/runtime.hpp"
 #include "kernels/probe/probe.hpp"
@@ -35,6 +37,15 @@ class CudaDevice final : public Device {
 
   [[nodiscard]] std::string describe_error(int launch_result) const override { return cuda_error_text(launch_result); }
 
+  void begin_range(const char* name) override {
+    nvtxEventAttributes_t range{NVTX_VERSION, NVTX_EVENT_ATTRIB_STRUCT_SIZE};
+    range.messageType = NVTX_MESSAGE_TYPE_ASCII;
+    range.message.ascii = name;
+    nvtxDomainRangePushEx(domain_, &range);
+  }
+
+  void end_range() override { nvtxDomainRangePop(domain_); }
+
  private:
   [[nodiscard]] double attribute(cudaDeviceAttr which) const {
     int value = 0;
@@ -58,6 +69,7 @@ class CudaDevice final : public Device {
   ScratchPool pool_{info_.ordinal};
   std::optional<Rates> rates_;
   std::atomic_flag tuning_;
+  nvtxDomainHandle_t domain_ = nvtxDomainCreateA("cmpshim");
 };
 
 }  // namespace
@@ -67,13 +79,17 @@ int current_device() {
   return cudaGetDevice(&ordinal) == cudaSuccess ? ordinal : -1;
 }
 
-std::unique_ptr<Device> open_current_device() {
-  const RelaxedCapture relaxed;
+DeviceInfo current_device_info() {
   int ordinal = 0;
   check(cudaGetDevice(&ordinal));
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal));
-  DeviceInfo info{properties.name, ordinal, 10 * properties.major + properties.minor, properties.multiProcessorCount};
+  return {properties.name, ordinal, 10 * properties.major + properties.minor, properties.multiProcessorCount};
+}
+
+std::unique_ptr<Device> open_current_device() {
+  const RelaxedCapture relaxed;
+  DeviceInfo info = current_device_info();
   if (const int error = probe::check_kernel_image(); error != 0) {
     throw DeviceError(info.name + " (sm_" + std::to_string(info.compute_capability) + "): " + cuda_error_text(error));
   }

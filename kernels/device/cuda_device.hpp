@@ -10,6 +10,9 @@ namespace cmpshim {
 /// The calling thread's device, or a negative number if CUDA cannot be used.
 int current_device();
 
+/// Throws DeviceError.
+DeviceInfo current_device_info();
+
 /// Opens the calling thread's device, which must be current again whenever the result is used. Throws DeviceError if
 /// there is none, the driver is too old, or this build has no kernels for it.
 std::unique_ptr<Device> open_current_device();

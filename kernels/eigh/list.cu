@@ -90,13 +90,21 @@ struct BatchedEigh {
   }
 };
 
+using Jacobi = BatchedEigh<EighDriver::syevj, 256>;
+
+/// Jacobi's residual is some five times the other's. Below `fast`, it serves only a cuSOLVER that has no other.
+struct JacobiAlone : Jacobi {
+  static bool supports(const EighCall& c) { return Jacobi::supports(c) && !has_driver(EighDriver::syev); }
+};
+
 }  // namespace
 
 std::vector<Candidate> eigh_candidates() {
   std::vector<Candidate> list;
   for (const DType type : {DType::f32, DType::f64, DType::c64, DType::c128}) {
     list.push_back(candidate_of<BatchedEigh<EighDriver::syev, 1024>>(Op::eigh, type, "eigh_syev"));
-    list.push_back(candidate_of<BatchedEigh<EighDriver::syevj, 256>>(Op::eigh, type, "eigh_syevj"));
+    list.push_back(candidate_of<JacobiAlone>(Op::eigh, type, "eigh_syevj_alone"));
+    list.emplace_back(candidate_of<Jacobi>(Op::eigh, type, "eigh_syevj")).precision = Precision::fast;
   }
   for (Candidate& candidate : list) candidate.needs.reset();
   return list;

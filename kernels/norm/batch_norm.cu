@@ -27,10 +27,10 @@ void batch_norm_kernel(const BatchNormParams params) {
   int group = (static_cast<int>(block_index()) * kBatchNormThreads + thread_index()) * Width;
   const int within = params.span.take(group);
   const int first = group * kBatchNormUnits * params.span.value + within;
-  float values[kBatchNormUnits][Width];
+  RawVector<T, Width> raw[kBatchNormUnits];
 #pragma unroll
   for (int u = 0; u < kBatchNormUnits; ++u) {
-    if (const int at = first + u * params.span.value; at < params.elements) load_vector<T>(call.x, at, values[u]);
+    raw[u].load(call.x, smaller(first + u * params.span.value, params.elements - Width));
   }
 
   float mean[kChannels];
@@ -57,10 +57,12 @@ void batch_norm_kernel(const BatchNormParams params) {
       for (int i = 0; i < kChannels; ++i) scale[i] = mul(weight[i], approx_inverse_root(add(scale[i], call.epsilon)));
       known = channel;
     }
+    float values[Width];
+    raw[u].widen(values);
 #pragma unroll
     for (int i = 0; i < Width; ++i)
-      values[u][i] = add(mul(add(values[u][i], -mean[i % kChannels]), scale[i % kChannels]), bias[i % kChannels]);
-    store_vector<T>(call.y, at, values[u]);
+      values[i] = add(mul(add(values[i], -mean[i % kChannels]), scale[i % kChannels]), bias[i % kChannels]);
+    store_vector<T>(call.y, at, values);
   }
 }
 

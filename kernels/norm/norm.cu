@@ -14,8 +14,8 @@ struct NormParams {
   int row_channels;
 };
 
-template <class T, int Width>
-CMPSHIM_DEVICE Summary moments_of(Segment<T, Width>& segment, bool centred) {
+template <class T, int Width, int Values>
+CMPSHIM_DEVICE Summary moments_of(Segment<T, Width, Values>& segment, bool centred) {
   auto& scratch = shared_memory<float[3][32]>();
   const float share = approx_reciprocal(static_cast<float>(segment.length));
   float rough = 0;
@@ -24,22 +24,23 @@ CMPSHIM_DEVICE Summary moments_of(Segment<T, Width>& segment, bool centred) {
   if (centred) {
     segment.for_each([&](float x) { rough = add(rough, mul(x, share)); });
     rough = segment.reduce(rough, scratch[0], 0, Plus());
-    segment.for_each([&](float x) { correction = add(correction, add(x, -rough)); });
+    segment.for_each([&](float& x) {
+      x = add(x, -rough);
+      correction = add(correction, x);
+    });
     correction = mul(segment.reduce(correction, scratch[1], 0, Plus()), share);
+    segment.for_each([&](float& x) { x = add(x, -correction); });
   }
-  segment.for_each([&](float& x) {
-    x = add(add(x, -rough), -correction);
-    squares = add(squares, mul(x, x));
-  });
+  segment.for_each([&](float x) { squares = add(squares, mul(x, x)); });
   return {rough, correction, mul(segment.reduce(squares, scratch[2], 0, Plus()), share)};
 }
 
-template <class T, int Width>
+template <class T, int Width, int Values>
 CMPSHIM_KERNEL(largest_team(Width > 1), 1)
 void norm_kernel(const NormParams params) {
   const NormCall& call = params.call;
   const RowLayout& layout = params.layout;
-  Segment<T, Width> segment(layout, call.x);
+  Segment<T, Width, Values> segment(layout, call.x);
   Summary moments;
   if (layout.pass == RowPass::rewrite) {
     moments = layout.of_rows[segment.row];
@@ -59,14 +60,16 @@ void norm_kernel(const NormParams params) {
     const int channel = first_channel + params.inner.quotient(at);
     const auto combine_with = [&](const void* parameters, auto combine) {
       if (parameters == nullptr) return;
-      float values[Width];
       if (Width > 1 && call.inner == 1) {
+        float values[Width];
         load_vector<T>(parameters, channel, values);
-      } else {
-        fill(values, to_float<T>(static_cast<const typename T::Bits*>(parameters)[channel]));
-      }
 #pragma unroll
-      for (int i = 0; i < Width; ++i) unit[i] = combine(unit[i], values[i]);
+        for (int i = 0; i < Width; ++i) unit[i] = combine(unit[i], values[i]);
+      } else {
+        const float value = to_float<T>(static_cast<const typename T::Bits*>(parameters)[channel]);
+#pragma unroll
+        for (float& x : unit) x = combine(x, value);
+      }
     };
 #pragma unroll
     for (int i = 0; i < Width; ++i) unit[i] = mul(unit[i], scale);
@@ -110,8 +113,10 @@ struct Norm {
     const NormParams params{c, layout, Divisor(c.inner), Divisor(c.channels * c.inner / c.length),
                             static_cast<int>(c.length / c.inner)};
     return for_type(c.type, [&]<class T>(T) {
-      return launch(has_whole_chunks(c) ? norm_kernel<T, kPerChunk<T>> : norm_kernel<T, 1>, layout.blocks(),
-                    layout.team * layout.teams_per_block, c.stream, params);
+      return launch(has_whole_chunks(c)                   ? norm_kernel<T, kPerChunk<T>, kValuesInChunks>
+                    : layout.values == kValuesOfShortRows ? norm_kernel<T, 1, kValuesOfShortRows>
+                                                          : norm_kernel<T, 1, kSingleValues>,
+                    layout.blocks(), layout.team * layout.teams_per_block, c.stream, params);
     });
   }
 

@@ -12,10 +12,14 @@
 
 namespace cmpshim {
 
-inline constexpr int kValuesPerThread = 32;
-inline constexpr int kSplitSegment = kValuesPerThread * 256;
+// How many values a thread holds. Single elements take more registers than chunks. And a team of few lanes that load
+// them would use little of each memory sector, so short rows get larger teams.
+inline constexpr int kValuesInChunks = 32;
+inline constexpr int kSingleValues = 16;
+inline constexpr int kValuesOfShortRows = 8;
 
-/// Single elements take more registers than chunks.
+inline constexpr int kSplitSegment = 8192;
+
 constexpr int largest_team(bool in_chunks) { return in_chunks ? 1024 : 512; }
 
 enum class RowPass : std::uint8_t { whole, summarise, rewrite };
@@ -30,29 +34,31 @@ struct RowLayout {
   int length;
   int team;  ///< a power of two up to 32, or else the whole block
   int teams_per_block;
+  int values;        ///< of a thread
   Divisor segments;  ///< of one row
   Summary* of_segments = nullptr;
   Summary* of_rows = nullptr;
 
-  RowLayout(std::int64_t all_rows, std::int64_t row_length, bool split)
+  RowLayout(std::int64_t all_rows, std::int64_t row_length, bool split, bool in_chunks)
       : rows(static_cast<int>(all_rows)),
         length(static_cast<int>(row_length)),
         segments(split ? ceil_div(length, kSplitSegment) : 1) {
-    const int threads = ceil_div(split ? kSplitSegment : length, kValuesPerThread);
+    values = in_chunks ? kValuesInChunks : length > 32 * kValuesOfShortRows ? kSingleValues : kValuesOfShortRows;
+    const int threads = ceil_div(split ? kSplitSegment : length, values);
     team = threads <= 32 ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads))) : 32 * ceil_div(threads, 32);
     teams_per_block = team <= 32 ? 128 / team : 1;
   }
 
   [[nodiscard]] int blocks() const { return ceil_div(rows * segments.value, teams_per_block); }
   [[nodiscard]] constexpr int segment_length(int segment) const {
-    return std::min(length - segment * team * kValuesPerThread, team * kValuesPerThread);
+    return std::min(length - segment * team * values, team * values);
   }
 };
 
 /// One thread's part of a segment, in units of `Width` neighbouring elements.
-template <class T, int Width>
+template <class T, int Width, int Values>
 struct Segment {
-  static constexpr int kUnits = kValuesPerThread / Width;
+  static constexpr int kUnits = Values / Width;
   using Unit = float[Width];
 
   const RowLayout& layout;
@@ -61,7 +67,7 @@ struct Segment {
   int length;  ///< 0 for a team past the last row
   int lane;
   int first;  ///< this thread's first element in the row
-  Unit values[kUnits] = {};
+  Unit values[kUnits];
 
   CMPSHIM_DEVICE Segment(const RowLayout& of, const void* x) : layout(of) {
     const bool shares_block = of.teams_per_block > 1;
@@ -71,8 +77,15 @@ struct Segment {
     row = number;
     const int segment = of.segments.take(row);
     length = row < of.rows ? of.segment_length(segment) : 0;
-    first = segment * of.team * kValuesPerThread + lane * Width;
-    for_each_unit([&](Unit& unit, int at) { load_vector<T>(x, row_start() + at, unit); });
+    first = segment * of.team * Values + lane * Width;
+
+    // A unit past the end repeats the last one, which keeps branches from between the loads.
+    const auto* start = static_cast<const typename T::Bits*>(x) + std::int64_t{smaller(row, of.rows - 1)} * of.length;
+    RawVector<T, Width> raw[kUnits];
+#pragma unroll
+    for (int u = 0; u < kUnits; ++u) raw[u].load(start, smaller(first + u * of.team * Width, of.length - Width));
+#pragma unroll
+    for (int u = 0; u < kUnits; ++u) raw[u].widen(values[u]);
   }
 
   CMPSHIM_DEVICE std::int64_t row_start() const { return std::int64_t{row} * layout.length; }
@@ -120,14 +133,15 @@ struct WholeRows {
   using OpCall = typename Op::OpCall;
 
   static bool supports(const OpCall& c) {
-    return Op::supports(c) && c.length <= kValuesPerThread * largest_team(has_whole_chunks(c)) &&
-           Op::rows(c) <= kLargestExtent;
+    const int longest =
+        has_whole_chunks(c) ? kValuesInChunks * largest_team(true) : kSingleValues * largest_team(false);
+    return Op::supports(c) && c.length <= longest && Op::rows(c) <= kLargestExtent;
   }
   static Work work(const OpCall& c, int /*sms*/) {
     return streaming_work(least_bytes(c), Op::kOperations * static_cast<double>(Op::rows(c) * c.length));
   }
   static int queue(const OpCall& c, Scratch /*scratch*/) {
-    return Op::queue_pass(c, RowLayout(Op::rows(c), c.length, false));
+    return Op::queue_pass(c, RowLayout(Op::rows(c), c.length, false, has_whole_chunks(c)));
   }
 };
 
@@ -147,7 +161,7 @@ struct SplitRows {
   static std::size_t scratch(const OpCall& c, std::size_t /*limit*/) { return summaries(c) * sizeof(Summary); }
 
   static int queue(const OpCall& c, Scratch scratch) {
-    RowLayout layout(Op::rows(c), c.length, true);
+    RowLayout layout(Op::rows(c), c.length, true, has_whole_chunks(c));
     layout.of_rows = static_cast<Summary*>(scratch.data);
     layout.of_segments = layout.of_rows + layout.rows;
     layout.pass = RowPass::summarise;

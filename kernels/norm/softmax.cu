@@ -9,12 +9,12 @@ struct SoftmaxParams {
   RowLayout layout;
 };
 
-template <class T, int Width>
+template <class T, int Width, int Values>
 CMPSHIM_KERNEL(largest_team(Width > 1), 1)
 void softmax_kernel(const SoftmaxParams params) {
   const RowLayout& layout = params.layout;
   auto& scratch = shared_memory<float[2][32]>();
-  Segment<T, Width> segment(layout, params.call.x);
+  Segment<T, Width, Values> segment(layout, params.call.x);
   float top = -kInfinity;
   if (layout.pass == RowPass::rewrite) {
     top = layout.of_rows[segment.row].first;
@@ -27,7 +27,7 @@ void softmax_kernel(const SoftmaxParams params) {
   const float base = exponent_base(top);
   float sum = 0;
   segment.for_each([&](float& x) {
-    x = approx_exp(add(x, -base));
+    x = gradual_exp2(mul(add(x, -base), kLog2E));
     sum = add(sum, x);
   });
   sum =
@@ -95,8 +95,9 @@ void softmax_columns(const SoftmaxCall call) {
   float sum = 0;
   for_each([&](float x, std::int64_t) { sum = add(sum, approx_exp(add(x, -top))); });
   const float scale = approx_reciprocal(reduce(sum, scratch[1], Plus()));
-  for_each(
-      [&](float x, std::int64_t at) { store_element(call.y, call.output, at, mul(approx_exp(add(x, -top)), scale)); });
+  for_each([&](float x, std::int64_t at) {
+    store_element(call.y, call.output, at, mul(gradual_exp2(mul(add(x, -top), kLog2E)), scale));
+  });
 }
 
 namespace {
@@ -110,8 +111,10 @@ struct Softmax {
 
   static int queue_pass(const SoftmaxCall& c, const RowLayout& layout) {
     return for_type(c.type, [&]<class T>(T) {
-      return launch(has_whole_chunks(c) ? softmax_kernel<T, kPerChunk<T>> : softmax_kernel<T, 1>, layout.blocks(),
-                    layout.team * layout.teams_per_block, c.stream, SoftmaxParams{c, layout});
+      return launch(has_whole_chunks(c)                   ? softmax_kernel<T, kPerChunk<T>, kValuesInChunks>
+                    : layout.values == kValuesOfShortRows ? softmax_kernel<T, 1, kValuesOfShortRows>
+                                                          : softmax_kernel<T, 1, kSingleValues>,
+                    layout.blocks(), layout.team * layout.teams_per_block, c.stream, SoftmaxParams{c, layout});
     });
   }
 

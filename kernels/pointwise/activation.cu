@@ -11,12 +11,13 @@ inline constexpr int kActivationThreads = 128;
 
 /// A unit is what one instruction loads: a chunk, or one element where chunks are not aligned.
 template <int Width>
-inline constexpr int kUnitsPerThread = Width == 1 ? 8 : 2;
+inline constexpr int kUnitsPerThread = Width == 1 ? 8 : 4;
 
 struct ActivationParams {
   PointwiseCall call;
   Divisor row_units;
   std::int64_t units;
+  bool y_has_gaps;
 };
 
 template <class T, int Width>
@@ -25,20 +26,31 @@ void activation_kernel(const ActivationParams params) {
   constexpr int kUnits = kUnitsPerThread<Width>;
   const PointwiseCall& call = params.call;
   const std::int64_t first = std::int64_t{block_index()} * (kUnits * kActivationThreads) + thread_index();
-  float values[kUnits][Width] = {};
-  std::int64_t places[kUnits];
+  const auto left = static_cast<int>(smaller<std::int64_t>(params.units - first, kUnits * kActivationThreads));
+  const auto gap_before = [&](int u) -> std::int64_t {
+    return call.rows == 1 ? 0
+                          : params.row_units.quotient(static_cast<int>(first) + u * kActivationThreads) *
+                                (call.stride - call.length);
+  };
+  RawVector<T, Width> raw[kUnits] = {};
 #pragma unroll
   for (int u = 0; u < kUnits; ++u) {
-    const std::int64_t unit = first + u * kActivationThreads;
-    const std::int64_t row = call.rows == 1 ? 0 : params.row_units.quotient(static_cast<int>(unit));
-    const std::int64_t from = unit * Width + row * (call.stride - call.length);
-    places[u] = call.x == call.y ? from : unit * Width;
-    if (unit < params.units) load_vector<T>(call.x, from, values[u]);
+    const std::int64_t place = (first + u * kActivationThreads) * Width + gap_before(u);
+    if (u * kActivationThreads < left) raw[u].load(call.x, place);
   }
 
   using F = Activations<kIsF32<T>>;
   const auto apply = [&](auto function) {
-    for_each_cell<kUnits, Width>([&](int u, int i) { values[u][i] = function(values[u][i]); });
+#pragma unroll
+    for (int u = 0; u < kUnits; ++u) {
+      if (u * kActivationThreads >= left) return;
+      float values[Width];
+      raw[u].widen(values);
+#pragma unroll
+      for (float& value : values) value = function(value);
+      store_vector<T>(call.y, (first + u * kActivationThreads) * Width + (params.y_has_gaps ? gap_before(u) : 0),
+                      values);
+    }
   };
   const float(&p)[3] = call.parameters;
   switch (call.function) {
@@ -73,11 +85,6 @@ void activation_kernel(const ActivationParams params) {
       apply([&](float x) { return F::softshrink(x, p[0]); });
       break;
   }
-
-#pragma unroll
-  for (int u = 0; u < kUnits; ++u) {
-    if (first + u * kActivationThreads < params.units) store_vector<T>(call.y, places[u], values[u]);
-  }
 }
 
 namespace {
@@ -92,7 +99,10 @@ struct ActivationKernel {
 
   static int queue(const PointwiseCall& call, Scratch /*scratch*/) {
     return for_type(call.type, [&]<class T>(T) {
-      if (!has_aligned_rows(call) || call.length < kPerChunk<T>) return queue_in_units<T, 1>(call);
+      // In place there must be one launch: were a second to fail, the vendor would apply the function again.
+      const bool ragged = call.length % kPerChunk<T> != 0;
+      if (!has_aligned_rows(call) || (ragged && (call.length < kPerChunk<T> || call.x == call.y)))
+        return queue_in_units<T, 1>(call);
       // A last, partial chunk is left only where there is one row.
       PointwiseCall chunks = call;
       PointwiseCall rest = call;
@@ -108,7 +118,7 @@ struct ActivationKernel {
   template <class T, int Width>
   static int queue_in_units(const PointwiseCall& call) {
     const ActivationParams params{call, Divisor(call.rows == 1 ? 1 : call.length / Width),
-                                  call.rows * call.length / Width};
+                                  call.rows * call.length / Width, call.rows > 1 && call.x == call.y};
     return launch(activation_kernel<T, Width>,
                   ceil_div<std::int64_t>(params.units, kUnitsPerThread<Width> * kActivationThreads), kActivationThreads,
                   call.stream, params);

@@ -17,7 +17,7 @@ struct ResampleParams {
   int threads;
 };
 
-template <class T>
+template <class T, class Stencil>
 CMPSHIM_KERNEL(kResampleThreads, 1)
 void resample_kernel(const ResampleParams params) {
   const ResampleCall& call = params.call;
@@ -34,18 +34,27 @@ void resample_kernel(const ResampleParams params) {
   auto* y = static_cast<typename T::Bits*>(call.y) + rest * call.pixels() * call.channels +
             (call.channels_last ? pixel * call.channels : pixel);
   const std::int64_t y_stride = call.channels_last ? 1 : call.pixels();
-  with_stencil(call, params.maps, at, [&](const auto& stencil) {
-#pragma unroll 4
-    for (int channel = share; channel < call.channels; channel += params.shares.value) {
-      float sum = -0.0F;
+  const Stencil stencil(params.maps, call.filter, at);
+  constexpr int kAtOnce = ceil_div(kChannelsPerThread, Stencil::kTaps);
+#pragma unroll 1
+  for (int first = share; first < call.channels; first += kAtOnce * params.shares.value) {
+    float sums[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const auto* plane = x + smaller(first + i * params.shares.value, call.channels - 1) * call.strides.c;
+      sums[i] = -0.0F;
       stencil.for_each(call.strides, [&](std::int64_t offset, float weight) {
-        const float value = to_float<T>(load_readonly(x + channel * call.strides.c + offset));
+        const float term = mul(weight, to_float<T>(load_readonly(plane + offset)));
         // PyTorch copies where the sizes agree, so an Inf must not spread by a weight of 0.
-        sum = weight == 0 ? sum : add(sum, mul(weight, value));
+        sums[i] = weight == 0 ? sums[i] : add(sums[i], term);
       });
-      y[channel * y_stride] = from_float<T>(sum);
     }
-  });
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const int channel = first + i * params.shares.value;
+      if (channel < call.channels) y[channel * y_stride] = from_float<T>(sums[i]);
+    }
+  }
 }
 
 namespace {
@@ -74,7 +83,10 @@ struct ResampleKernel {
                                 Divisor(shares(c)),
                                 static_cast<int>(threads(c))};
     return for_type(c.type, [&]<class T>(T) {
-      return launch(resample_kernel<T>, ceil_div(params.threads, kResampleThreads), kResampleThreads, c.stream, params);
+      return with_stencil_type(c, [&]<class Stencil>(std::type_identity<Stencil>) {
+        return launch(resample_kernel<T, Stencil>, ceil_div(params.threads, kResampleThreads), kResampleThreads,
+                      c.stream, params);
+      });
     });
   }
 };

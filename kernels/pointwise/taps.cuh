@@ -59,6 +59,7 @@ struct Taps {
 /// The inputs of one output pixel, for any channel.
 template <int Deep, int High, int Wide>
 struct Stencil {
+  static constexpr int kTaps = Deep * High * Wide;
   Taps<Deep> deep;
   Taps<High> high;
   Taps<Wide> wide;
@@ -70,7 +71,7 @@ struct Stencil {
   template <class Visit>
   CMPSHIM_DEVICE void for_each(const TensorStrides& s, Visit visit) const {
 #pragma unroll
-    for (int i = 0; i < Deep * High * Wide; ++i) {
+    for (int i = 0; i < kTaps; ++i) {
       const int d = i / (High * Wide);
       const int h = i / Wide % High;
       const int w = i % Wide;
@@ -80,20 +81,14 @@ struct Stencil {
   }
 };
 
-/// Calls `f` with the stencil of one output pixel.
+/// Returns what `f` gives for the type of the call's stencil.
 template <class F>
-CMPSHIM_DEVICE void with_stencil(const ResampleCall& call, const AxisMap (&maps)[kAxes], const int (&at)[kAxes], F f) {
-  if (call.filter < Filter::linear) {
-    f(Stencil<1, 1, 1>(maps, call.filter, at));
-  } else if (call.filter == Filter::cubic) {
-    f(Stencil<1, 4, 4>(maps, call.filter, at));
-  } else if (call.axes == 1) {
-    f(Stencil<1, 1, 2>(maps, call.filter, at));
-  } else if (call.axes == 2) {
-    f(Stencil<1, 2, 2>(maps, call.filter, at));
-  } else {
-    f(Stencil<2, 2, 2>(maps, call.filter, at));
-  }
+constexpr auto with_stencil_type(const ResampleCall& call, F f) {
+  if (call.filter < Filter::linear) return f(std::type_identity<Stencil<1, 1, 1>>());
+  if (call.filter == Filter::cubic) return f(std::type_identity<Stencil<1, 4, 4>>());
+  if (call.axes == 1) return f(std::type_identity<Stencil<1, 1, 2>>());
+  if (call.axes == 2) return f(std::type_identity<Stencil<1, 2, 2>>());
+  return f(std::type_identity<Stencil<2, 2, 2>>());
 }
 
 }  // namespace cmpshim

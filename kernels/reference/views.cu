@@ -99,7 +99,7 @@ struct View<AttentionCall> {
     rebase(block.largest(top));
     const double all = block.sum(weights);
     // fp32 holds large scores coarsely, as it does those of a row that a mask hides by a large number.
-    const double coarseness = all == 0 ? 1 : add(1.0, mul(1e-4, mul(top, top)));
+    const double coarseness = all == 0 ? 1 : fabs(top) > 1e3 ? INFINITY : add(1.0, mul(1e-4, mul(top, top)));
     const double share = all == 0 ? 0 : fine_reciprocal(all);
     const double sum = block.sum(own.sum);
     const double magnitudes = block.sum(own.magnitudes);
@@ -216,8 +216,8 @@ struct View<ResampleCall> {
     const std::int64_t plane =
         sampled_position(sample, 2, c.batch) * c.strides.n + sampled_position(sample, 1, c.channels) * c.strides.c;
     Terms all{};
-    with_stencil(c, maps, at, [&](const auto& stencil) {
-      stencil.for_each(c.strides, [&](std::int64_t offset, double weight) {
+    with_stencil_type(c, [&]<class Stencil>(std::type_identity<Stencil>) {
+      Stencil(maps, c.filter, at).for_each(c.strides, [&](std::int64_t offset, double weight) {
         const double term = mul(weight, double{load_element(c.x, c.type, plane + offset)});
         all = {add(all.sum, term), add(all.magnitudes, fabs(term)), add(all.squares, mul(term, term))};
       });
@@ -269,6 +269,8 @@ struct View<EighCall> {
       const Complex<double> z = a(i / c.n, i % c.n);
       return add(mul(z.re, z.re), mul(z.im, z.im));
     }));
+    // The kernels leave matrices of such a size to the vendor.
+    if (!(size < 1e13) || (size > 0 && size < 1e-13)) return single_term(INFINITY);
     if (c.wants_vectors)
       return single_term(a(sampled_position(sample, 0, c.n), sampled_position(sample, 1, c.n)).re, size);
     if (sample % 2 == 0) return single_term(size);

@@ -71,7 +71,7 @@ need_torch() {
 build_targets() {
   local options=()
   need_cuda
-  need_system_packages g++ pkg-config python3-venv libfmt-dev libtoml11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
+  need_system_packages g++ pkg-config python3-venv libcli11-dev libfmt-dev libtoml11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
   need_python_packages build
   if [[ ! -f $BUILD/build.ninja ]] && ! nvcc -E -x c++ -include cudnn.h /dev/null >/dev/null 2>&1; then
     need_python_packages "cudnn-cu$(cuda_major)"

@@ -54,7 +54,7 @@ Signature signature_of(const PointwiseCall& c) {
 }
 
 Work vendor_work(const PointwiseCall& c, const Rates& /*rates*/) {
-  constexpr std::array<double, kCount<Function>> kFfmaPerElement{10, 7, 7, 7, 6, 18, 17, 9, 6, 0};
+  constexpr std::array<double, kCount<Function>> kFfmaPerElement{10, 7, 7, 7, 5.5, 20, 20, 4, 6, 0};
   Work work{{}, least_bytes(c)};
   work.operations[Family::ffma] = kFfmaPerElement[index_of(c.function)] * static_cast<double>(c.rows * c.length);
   return work;

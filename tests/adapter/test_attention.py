@@ -92,6 +92,11 @@ def test_decoding(family, dim, value_dim, dtype):
         check(family, q, k, v, enable_gqa=True)
 
 
+@pytest.mark.parametrize(("dtype", "expected"), [("float16", "half2"), ("bfloat16", "half2"), ("float32", "split")])
+def test_the_default_precision_admits_half2_for_16_bits(dtype, expected):
+    check(expected, *inputs(dtype, queries=200, keys=200))
+
+
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (64, 64), (200, 200), (65, 300), (150, 70)])
 @pytest.mark.parametrize("family", ["half2", "split"])
 def test_causal_with_unequal_lengths_and_grouped_queries(family, queries, keys):
@@ -207,6 +212,26 @@ def test_sharp_scores_of_other_kinds(family):
     check(family, q, k * 0.1 + normal((2, 64), "float16", 4).repeat(100, 1), v)
     outliers = torch.ones(64, device=DEVICE).index_fill(0, torch.tensor([3, 40], device=DEVICE), 6).half()
     check(family, q * outliers * 0.3, k * outliers * 0.3, v)
+
+
+@pytest.mark.parametrize("sink", [0, 20])
+@pytest.mark.parametrize("family", ["half2"])
+def test_a_sink_does_not_round_the_other_keys_away(family, sink):
+    q, k, v = inputs("float16", heads=1, queries=64, keys=256, deviation=0.05)
+    q[..., 0] = 8
+    for gap in (7.7, 8, 8.5):
+        k[..., 0], k[..., sink, 0] = 0, gap
+        check(family, q, k, 1 + 0.1 * v)
+
+
+@pytest.mark.parametrize("deviation", [2, 3, 5])
+@pytest.mark.parametrize("family", ["half2"])
+def test_many_keys_that_are_the_same(family, deviation):
+    q, k, v = inputs("float16", heads=1, queries=64, keys=3, deviation=deviation)
+    # One key stands 6 above two groups of 255, for every query.
+    which = torch.tensor([0] + [1, 2] * 255, device=DEVICE)
+    mask = (-q.double() @ k.double().mT / 8 + torch.tensor([6, 0, 0], device=DEVICE)).half()
+    check(family, q, k[:, :, which], v[:, :, which], attn_mask=mask[..., which])
 
 
 @pytest.mark.parametrize("mean", [0, 1])

@@ -3,12 +3,27 @@
 import json
 import math
 import os
+import pickle
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from .checks import ON_GPU, F, check, cmpshim, counts, error_of, left_to_pytorch, normal, on_our_kernels, stock, torch
+from .checks import (
+    DEVICE,
+    ON_GPU,
+    F,
+    check,
+    cmpshim,
+    counts,
+    error_of,
+    left_to_pytorch,
+    normal,
+    on_our_kernels,
+    stock,
+    torch,
+)
 
 pytestmark = pytest.mark.every_release
 SLOW_PYTORCH = {"EMULATED_CARD": "50hx", "EMULATED_VENDOR_US": "5000"}
@@ -60,7 +75,26 @@ def test_every_operation_is_tuned_against_pytorchs_kernel_and_runs_once(dtype):
             assert error_of(result, function(*args).double()) < (3e-3 if dtype == "float16" else 2e-5)
     for eigh in (torch.linalg.eigh, torch.linalg.eigvalsh):
         eigh(normal((3, 6, 6), "float32").to(torch.complex128 if dtype == "float16" else torch.float32))
-        assert len(verdicts()[-1]["us"]) == 3
+        assert len(verdicts()[-1]["us"]) == 2
+
+
+@pytest.mark.process(mode="custom", assume_card="50hx", tune_budget=0, fresh=True)
+def test_cmpshim_tune_can_make_each_call_again_from_its_key():
+    from cmpshim._replay import problem, pytorch
+
+    pytorch.DEVICE = DEVICE
+    for _, function, *args in one_of_each("float16"):
+        function(*args)
+    torch.linalg.eigvalsh(normal((3, 6, 6), "float32"))
+    made = cmpshim.report()["problems"]
+    with torch.backends.cudnn.flags(enabled=False), torch.backends.mkldnn.flags(enabled=False):
+        for entry in (entry for entry in made if not entry["key"].startswith("gemm")):
+            pytorch.run(problem.Problem.parse(f"{entry['key']} {entry['problem'].split(' ', 2)[2]}"))
+    again = cmpshim.report()["problems"]
+    assert [entry["key"] for entry in again] == [entry["key"] for entry in made]
+    assert all(
+        now["calls"] > then["calls"] for now, then in zip(again, made, strict=True) if not now["key"].startswith("gemm")
+    )
 
 
 @pytest.mark.process(mode="custom", assume_card="50hx")
@@ -82,8 +116,7 @@ def test_on_a_healthy_card_overrides_remove_themselves_at_their_first_call():
         function(*args)
         assert (counts(op)["calls"], counts(op)["custom"]) == (1, 0)
     assert everything > set(cmpshim.overrides()) == {"_linalg_eigh"}
-    assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::layer_norm", "CUDA" if ON_GPU else "CPU")
-    assert not hasattr(F.softsign, "__wrapped__")
+    assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::layer_norm", "BackendSelect")
     assert verdicts() == []
 
 
@@ -135,11 +168,38 @@ def test_large_calls_pay_for_small_ones():
 
 
 @pytest.mark.process(fresh=True)
+def test_torch_compile_keeps_its_gradients_after_a_removal():
+    def loss(x):
+        return F.scaled_dot_product_attention(x, x.cos(), F.layer_norm(x, (8,))).square().sum() + x.sum()
+
+    compiled = torch.compile(loss, backend="aot_eager", dynamic=False)
+    for length in (4, 5):
+        x = normal((1, 2, length, 8), "float32").requires_grad_()
+        exact = torch.autograd.grad(loss(x.double()), x)[0]
+        assert error_of(torch.autograd.grad(compiled(x), x)[0], exact.double()) < 1e-5
+        held = F.softsign
+        with torch.no_grad():
+            loss(F.softsign(x.detach()))
+        assert not {"layer_norm", "scaled_dot_product_attention", "softsign"} & set(cmpshim.overrides())
+        assert pickle.loads(pickle.dumps(held)) is held
+
+
+@pytest.mark.only_on("emulator")
+@pytest.mark.process(fresh=True, env=SLOW_PYTORCH)
+def test_where_pytorchs_trial_finds_no_memory_our_kernel_runs_by_prediction():
+    q = normal((1, 4, 256, 32), "bfloat16")
+    hook = cmpshim._adapter.installed.members["scaled_dot_product_attention"].hook
+    with mock.patch.object(hook, "original", side_effect=torch.OutOfMemoryError), on_our_kernels("attention"):
+        F.scaled_dot_product_attention(q, q, q)
+    assert verdicts() == []
+
+
+@pytest.mark.process(fresh=True)
 def test_the_dispatcher_is_not_changed_while_threads_take_turns():
     from cmpshim import _override
 
     def registered():
-        return torch._C._dispatch_has_kernel_for_dispatch_key("aten::layer_norm", x.device.type.upper())
+        return torch._C._dispatch_has_kernel_for_dispatch_key("aten::layer_norm", "BackendSelect")
 
     x = normal((4, 8), "float32")
     _override.QUIET = math.inf

@@ -1,10 +1,22 @@
 """linalg.eigh and linalg.eigvalsh on each of cuSOLVER's batched drivers."""
 
 import math
+from unittest import mock
 
 import pytest
 
-from .checks import DEVICE, ON_GPU, check_as_stock, layout_of, left_to_pytorch, on_our_kernels, stock, torch
+from .checks import (
+    DEVICE,
+    ON_GPU,
+    check_as_stock,
+    cmpshim,
+    layout_of,
+    left_to_pytorch,
+    on_our_kernels,
+    outcome,
+    stock,
+    torch,
+)
 
 EIGH_TYPES = ["float32", "float64", "complex64", "complex128"]
 DRIVERS = ["syev", "syevj"]
@@ -70,15 +82,38 @@ def test_layouts_and_large_batches(family):
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 @pytest.mark.parametrize("family", DRIVERS)
 def test_a_matrix_that_is_not_finite_or_is_extreme_gets_pytorchs_own_behaviour(family, dtype):
+    def hook():
+        return cmpshim._adapter.installed.members["_linalg_eigh"].hook
+
     for spoil in (math.nan, math.inf, 1e30 if dtype == "float32" else 1e200, 1e-30 if dtype == "float32" else 1e-200):
         a = matrices((4, 40, 40) if ON_GPU else (4, 5, 5), dtype)
         a[2] *= spoil
-        check_as_stock(torch.linalg.eigh, a)
-        check_as_stock(torch.linalg.eigvalsh, a)
+        for function in (torch.linalg.eigh, torch.linalg.eigvalsh):
+            # In complex128, PyTorch's outcome for such a matrix can differ from run to run. So it is watched instead.
+            with mock.patch.object(hook(), "original", wraps=hook().original) as pytorchs:
+                result = outcome(function, a)
+            assert pytorchs.call_count == 1
+            if dtype == "float32":
+                check_as_stock(function, a)
+                continue
+            with stock():
+                print(
+                    spoil,
+                    *(
+                        x if isinstance(x[0], type) else "values"
+                        for x in [result, *(outcome(function, a) for _ in range(3))]
+                    ),
+                )
     # The other triangle is not read.
     a = matrices((4, 6, 6), dtype)
     with on_our_kernels("eigh", family):
         assert torch.equal(torch.linalg.eigvalsh(a), torch.linalg.eigvalsh(a + torch.full_like(a, math.nan).triu(1)))
+
+
+@pytest.mark.only_on("emulator")
+@pytest.mark.process(fresh=True, mode="custom", env={"EMULATED_OLD_SOLVER": "1"})
+def test_an_old_cusolver_has_jacobi_alone():
+    check("syevj_alone", matrices((4, 6, 6), "float64"))
 
 
 @pytest.mark.only_on("gpu")

@@ -128,6 +128,17 @@ def test_tracers_see_the_graph_that_they_would_without_us(context):
         assert ours == operators()
 
 
+def test_export_decomposes_as_it_would_without_us():
+    block, x = make_block()
+
+    def operators():
+        return [str(node.target) for node in torch.export.export(block, (x,)).run_decompositions().graph.nodes]
+
+    ours = operators()
+    with stock():
+        assert ours == operators()
+
+
 def test_export_script_trace_and_pickle():
     block, x = make_block()
     exact = exact_output(block, x)

@@ -20,7 +20,9 @@ from .checks import (
     unaligned,
 )
 
-LENGTHS = [("rows", n) for n in (2, 77, 320, 1024, 1283, 4096, 16383, 32768)] + [("segments", n) for n in (8200, 40001)]
+LENGTHS = [("rows", n) for n in (2, 77, 255, 320, 331, 1024, 1283, 4096, 8191, 32768)] + [
+    ("segments", n) for n in (8200, 40001)
+]
 
 
 def rows_of(length, dtype, deviation=1, mean=0):
@@ -72,7 +74,11 @@ def test_rms_norms_default_epsilon_is_this_releases(dtype):
 def test_group_norm(family, shape, groups, dtype):
     x, weight, bias = normal(shape, dtype, 2, 1), normal(shape[1:2], dtype), normal(shape[1:2], dtype)
     check("norm", F.group_norm, x, groups, weight, bias, name=family)
-    check("norm", F.group_norm, x.movedim(1, -1).contiguous().movedim(-1, 1), groups, name=family, same_layout=ON_GPU)
+    last = x.movedim(1, -1).contiguous().movedim(-1, 1)
+    if torch.__version__ >= (2, 12) and len(shape) > 3:
+        check_as_stock(F.group_norm, last, groups)
+    else:
+        check("norm", F.group_norm, last, groups, name=family, same_layout=ON_GPU)
 
 
 @pytest.mark.parametrize(("family", "side"), [("rows", 32), ("segments", 160)])
@@ -103,7 +109,10 @@ def test_batch_norm_for_inference(shape, dtype):
         mean, root, weight, bias = (normal(shape[1:2], kind) for _ in range(4))
         check("norm", F.batch_norm, x, mean, root * root + 0.1, weight, bias)
         last = x.movedim(1, -1).contiguous().movedim(-1, 1)
-        check("norm", F.batch_norm, last, mean, root * root + 0.1, same_layout=len(shape) != 3)
+        if len(shape) == 3:
+            check_as_stock(F.batch_norm, last, mean, root * root + 0.1)
+        else:
+            check("norm", F.batch_norm, last, mean, root * root + 0.1)
 
 
 @pytest.mark.parametrize("dtype", TYPES)

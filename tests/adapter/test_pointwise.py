@@ -107,11 +107,7 @@ def test_layouts(dtype):
         x[..., 1:],
         last[:, 2:6],
         x[..., ::2],
-        x[:, ::2, :5, :8],
         x.permute(3, 0, 2, 1),
-        x[:1].expand(3, -1, -1, -1),
-        x[..., :1].expand(-1, -1, -1, 9),
-        x.flatten()[:200].unfold(0, 16, 4),
     ]:
         check("pointwise", F.gelu, view, name="activation")
     with on_our_kernels("pointwise"):
@@ -180,7 +176,15 @@ def test_the_nearest_input_is_the_one_that_pytorch_picks(mode):
 def test_what_we_do_not_handle_is_pytorchs():
     x = normal((2, 3, 10, 10), "float32")
     with left_to_pytorch("pointwise"):
-        for other in (x.double(), x.long(), x[:0], x.cfloat()):
+        for other in (
+            x[:, ::2, :5, :8],
+            x[:1].expand(3, -1, -1, -1),
+            x.flatten().unfold(0, 16, 4),
+            x.double(),
+            x.long(),
+            x[:0],
+            x.cfloat(),
+        ):
             check_as_stock(torch.tanh, other)
         check_as_stock(lambda: torch.sigmoid(x, out=torch.empty_like(x)))
         check_as_stock(lambda: x[:1].clone().expand(2, -1, -1, -1).sigmoid_())

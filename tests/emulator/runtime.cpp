@@ -51,6 +51,9 @@ int probe::measure(PerFamily& per_clock) {
 }  // namespace cmpshim
 
 cudaError_t cudaGetDevice(int* device) { return give(device, 0); }
+cudaError_t cudaGetDeviceCount(int* count) { return give(count, 1); }
+cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
+cudaError_t cudaDriverGetVersion(int* version) { return give(version, CUDART_VERSION); }
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "an emulated error"; }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {

@@ -1,9 +1,11 @@
 // The host twin of kernels/eigh/solver_library.cpp: Jacobi's rotations, in fp64. Its work space is a MiB for each
-// matrix, so that a large batch must be split.
+// matrix, so that a large batch must be split. With the variable EMULATED_OLD_SOLVER, it lacks the driver of
+// cuSOLVER 11.7.1.
 #include "kernels/eigh/solver_library.hpp"
 
 #include <algorithm>
 #include <complex>
+#include <cstdlib>
 #include <numeric>
 
 namespace cmpshim {
@@ -57,7 +59,9 @@ void solve(const EighCall& call, std::int64_t matrix) {
 
 }  // namespace
 
-bool has_driver(EighDriver /*driver*/) { return true; }
+bool has_driver(EighDriver driver) {
+  return driver == EighDriver::syevj || std::getenv("EMULATED_OLD_SOLVER") == nullptr;
+}
 std::optional<std::size_t> driver_work_bytes(EighDriver /*driver*/, const EighCall& call) { return call.batch << 20; }
 
 int run_driver(EighDriver driver, const EighCall& call, Scratch work) {

@@ -13,6 +13,8 @@ __all__ = ["install", "overrides", "report", "uninstall"]
 def install() -> None:
     """Registers the overrides, unless they are registered or the config turns them off. It never raises."""
     try:
+        if sys.hexversion < 0x030A0000:
+            raise RuntimeError("the adapter needs Python 3.10 or later")
         from . import _adapter
 
         _adapter.install()

@@ -46,12 +46,10 @@ def as_rows(x: Tensor) -> tuple[int, int, int] | None:
 def apply(function: Function, in_place: bool, x: Tensor, parameters: Parameters = (0, 0, 0)) -> Plan:
     number, count = type_of(x), x.numel()
     rows = (1, count, count) if x.is_contiguous() else as_rows(x)
-    if rows is None and in_place:
+    if rows is None:
         raise Declined
     # It keeps the order of x's axes in memory, and closes the gaps.
     y = x if in_place else torch.empty_like(x)
-    if rows is None:
-        x, rows = y.copy_(x), (1, count, count)
     return y, PACK(Kind.POINTWISE, function, number, *rows, *parameters, x.data_ptr(), y.data_ptr()), x
 
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,9 @@ class Hook(abc.ABC):
     @abc.abstractmethod
     def detach(self) -> None: ...
 
+    def can_detach(self) -> bool:
+        return True
+
     @abc.abstractmethod
     def original(self, keys: KeySet, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -44,6 +48,7 @@ class DispatcherHook(Hook):
             warnings.simplefilter("ignore")
             for key in self.keys:
                 self.library.impl(self.operator.name().removeprefix("aten::"), key, kernel, True)
+        self.forget_routes()
         if HAS_GET_KERNEL:
             # A thread that has looked the kernel up, and waits for the interpreter, must find it alive after `detach`.
             self.held += [torch.library.get_kernel(self.operator, key) for key in self.keys]
@@ -52,6 +57,14 @@ class DispatcherHook(Hook):
         if self.library is not None:
             self.library.reset()
             self.library = None
+            self.forget_routes()
+
+    def can_detach(self) -> bool:
+        return HAS_GET_KERNEL or threading.active_count() == 1
+
+    def forget_routes(self) -> None:
+        """torch.compile remembers which keys have a kernel. With a stale one, it would lose the gradient."""
+        self.operator._dispatch_cache.clear()
 
 
 class BackendHook(DispatcherHook):
@@ -74,60 +87,68 @@ class SelectHook(DispatcherHook):
 
 
 class CompositeHook(DispatcherHook):
-    """For an operation that PyTorch builds from others, which carry its gradient."""
+    """For an operation that PyTorch builds from others, which carry its gradient.
+
+    It stands at autograd, and for inference mode, in front of the back ends. A kernel for the back end itself would
+    stop torch.export from decomposing the operation.
+    """
 
     sees_gradients = True
 
     def __init__(self, operator: Any, backend: str) -> None:
-        super().__init__(operator, backend, f"Autograd{backend}")
+        super().__init__(operator, "BackendSelect", f"Autograd{backend}")
 
     def original(self, keys: KeySet, *args: Any, **kwargs: Any) -> Any:
         # A subclass's __torch_function__ has had its turn. Only a tracer wants the decompositions that are in Python.
         with torch._C.DisableTorchFunction():
+            if keys.highestPriorityTypeId() == DispatchKey.BackendSelect:
+                return self.operator.redispatch(keys.remove(DispatchKey.BackendSelect), *args, **kwargs)
             if torch._C._dispatch_tls_is_dispatch_key_included(DispatchKey.PythonDispatcher):
                 return self.operator.decompose(*args, **kwargs)
             return self.operator._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
 class FunctionHook(Hook):
-    """For a function of one tensor in torch.nn.functional that has no operator."""
+    """For a function of one tensor in torch.nn.functional that has no operator.
+
+    Its wrapper stays for good, since a program may hold it, and pickle finds it by name.
+    """
 
     sees_gradients = True
 
     def __init__(self, name: str) -> None:
-        self.name = name
-        self.function = getattr(torch.nn.functional, name)
-        self.wrapper: Any = None
-
-    def attach(self, kernel: Kernel) -> None:
-        function = self.function
+        self.function = function = getattr(torch.nn.functional, name)
+        self.kernel: Kernel | None = None
 
         @functools.wraps(function)
         def wrapper(input: Any) -> Any:
-            if (
-                torch.compiler.is_compiling()
-                or type(input) is not torch.Tensor
-                or torch._C._is_torch_function_mode_enabled()
-            ):
+            if torch.compiler.is_compiling() or type(input) is not torch.Tensor:
+                return function(input)
+            kernel = self.kernel
+            if kernel is None or torch._C._is_torch_function_mode_enabled():
                 return function(input)
             return kernel(torch._C._dispatch_keys(input) | torch._C._dispatch_tls_local_include_set(), input)
 
-        self.wrapper = wrapper
-        self.wrapper.__prepare_scriptable__ = lambda: function
-        setattr(torch.nn.functional, self.name, wrapper)
+        vars(wrapper)["__prepare_scriptable__"] = lambda: function
+        setattr(torch.nn.functional, name, wrapper)
+
+    def attach(self, kernel: Kernel) -> None:
+        self.kernel = kernel
 
     def detach(self) -> None:
-        if getattr(torch.nn.functional, self.name) is self.wrapper:
-            setattr(torch.nn.functional, self.name, self.function)
+        self.kernel = None
 
     def original(self, keys: KeySet, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args)
 
 
+function_hook = functools.cache(FunctionHook)
+
+
 def hook_for(name: str, backend: str) -> Hook | None:
     """None if this PyTorch has no kernel for the back end."""
     if not hasattr(torch.ops.aten, name):
-        return FunctionHook(name) if hasattr(torch.nn.functional, name) else None
+        return function_hook(name) if hasattr(torch.nn.functional, name) else None
     operator = getattr(torch.ops.aten, name).default
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
     if has_kernel(backend):

@@ -14,6 +14,9 @@ PACK_NORM = struct.Struct("9qd6q").pack
 PACK_SOFTMAX = struct.Struct("8q").pack
 LAYER, RMS, GROUP, BATCH = range(4)
 
+#: Whether group norm may give a channels-last result on a GPU. Ours is always channels first.
+KEEPS_CHANNELS_LAST = torch.__version__ >= (2, 12)
+
 
 def over_rows(
     kind: int,
@@ -79,6 +82,8 @@ def group_norm(
     shape = x.shape
     if len(shape) < 2 or groups < 1 or shape[1] % groups != 0:
         raise Declined
+    if KEEPS_CHANNELS_LAST and len(shape) in (4, 5) and x.stride(1) == 1 and not x.is_contiguous():
+        raise Declined
     inner = math.prod(shape[2:])
     return over_rows(GROUP, x, shape[1] // groups * inner, inner, (shape[1],), weight, bias, eps)
 
@@ -103,7 +108,7 @@ def batch_norm(
     vectors = [vector_address(vector, x, dtype, (shape[1],)) for vector in (weight, bias, mean, variance)]
     if x.is_contiguous():
         inner = math.prod(shape[2:])
-    elif x.movedim(1, -1).is_contiguous():
+    elif len(shape) in (4, 5) and x.movedim(1, -1).is_contiguous():
         inner = 1
     else:
         raise Declined

@@ -20,6 +20,9 @@ from ._plans import PLAIN, Declined, Operation
 MOST_DEBT = 0.05
 MOST_CREDIT = 1.0
 
+#: How much a call counts that is for another device, or a tracer's: CPU work must not cost the GPU its kernels.
+FOREIGN_SHARE = 0.01
+
 #: PyTorch's dispatcher must not change under a running call, so an override goes only after one thread has had all the
 #: calls for so many seconds.
 QUIET = 1.0
@@ -59,7 +62,7 @@ def trial(context: Context) -> int:
         context.hook.original(context.keys, *context.args, **context.kwargs)
     except BaseException as error:
         context.note(error)
-        return 1
+        return -1 if isinstance(error, torch.OutOfMemoryError) else 1
     return 0
 
 
@@ -124,16 +127,17 @@ class Override:
             self.detach_if_quiet()
             return self.hook.original(keys, *args, **kwargs)
 
-        saved, result = LEFT_TO_TORCH, None
+        saved, result, cost = LEFT_TO_TORCH, None, self.cost * FOREIGN_SHARE
         try:
             if group.is_plain(keys):
+                cost = self.cost
                 saved, result, args = self.offer(keys, args, kwargs)
         except (Declined, torch.OutOfMemoryError):
             group.backend.core.decline(self.operation.op)
         except Exception as error:
             warn(f"PyTorch keeps its own {self.operation.name}: {type(error).__name__}: {error}")
             self.retire("it failed")
-        self.balance = min(self.balance + max(saved, 0) - self.cost, MOST_CREDIT)
+        self.balance = min(self.balance + max(saved, 0) - cost, MOST_CREDIT)
         if self.balance < -MOST_DEBT:
             self.settle()
         if result is not None and self.operation.finish is not None:
@@ -172,5 +176,5 @@ class Override:
             self.detach_if_quiet()
 
     def detach_if_quiet(self) -> None:
-        if time.monotonic() - self.group.thread_since > QUIET:
+        if time.monotonic() - self.group.thread_since > QUIET and self.hook.can_detach():
             self.hook.detach()

@@ -105,6 +105,13 @@ inline float half2_low(Word a) { return widened(a)[0]; }
 inline float half2_high(Word a) { return widened(a)[1]; }
 inline Word half2_from(float low, float high) { return rounded(Lanes{low, high}); }
 
+inline Word bf16_pair_from(float low, float high) {
+  const auto one = [](float x) {
+    return std::isnan(x) ? 0x7fffU : (as_word(x) + 0x7fffU + (as_word(x) >> 16) % 2) >> 16;
+  };
+  return low_halves(one(low), one(high));
+}
+
 template <class Params>
 int launch(void (*kernel)(Params), std::int64_t blocks, int threads, void* /*stream*/, Params params) {
   if (blocks < 1 || threads > 1024) return 1;

@@ -1,0 +1,148 @@
+// `cmpshim explain`: the dispatcher's own decision, with what it rests on.
+#include <dlfcn.h>
+
+#include "cli/gpus.hpp"
+#include "cli/problem.hpp"
+#include "cli/replay.hpp"
+#include "cli/tables.hpp"
+#include "kernels/candidates.hpp"
+#include "shim/dispatcher.hpp"
+#include "shim/text.hpp"
+
+namespace cmpshim::cli {
+namespace {
+
+/// The FFT and eigh candidates exist only in a process that has a CUDA runtime, beside which they find their libraries.
+void load_a_cuda_runtime(const Options& options) {
+  std::vector<std::string> folders;
+  try {
+    folders = replay(options, {}).at("folders");
+  } catch (const std::runtime_error& error) {
+    fmt::print(stderr, "cmpshim: warning: {}\n", error.what());
+  }
+  folders.emplace_back();
+  for (const std::filesystem::path folder : folders) {
+    for (const char* name : {"libcudart.so.13", "libcudart.so.12"}) {
+      if (dlopen((folder / name).c_str(), RTLD_LAZY) != nullptr) return;
+    }
+  }
+}
+
+/// The card at hand; or with none, the one that is assumed, which is a 50HX unless another is named.
+Gpu card_to_explain(Config& config, const Options& options) {
+  if (!options.card.empty()) config.assume_card = parse_name<Card>(options.card);
+  if (std::string cause; count_gpus(cause) > 0) return usable_gpu(options.device);
+  config.assume_card = config.assume_card.value_or(Card::cmp50hx);
+  const Rates rates = published_rates(*config.assume_card);
+  return {{fmt::format("CMP {} (there is no GPU here)", name_of(*config.assume_card)), 0, rates.compute_capability,
+           rates.sms},
+          rates,
+          {}};
+}
+
+struct Stored {
+  std::filesystem::path file;
+  TableLine line;
+};
+
+/// From the card's newest table that has the key, against any of the vendor's plans.
+std::optional<Stored> find_stored(const Rules& rules, const Request& request, const DeviceInfo& device) {
+  const std::string key = table_key(request);
+  for (const auto& file : table_files(rules.config.cache_dir, ".jsonl", card_fingerprint(rules, device))) {
+    for (const auto& [found, line] : read_lines(file)) {
+      if (found == key || found.starts_with(key + " plan=")) return Stored{file, line};
+    }
+  }
+  return std::nullopt;
+}
+
+std::string rule_in_words(const Rules& rules, const Request& request, Reason reason,
+                          const std::optional<Stored>& stored) {
+  const Mode mode = rules.config.mode;
+  if (reason == Reason::mode) return "the mode is vendor";
+  if (reason == Reason::pin) return "the pin at " + request.pin->pin->source;
+  if (reason == Reason::table)
+    return fmt::format("the table {}, which measured {}", stored->file.string(), stored->line.problem);
+  if (reason == Reason::no_candidate) return "none of our kernels may run it";
+  if (mode == Mode::frozen || mode == Mode::record)
+    return fmt::format("prediction, as the table lacks it and `{}` does not tune", name_of(mode));
+  return "prediction, until a call of it is tuned";
+}
+
+Json candidate_rows(const Rules& rules, const Request& request, const std::optional<Stored>& stored) {
+  const Ranking timed = contenders(rules, request);
+  Json rows = Json::array();
+  const auto add = [&](const Candidate* candidate) {
+    const std::string name(name_of(candidate));
+    Json row{{"name", name}};
+    if (stored && stored->line.verdict->microseconds.contains(name))
+      row["measured_us"] = stored->line.verdict->microseconds.at(name);
+    const std::string_view against = candidate != nullptr             ? objection(rules, request, *candidate)
+                                     : request.field == Field::custom ? "only our kernels compete"
+                                                                      : "";
+    if (!against.empty()) {
+      row["dropped"] = against;
+    } else if (candidate == nullptr || candidate->is_ours()) {
+      const Work work = candidate == nullptr ? vendor_work(request.call, rules.rates)
+                                             : candidate->work(request.call, rules.rates.sms);
+      if (request.facts.op != Op::eigh) row["projected_us"] = 1e6 * predicted_seconds(work, rules.rates);
+      if (std::ranges::count(timed, candidate) == 0) row["dropped"] = "projected far behind, so not timed";
+    }
+    rows.push_back(row);
+  };
+  add(nullptr);
+  for (const Candidate& candidate : rules.candidates) {
+    if (candidate.op == request.facts.op && candidate.dtype == request.facts.input) add(&candidate);
+  }
+  return rows;
+}
+
+void print_explanation(const Json& json) {
+  print_columns({{"problem", json["problem"]}, {"key", json["key"]}, {"card", json["card"]}});
+  fmt::print("\n");
+  Rows rows{{"", "candidate", "measured", "projected", "dropped"}};
+  for (const Json& row : json["candidates"]) {
+    const auto time = [&](const char* name) { return row.contains(name) ? format_microseconds(row[name]) : "-"; };
+    const bool chosen = row["name"] == json["use"];
+    rows.push_back({chosen ? "*" : "", chosen ? coloured(Colour::green, row["name"]) : row["name"].get<std::string>(),
+                    time("measured_us"), time("projected_us"), row.value("dropped", "")});
+  }
+  print_columns(rows);
+  fmt::print("\nThe choice is {}. The rule: {}.\n", json["use"].get<std::string>(), json["rule"].get<std::string>());
+}
+
+}  // namespace
+
+int explain(const Options& options) {
+  const Call call = parse_problem(fmt::format("{}", fmt::join(options.words, " ")));
+  Config config = load_config(std::getenv);
+  const Gpu gpu = card_to_explain(config, options);
+  const std::vector<Candidate> candidates = all_candidates();
+  for (const std::string& problem : problems_of(config, candidates))
+    fmt::print(stderr, "cmpshim: warning: {}\n", problem);
+  const Rules rules(config, candidates, gpu.info, [&] { return gpu.rates; });
+  const Op op = facts_of(call).op;
+  if (op == Op::conv || op == Op::eigh) load_a_cuda_runtime(options);
+
+  const Request request = make_request(rules, call);
+  const std::optional<Stored> stored = find_stored(rules, request, gpu.info);
+  const Ranking ranking = stored ? ranking_of(*stored->line.verdict, candidates) : Ranking();
+  const Choice choice = config.mode == Mode::vendor ? Choice{nullptr, Reason::mode} : decide(rules, request, &ranking);
+  const bool untried =
+      choice.reason == Reason::predicted && op > Op::conv && !may_gain(rules.rates, op) && !may_force_ours(config, op);
+  const Json json{{"problem", describe(call)},
+                  {"key", table_key(request)},
+                  {"card", config.assume_card ? fmt::format("{}, at the published rates of a {}", gpu.info.name,
+                                                            name_of(*config.assume_card))
+                                              : gpu.info.name},
+                  {"candidates", candidate_rows(rules, request, stored)},
+                  {"use", name_of(choice.candidate)},
+                  {"reason", name_of(choice.reason)},
+                  {"rule", untried ? "this card throttles nothing that PyTorch's kernel needs"
+                                   : rule_in_words(rules, request, choice.reason, stored)}};
+  if (options.json) return print_json(json);
+  print_explanation(json);
+  return 0;
+}
+
+}  // namespace cmpshim::cli

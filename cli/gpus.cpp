@@ -1,0 +1,83 @@
+#include "cli/gpus.hpp"
+
+#include <fstream>
+
+#include "kernels/device/cuda_device.hpp"
+#include "kernels/device/runtime.hpp"
+#include "shim/text.hpp"
+
+namespace cmpshim::cli {
+namespace {
+
+std::string cuda_release(int number) { return fmt::format("{}.{}", number / 1000, number % 1000 / 10); }
+
+}  // namespace
+
+int count_gpus(std::string& cause) {
+  int count = 0;
+  const int error = cudaGetDeviceCount(&count);
+  if (error == cudaSuccess) return count;
+  cause = error != cudaErrorInsufficientDriver ? cuda_error_text(error)
+          : driver_version().empty()
+              ? "no NVIDIA driver is installed"
+              : fmt::format("the driver, {}, is too old for this build with CUDA {}", driver_version(), cuda_version());
+  return 0;
+}
+
+Gpu probe_gpu(int ordinal) {
+  Gpu gpu{{"unknown", ordinal}, {}, {}};
+  try {
+    check(cudaSetDevice(ordinal));
+    gpu.info = current_device_info();
+    if (gpu.info.compute_capability < 75) throw DeviceError("its compute capability is below 7.5");
+    gpu.rates = open_current_device()->measured_rates();
+  } catch (const DeviceError& error) {
+    gpu.fault = error.what();
+  }
+  return gpu;
+}
+
+Gpu usable_gpu(int ordinal) {
+  std::string cause;
+  const int count = count_gpus(cause);
+  if (count == 0) throw DeviceError("no GPU was found: " + cause);
+  if (ordinal >= count) throw DeviceError(fmt::format("there is no GPU {}; the last is {}", ordinal, count - 1));
+  Gpu gpu = probe_gpu(ordinal);
+  if (!gpu.fault.empty()) throw DeviceError(fmt::format("GPU {} cannot be used: {}", ordinal, gpu.fault));
+  return gpu;
+}
+
+Json describe_gpu(const Gpu& gpu) {
+  const DeviceInfo& info = gpu.info;
+  Json json{{"device", info.ordinal},
+            {"name", info.name},
+            {"compute_capability", fmt::format("{}.{}", info.compute_capability / 10, info.compute_capability % 10)},
+            {"sms", info.sms}};
+  if (!gpu.fault.empty()) {
+    json["fault"] = gpu.fault;
+    return json;
+  }
+  json["throttled"] = describe_throttle(gpu.rates.throttled);
+  // The values that one operation of each family computes or converts
+  constexpr PerFamily kFlop{{2, 1, 4, 4, 1, 2, 2}};
+  for (std::size_t f = 0; f < kCount<Family>; ++f) {
+    const double tflops = std::round(gpu.rates.per_sm.values[f] * info.sms * kFlop.values[f] / 1e10) / 100;
+    json["rates"][std::string(kNames<Family>[f])] = {{"tflops", tflops}, {"throttled", gpu.rates.throttled[f]}};
+  }
+  return json;
+}
+
+std::string driver_version() {
+  int supported = 0;
+  if (cudaDriverGetVersion(&supported) != cudaSuccess || supported == 0) return "";
+  std::ifstream about("/proc/driver/nvidia/version");
+  for (std::string word; about >> word && word != "GCC";) {
+    if (std::isdigit(static_cast<unsigned char>(word.front())) != 0 && word.find('.') != std::string::npos)
+      return fmt::format("{}, for CUDA {}", word, cuda_release(supported));
+  }
+  return "for CUDA " + cuda_release(supported);
+}
+
+std::string cuda_version() { return cuda_release(CUDART_VERSION); }
+
+}  // namespace cmpshim::cli

@@ -1,0 +1,32 @@
+// The cards of this machine.
+#pragma once
+
+#include "cli/output.hpp"
+#include "shim/device.hpp"
+
+namespace cmpshim::cli {
+
+struct Gpu {
+  DeviceInfo info;
+  Rates rates;
+  std::string fault;  ///< why our kernels cannot run on it; then it has no rates
+};
+
+/// 0, with the cause, if there is none that CUDA can use.
+int count_gpus(std::string& cause);
+
+Gpu probe_gpu(int ordinal);
+
+/// Throws unless our kernels can run on it.
+Gpu usable_gpu(int ordinal);
+
+/// Nothing in it tells whose card it is.
+Json describe_gpu(const Gpu& gpu);
+
+/// Such as "580.1.2, for CUDA 13.0". Empty if there is no driver.
+std::string driver_version();
+
+/// That this was built with.
+std::string cuda_version();
+
+}  // namespace cmpshim::cli

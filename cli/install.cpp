@@ -1,0 +1,96 @@
+#include "cli/install.hpp"
+
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "shim/text.hpp"
+
+namespace cmpshim::cli {
+namespace {
+
+constexpr const char* kPreloadName = "libcmpshim.so";
+
+std::string systemd_quoted(std::string_view text) {
+  std::string result = "\"";
+  for (const char c : text) {
+    if (static_cast<unsigned char>(c) < ' ') {
+      result += fmt::format("\\x{:02x}", static_cast<int>(c));
+    } else {
+      result.append(c == '%' ? "%" : c == '"' || c == '\\' ? "\\" : "").push_back(c);
+    }
+  }
+  return result + '"';
+}
+
+}  // namespace
+
+std::filesystem::path install_folder() { return std::filesystem::canonical("/proc/self/exe").parent_path(); }
+
+Variables preload_variables() {
+  const std::string folder = install_folder();
+  const std::string library = install_folder() / kPreloadName;
+  if (!std::filesystem::exists(library)) throw std::runtime_error(library + " is missing; install cmpshim again");
+  if (folder.find_first_of(":;") != std::string::npos) {
+    throw std::runtime_error("the loader cannot preload from " + folder +
+                             ", which holds a colon or a semicolon; move it");
+  }
+  if (folder.find(' ') == std::string::npos) return {{"LD_PRELOAD", library}};
+  return {{"LD_LIBRARY_PATH", folder}, {"LD_PRELOAD", kPreloadName}};
+}
+
+Variables with_preload() {
+  Variables variables = preload_variables();
+  for (auto& [name, value] : variables) {
+    const char* held = std::getenv(name.c_str());
+    const std::string own = value;
+    for (const std::string& entry : split(held == nullptr ? "" : held, name == "LD_PRELOAD" ? ": " : ":")) {
+      if (entry != own && std::filesystem::path(entry).filename() != kPreloadName) value.append(":").append(entry);
+    }
+  }
+  return variables;
+}
+
+std::string shell_quoted(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("/._-+:@").find(c) != std::string::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
+  std::string result = "'";
+  for (const char c : text) result += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return result + "'";
+}
+
+std::string shell_assignments(const Variables& variables) {
+  std::string words;
+  for (const auto& [name, value] : variables)
+    words += fmt::format("{}{}={}", words.empty() ? "" : " ", name, shell_quoted(value));
+  return words;
+}
+
+int print_environment(const Options& options) {
+  if (options.json) return print_json(with_preload());
+  fmt::print("export {}\n", shell_assignments(with_preload()));
+  return 0;
+}
+
+int print_drop_in(const Options& options) {
+  std::string unit = options.words.front();
+  const auto is_allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view(":_.@-\\").find(c) != std::string::npos;
+  };
+  if (unit.empty() || !std::ranges::all_of(unit, is_allowed))
+    throw BadValue(quote(unit) + " is not a unit's name, such as comfyui.service");
+  if (!unit.ends_with(".service")) unit += ".service";
+  const std::string path = "/etc/systemd/system/" + unit + ".d/cmpshim.conf";
+
+  std::string text = fmt::format("# Save this as {}, and then:\n#   systemctl daemon-reload && systemctl restart {}\n",
+                                 path, shell_quoted(unit));
+  text += "# It replaces an LD_PRELOAD that the unit sets; add such libraries after a colon.\n[Service]\n";
+  for (const auto& [name, value] : preload_variables())
+    text += fmt::format("Environment={}\n", systemd_quoted(fmt::format("{}={}", name, value)));
+  text += "EnvironmentFile=-/etc/cmpshim/cmpshim.env\nCacheDirectory=cmpshim\n";
+  if (options.json) return print_json({{"path", path}, {"text", text}});
+  fmt::print("{}", text);
+  return 0;
+}
+
+}  // namespace cmpshim::cli

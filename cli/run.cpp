@@ -1,0 +1,133 @@
+// `cmpshim run`. It stays beside the program only to pass signals on, and to sum up its reports.
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "cli/child.hpp"
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "cli/tables.hpp"
+#include "shim/config.hpp"
+#include "shim/files.hpp"
+#include "shim/text.hpp"
+
+namespace cmpshim::cli {
+namespace {
+
+/// Returns the program's status as waitpid gives it.
+int run_with_signals_passed_on(const std::vector<std::string>& command, const Variables& variables) {
+  sigset_t taken;
+  sigset_t before;
+  sigfillset(&taken);
+  // These stop and continue the whole job, us included.
+  for (const int own : {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT}) sigdelset(&taken, own);
+  sigprocmask(SIG_BLOCK, &taken, &before);
+  const auto on_child = std::signal(SIGCHLD, SIG_DFL);
+  const pid_t child = start_child(command, variables, [&] {
+    std::signal(SIGCHLD, on_child);
+    sigprocmask(SIG_SETMASK, &before, nullptr);
+  });
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    siginfo_t info{};
+    // What a terminal sends has reached the program already.
+    const bool received = sigwaitinfo(&taken, &info) > 0;
+    if (received && info.si_signo != SIGCHLD && info.si_code <= 0 && info.si_pid != child) kill(child, info.si_signo);
+  }
+  return status;
+}
+
+/// Those of the pattern's files that were written since `start`.
+std::vector<Json> reports_since(const std::filesystem::path& pattern, std::filesystem::file_time_type start) {
+  const std::string name = pattern.filename();
+  const std::size_t mark = name.find("%p");
+  std::vector<Json> reports;
+  std::error_code unreadable;
+  for (const auto& file : std::filesystem::directory_iterator(pattern.parent_path(), unreadable)) {
+    const std::string found = file.path().filename();
+    const bool named = mark == std::string::npos ? found == name
+                                                 : found.starts_with(name.substr(0, mark)) &&
+                                                       found.ends_with(name.substr(name.rfind("%p") + 2));
+    if (!named || !file.is_regular_file(unreadable) || file.last_write_time(unreadable) < start) continue;
+    Json report = Json::parse(read_file(file, kTableSizeLimit).value_or(""), nullptr, false);
+    if (report.contains("ops")) reports.push_back(std::move(report));
+  }
+  return reports;
+}
+
+void sum_up(const std::vector<Json>& reports, bool was_killed) {
+  std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> calls;
+  std::uint64_t tuned = 0;
+  double seconds = 0;
+  bool healthy = !reports.empty();
+  for (const Json& report : reports) {
+    for (const auto& [op, counts] : report.at("ops").items()) {
+      calls[op].first += counts.value("custom", std::uint64_t{0});
+      calls[op].second += counts.value("calls", std::uint64_t{0});
+      tuned += counts.value("tuned", std::uint64_t{0});
+    }
+    seconds += report.value("tuning_seconds", 0.0);
+    healthy = healthy && !report.at("devices").empty() &&
+              std::ranges::all_of(report.at("devices"), [](const Json& d) { return d.at("throttled") == "healthy"; });
+  }
+  std::vector<std::string> parts;
+  for (const auto& [op, count] : calls) {
+    if (count.second > 0) parts.push_back(fmt::format("{} {} of {}", op, count.first, count.second));
+  }
+  if (parts.empty()) {
+    fmt::print(stderr, "cmpshim: {}\n",
+               was_killed ? "the program was killed, so there is no summary" : "no GPU call was reported");
+    return;
+  }
+  fmt::print(stderr, "cmpshim: calls on our kernels: {}\n", fmt::join(parts, ", "));
+  if (tuned > 0)
+    fmt::print(stderr, "cmpshim: tuned {} new problem{} in {:.1f} s\n", tuned, tuned == 1 ? "" : "s", seconds);
+  if (healthy) fmt::print(stderr, "cmpshim: this card is not throttled, so there is little to gain\n");
+}
+
+}  // namespace
+
+int run_command(const Options& options) {
+  if (options.words.empty()) throw BadValue("name a program, as in: cmpshim run -- python app.py");
+  const Config config = load_config(std::getenv);
+  const bool talks = config.log != LogLevel::off;
+  if (talks && config.mode == Mode::automatic && table_files(config.cache_dir, ".jsonl").empty()) {
+    fmt::print(
+        stderr,
+        "cmpshim: the table is empty, so new shapes will pause to be tuned; `cmpshim tune` does that ahead of time\n");
+  }
+  Variables variables = with_preload();
+  std::optional<TemporaryFolder> folder;
+  std::filesystem::path report = config.report;
+  if (report.empty() && talks) {
+    try {
+      variables["CMPSHIM_REPORT"] = report = folder.emplace().path / "%p.json";
+    } catch (const std::system_error& error) {
+      fmt::print(stderr, "cmpshim: {}; there will be no summary\n", error.what());
+    }
+  }
+
+  // A file's time is coarser than the clock's.
+  const auto start = std::filesystem::file_time_type::clock::now() - std::chrono::milliseconds(20);
+  const int status = run_with_signals_passed_on(options.words, variables);
+  try {
+    if (talks && !report.empty()) sum_up(reports_since(report, start), WIFSIGNALED(status));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "cmpshim: there is no summary: %s\n", error.what());
+  }
+  folder.reset();
+  if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
+
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  sigset_t fatal;
+  sigemptyset(&fatal);
+  sigaddset(&fatal, WTERMSIG(status));
+  std::signal(WTERMSIG(status), SIG_DFL);
+  sigprocmask(SIG_UNBLOCK, &fatal, nullptr);
+  std::raise(WTERMSIG(status));
+  return 128 + WTERMSIG(status);
+}
+
+}  // namespace cmpshim::cli
