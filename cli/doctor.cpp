@@ -43,11 +43,10 @@ Json system_libraries() {
 }
 
 Json describe_cache(const Config& config) {
-  std::filesystem::path existing = config.cache_dir;
-  while (existing.has_relative_path() && access(existing.c_str(), F_OK) != 0) existing = existing.parent_path();
-  std::error_code ignored;
-  const bool writable = std::filesystem::is_directory(existing, ignored) && access(existing.c_str(), W_OK) == 0;
-  Json cache{{"folder", config.cache_dir.string()}, {"writable", writable}, {"choices", 0}, {"recorded", 0}};
+  Json cache{{"folder", config.cache_dir.string()},
+             {"writable", is_writable(config.cache_dir)},
+             {"choices", 0},
+             {"recorded", 0}};
   try {
     std::size_t choices = 0;
     std::size_t recorded = 0;
@@ -95,11 +94,13 @@ Finding judge(const Json& report, const Config& config, const std::vector<Gpu>& 
   if (!report["cache"]["writable"])
     return {Colour::green, verdict,
             "Set CMPSHIM_CACHE_DIR to a folder that you can write, or every run will tune again."};
-  if (report["cache"]["recorded"] > 0) return {Colour::green, verdict, "`cmpshim tune` tunes the recorded problems."};
-  if (table_files(
-          config.cache_dir, ".jsonl",
-          card_fingerprint(Rules(config, {}, throttled->info, [&] { return throttled->rates; }), throttled->info))
-          .empty()) {
+  const std::string card = fingerprint_start(config, *throttled);
+  if (std::ranges::any_of(table_files(config.cache_dir, ".record", card),
+                          [](const auto& file) { return !untuned_lines(file).empty(); })) {
+    return {Colour::green, verdict,
+            fmt::format("`cmpshim tune --device {}` tunes the recorded problems.", throttled->info.ordinal)};
+  }
+  if (table_files(config.cache_dir, ".jsonl", card).empty()) {
     return {Colour::green, verdict,
             "`cmpshim tune sdxl` (or anima, flux, wan, llm) saves the first run's pauses. Then: cmpshim run -- python "
             "app.py"};

@@ -114,8 +114,12 @@ void print_explanation(const Json& json) {
 }  // namespace
 
 int explain(const Options& options) {
-  const Call call = parse_problem(fmt::format("{}", fmt::join(options.words, " ")));
+  const std::string text = folded(fmt::format("{}", fmt::join(options.words, " ")));
+  const Call call = parse_problem(text);
   Config config = load_config(std::getenv);
+  for (const std::string& word : split(text, " ")) {
+    if (word.starts_with("precision=")) config.precision = parse_name<Precision>(word.substr(word.find('=') + 1));
+  }
   const Gpu gpu = card_to_explain(config, options);
   const std::vector<Candidate> candidates = all_candidates();
   for (const std::string& problem : problems_of(config, candidates))

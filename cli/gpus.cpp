@@ -4,6 +4,7 @@
 
 #include "kernels/device/cuda_device.hpp"
 #include "kernels/device/runtime.hpp"
+#include "shim/dispatcher.hpp"
 #include "shim/text.hpp"
 
 namespace cmpshim::cli {
@@ -45,6 +46,10 @@ Gpu usable_gpu(int ordinal) {
   Gpu gpu = probe_gpu(ordinal);
   if (!gpu.fault.empty()) throw DeviceError(fmt::format("GPU {} cannot be used: {}", ordinal, gpu.fault));
   return gpu;
+}
+
+std::string fingerprint_start(const Config& config, const Gpu& gpu) {
+  return card_fingerprint(Rules(config, {}, gpu.info, [&] { return gpu.rates; }), gpu.info);
 }
 
 Json describe_gpu(const Gpu& gpu) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/output.hpp"
-#include "shim/device.hpp"
+#include "shim/config.hpp"
 
 namespace cmpshim::cli {
 
@@ -19,6 +19,9 @@ Gpu probe_gpu(int ordinal);
 
 /// Throws unless our kernels can run on it.
 Gpu usable_gpu(int ordinal);
+
+/// How the names of its tables begin.
+std::string fingerprint_start(const Config& config, const Gpu& gpu);
 
 /// Nothing in it tells whose card it is.
 Json describe_gpu(const Gpu& gpu);

@@ -43,7 +43,12 @@ Variables with_preload() {
     const char* held = std::getenv(name.c_str());
     const std::string own = value;
     for (const std::string& entry : split(held == nullptr ? "" : held, name == "LD_PRELOAD" ? ": " : ":")) {
-      if (entry != own && std::filesystem::path(entry).filename() != kPreloadName) value.append(":").append(entry);
+      // AddressSanitizer's runtime refuses any place but the first.
+      if (std::filesystem::path(entry).filename().string().starts_with("libasan")) {
+        value.insert(0, entry + ":");
+      } else if (entry != own && std::filesystem::path(entry).filename() != kPreloadName) {
+        value.append(":").append(entry);
+      }
     }
   }
   return variables;
@@ -84,7 +89,7 @@ int print_drop_in(const Options& options) {
 
   std::string text = fmt::format("# Save this as {}, and then:\n#   systemctl daemon-reload && systemctl restart {}\n",
                                  path, shell_quoted(unit));
-  text += "# It replaces an LD_PRELOAD that the unit sets; add such libraries after a colon.\n[Service]\n";
+  text += "# These variables replace the unit's own of the same names; add its values after a colon.\n[Service]\n";
   for (const auto& [name, value] : preload_variables())
     text += fmt::format("Environment={}\n", systemd_quoted(fmt::format("{}={}", name, value)));
   text += "EnvironmentFile=-/etc/cmpshim/cmpshim.env\nCacheDirectory=cmpshim\n";

@@ -1,5 +1,5 @@
 // The command line of `cmpshim`.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 
@@ -46,7 +46,7 @@ class CommandLine {
 
  private:
   static std::string examples(std::initializer_list<const char*> lines) {
-    return fmt::format("Examples:\n  cmpshim {}", fmt::join(lines, "\n  cmpshim "));
+    return fmt::format("Examples:\n  cmpshim {}", fmt::join(lines.begin(), lines.end(), "\n  cmpshim "));
   }
 
   CLI::App* add(CLI::App* parent, const char* name, const char* what, Action action,

@@ -14,6 +14,7 @@ cli = static_library(
     'problem.cpp',
     'replay.cpp',
     'run.cpp',
+    'signals.cpp',
     'tables.cpp',
     'tune.cpp',
     cpp_args: '-DCMPSHIM_VERSION="@0@"'.format(meson.project_version()),

@@ -80,10 +80,12 @@ Call gemm_from(Fields& f, DType type) {
   GemmCall call = packed_gemm(type, f.size("m"), f.size("n"), f.size("k"), f.size("batch", 1));
   GemmProblem& p = call.problem;
   const std::string layout = f.text("layout", "kkn");
-  if (layout.size() != 3) throw BadValue("layout has three letters, such as kkn");
+  if (std::ranges::count(names("kkn", "knn", "mkn", "mnn", "kkm", "knm", "mkm", "mnm"), layout) == 0)
+    throw BadValue("layout names the contiguous axis of A (k or m), B (k or n) and D (n or m), as in kkn");
   if (layout[0] != 'k') p.a = {1, std::max<std::int64_t>(p.m, 2), p.a.batch};
   if (layout[1] != 'k') p.b = {1, std::max<std::int64_t>(p.n, 2), p.b.batch};
   p.output = p.bias_type = f.choice("out", type);
+  if (p.output != type && p.output != DType::f32) throw BadValue("out is the inputs' type, or f32");
   p.activation = f.choice("activation", Activation::none);
   p.math = f.choice("math", VendorMath::f32);
   p.pointer_arrays = f.flag("arrays");
@@ -118,7 +120,8 @@ Call conv_from(Fields& f, DType type) {
       throw BadValue("the problem is too large");
     a.out = static_cast<int>(out);
   }
-  if (p.in_channels == 0 || p.out_channels == 0) throw BadValue("there are more groups than channels");
+  if (f.sizes("cin").front() % groups != 0 || f.sizes("cout").front() % groups != 0)
+    throw BadValue("cin and cout must be multiples of groups");
   pack_tensors(p, f.flag("channels_last"));
   call.x = f.address();
   call.bias = f.flag("bias") ? call.x : nullptr;

@@ -1,12 +1,10 @@
 // `cmpshim run`. It stays beside the program only to pass signals on, and to sum up its reports.
-#include <sys/resource.h>
 #include <sys/wait.h>
-
-#include <csignal>
 
 #include "cli/child.hpp"
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
+#include "cli/signals.hpp"
 #include "cli/tables.hpp"
 #include "shim/config.hpp"
 #include "shim/files.hpp"
@@ -15,27 +13,10 @@
 namespace cmpshim::cli {
 namespace {
 
-/// Returns the program's status as waitpid gives it.
-int run_with_signals_passed_on(const std::vector<std::string>& command, const Variables& variables) {
-  sigset_t taken;
-  sigset_t before;
-  sigfillset(&taken);
-  // These stop and continue the whole job, us included.
-  for (const int own : {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT}) sigdelset(&taken, own);
-  sigprocmask(SIG_BLOCK, &taken, &before);
-  const auto on_child = std::signal(SIGCHLD, SIG_DFL);
-  const pid_t child = start_child(command, variables, [&] {
-    std::signal(SIGCHLD, on_child);
-    sigprocmask(SIG_SETMASK, &before, nullptr);
-  });
-  int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    siginfo_t info{};
-    // What a terminal sends has reached the program already.
-    const bool received = sigwaitinfo(&taken, &info) > 0;
-    if (received && info.si_signo != SIGCHLD && info.si_code <= 0 && info.si_pid != child) kill(child, info.si_signo);
-  }
-  return status;
+/// A stderr that cannot be written must not stop the program.
+template <class... Args>
+void remark(fmt::format_string<Args...> format, Args&&... args) {
+  write_to_stderr(fmt::format(format, std::forward<Args>(args)...));
 }
 
 /// Those of the pattern's files that were written since `start`.
@@ -76,14 +57,12 @@ void sum_up(const std::vector<Json>& reports, bool was_killed) {
     if (count.second > 0) parts.push_back(fmt::format("{} {} of {}", op, count.first, count.second));
   }
   if (parts.empty()) {
-    fmt::print(stderr, "cmpshim: {}\n",
-               was_killed ? "the program was killed, so there is no summary" : "no GPU call was reported");
+    remark("cmpshim: {}\n", was_killed ? "the program was killed, so there is no summary" : "no GPU call was reported");
     return;
   }
-  fmt::print(stderr, "cmpshim: calls on our kernels: {}\n", fmt::join(parts, ", "));
-  if (tuned > 0)
-    fmt::print(stderr, "cmpshim: tuned {} new problem{} in {:.1f} s\n", tuned, tuned == 1 ? "" : "s", seconds);
-  if (healthy) fmt::print(stderr, "cmpshim: this card is not throttled, so there is little to gain\n");
+  remark("cmpshim: calls on our kernels: {}\n", fmt::join(parts, ", "));
+  if (tuned > 0) remark("cmpshim: tuned {} new problem{} in {:.1f} s\n", tuned, tuned == 1 ? "" : "s", seconds);
+  if (healthy) remark("cmpshim: this card is not throttled, so there is little to gain\n");
 }
 
 }  // namespace
@@ -93,8 +72,7 @@ int run_command(const Options& options) {
   const Config config = load_config(std::getenv);
   const bool talks = config.log != LogLevel::off;
   if (talks && config.mode == Mode::automatic && table_files(config.cache_dir, ".jsonl").empty()) {
-    fmt::print(
-        stderr,
+    remark(
         "cmpshim: the table is empty, so new shapes will pause to be tuned; `cmpshim tune` does that ahead of time\n");
   }
   Variables variables = with_preload();
@@ -104,7 +82,7 @@ int run_command(const Options& options) {
     try {
       variables["CMPSHIM_REPORT"] = report = folder.emplace().path / "%p.json";
     } catch (const std::system_error& error) {
-      fmt::print(stderr, "cmpshim: {}; there will be no summary\n", error.what());
+      remark("cmpshim: {}; there will be no summary\n", error.what());
     }
   }
 
@@ -112,22 +90,13 @@ int run_command(const Options& options) {
   const auto start = std::filesystem::file_time_type::clock::now() - std::chrono::milliseconds(20);
   const int status = run_with_signals_passed_on(options.words, variables);
   try {
-    if (talks && !report.empty()) sum_up(reports_since(report, start), WIFSIGNALED(status));
+    const bool started = !WIFEXITED(status) || (WEXITSTATUS(status) != 126 && WEXITSTATUS(status) != 127);
+    if (talks && started && !report.empty()) sum_up(reports_since(report, start), WIFSIGNALED(status));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "cmpshim: there is no summary: %s\n", error.what());
   }
   folder.reset();
-  if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
-
-  const rlimit no_core{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  sigset_t fatal;
-  sigemptyset(&fatal);
-  sigaddset(&fatal, WTERMSIG(status));
-  std::signal(WTERMSIG(status), SIG_DFL);
-  sigprocmask(SIG_UNBLOCK, &fatal, nullptr);
-  std::raise(WTERMSIG(status));
-  return 128 + WTERMSIG(status);
+  return end_as(status);
 }
 
 }  // namespace cmpshim::cli

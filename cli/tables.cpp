@@ -1,5 +1,7 @@
 #include "cli/tables.hpp"
 
+#include <unistd.h>
+
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
 #include "shim/config.hpp"
@@ -76,6 +78,13 @@ std::vector<std::filesystem::path> table_files(const std::filesystem::path& fold
   std::ranges::sort(files, std::greater(),
                     [&](const auto& file) { return std::filesystem::last_write_time(file, missing); });
   return files;
+}
+
+bool is_writable(const std::filesystem::path& folder) {
+  std::filesystem::path existing = folder;
+  while (existing.has_relative_path() && access(existing.c_str(), F_OK) != 0) existing = existing.parent_path();
+  std::error_code ignored;
+  return std::filesystem::is_directory(existing, ignored) && access(existing.c_str(), W_OK) == 0;
 }
 
 std::map<std::string, TableLine> read_lines(const std::filesystem::path& file) {

@@ -9,6 +9,9 @@ namespace cmpshim::cli {
 std::vector<std::filesystem::path> table_files(const std::filesystem::path& folder, std::string_view extension,
                                                std::string_view filter = "");
 
+/// Whether it can be written, or made.
+bool is_writable(const std::filesystem::path& folder);
+
 /// The last line of each key. It warns of lines that it cannot read.
 std::map<std::string, TableLine> read_lines(const std::filesystem::path& file);
 

@@ -12,9 +12,8 @@ namespace {
 
 /// A key has the traits, and the problem after it the exact sizes.
 std::vector<std::string> recorded_problems(const Config& config, const Gpu& gpu) {
-  const Rules rules(config, {}, gpu.info, [&] { return gpu.rates; });
   std::vector<std::string> problems;
-  for (const auto& file : table_files(config.cache_dir, ".record", card_fingerprint(rules, gpu.info))) {
+  for (const auto& file : table_files(config.cache_dir, ".record", fingerprint_start(config, gpu))) {
     for (const TableLine& line : untuned_lines(file)) {
       const std::vector<std::string> words = split(line.problem, " ");
       if (words.size() > 2)
@@ -52,6 +51,8 @@ int tune_ahead(const Options& options) {
   if (!options.dtype.empty()) parse_name<DType>(options.dtype);
   for (const std::string& preset : options.words) read_preset(preset, 0);
   if (config.cache_dir.empty()) throw BadValue("there is no cache folder; set CMPSHIM_CACHE_DIR or HOME");
+  if (!is_writable(config.cache_dir))
+    throw BadValue(config.cache_dir.string() + " cannot be written; set CMPSHIM_CACHE_DIR");
   const Gpu gpu = usable_gpu(options.device);
 
   std::vector<std::string> problems =
@@ -60,9 +61,10 @@ int tune_ahead(const Options& options) {
     for (const Workload& workload : read_preset(preset, gpu.info.compute_capability, options.dtype))
       problems.push_back(workload.problem);
   }
-  if (options.words.empty() && table_files(config.cache_dir, ".record").empty()) {
+  if (options.words.empty() && table_files(config.cache_dir, ".record", fingerprint_start(config, gpu)).empty()) {
     throw BadValue(
-        "nothing has been recorded. Name a preset (sdxl, anima, flux, wan or llm), or run the application once with "
+        "nothing has been recorded for this card. Name a preset (sdxl, anima, flux, wan or llm), or run the "
+        "application once with "
         "CMPSHIM_MODE=record");
   }
 

@@ -1,7 +1,7 @@
 // Messages for the user. They go to stderr: stdout belongs to the application.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <functional>
 #include <mutex>

@@ -5,6 +5,8 @@ endif
 fs = import('fs')
 
 # Nothing here is built by default: `meson compile tests` does that.
+# A program's files compile as one, since each would take as long alone for the headers that they share.
+as_one = ['unity=on', 'unity_size=100']
 sanitize = ['-fsanitize=address,alignment', '-fno-sanitize-recover=all']
 
 fixtures = static_library(
@@ -15,6 +17,7 @@ fixtures = static_library(
     'support/gemm_fixture.cpp',
     'support/tensor.cpp',
     dependencies: [shim_dep, cuda_headers, gtest],
+    override_options: as_one,
     build_by_default: false,
 )
 kernel_tests = static_library(
@@ -107,7 +110,7 @@ host_tests = executable(
     allocations_source,
     link_with: fixtures,
     dependencies: [decoders_dep, kernels_dep, cudnn, json, gtest, dependency('gmock')],
-    override_options: ['optimization=0'],
+    override_options: as_one + ['optimization=0'],
     link_language: 'cpp',
     build_by_default: false,
 )

@@ -55,12 +55,13 @@ def test_other_preloads_keep_their_rtld_next(shim, tmp_path, place):
 
 
 @pytest.mark.parametrize("place", [0, 1])
-def test_another_hook_on_dlsym_still_sees_look_ups(shim, tmp_path, look_up, place):
-    preload = [compile_c(tmp_path / "hook.so", "wrapper.c", "-shared", "-DHOOKS_DLSYM", "-ldl")]
+@pytest.mark.parametrize("scope", ["RTLD_NEXT", "RTLD_DEFAULT"])
+def test_another_hook_on_dlsym_still_sees_look_ups(shim, tmp_path, look_up, place, scope):
+    preload = [compile_c(tmp_path / "hook.so", "wrapper.c", "-shared", f"-DHOOKS_DLSYM={scope}", "-ldl")]
     preload.insert(place, SHIM)
     run = shim(look_up, stand_in(tmp_path, 13)[1], preload=preload)
     assert "saw cudnnBackendExecute\n" in run.stdout
-    assert run.gemm["calls"] == 1
+    assert (run.report is not None) == (place == 0), "a hook in front of ours goes straight to glibc"
 
 
 def test_a_profiler_sees_a_range_around_each_tuning_and_each_launch(tmp_path):

@@ -90,4 +90,4 @@ def test_the_preload_exports_only_hidden_versions_of_vendor_symbols_and_of_dlsym
         "cublasSgemv_v2_64@libcublas.so.13",
         "cudnnBackendExecute@libcudnn.so.9",
     } <= names
-    assert [name for name in names if not re.fullmatch(r"(cu\w+|dlsym)@[^@]+", name)] == []
+    assert [name for name in names if not re.fullmatch(r"cu\w+@[^@]+|dlsym", name)] == []

@@ -23,8 +23,7 @@ def host_microseconds(function: Function) -> float:
     return 1e6 * statistics.median(rounds)
 
 
-@torch.inference_mode()
-def main() -> None:
+def measure() -> None:
     normal = functools.partial(torch.randn, dtype=torch.float16, device="cuda")
     q, (k, v), x = normal(1, 32, 1, 128), normal(2, 1, 8, 1024, 128), normal(1, 1, 12288)
     calls = {
@@ -44,6 +43,11 @@ def main() -> None:
         print_row(op, f"{theirs:.1f}", f"{ours:.1f}", f"{added[op]:.1f}")
     token = QWEN3_LAYERS * (added["attention"] + added["pointwise"])
     print_row(f"Qwen3-8B: {QWEN3_LAYERS} layers, each with one attention and one SiLU", "", "", f"{token:.0f}")
+
+
+def main() -> None:
+    with torch.inference_mode():
+        measure()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,9 @@
 //
 // glibc finds the caller's scope, and the place of its RTLD_NEXT, from the return address. So every look-up that is not
 // ours must reach it by a jump, and only assembly can promise one. Other processors than x86-64 have no hook.
+//
+// The symbol has no version. So it takes the place of any, yet another hook that asks dlvsym for glibc's never gets
+// ours.
 #include <dlfcn.h>
 
 #include <atomic>
@@ -42,13 +45,9 @@ extern "C" [[gnu::used]] Answer cmpshim_answer_look_up(void* handle, const char*
 
 __asm__(R"(
   .pushsection .text
-  .globl cmpshim_dlsym, cmpshim_dlsym_again
-  .type cmpshim_dlsym, @function
-  .type cmpshim_dlsym_again, @function
-  .symver cmpshim_dlsym, dlsym@GLIBC_2.2.5
-  .symver cmpshim_dlsym_again, dlsym@GLIBC_2.34
-cmpshim_dlsym:
-cmpshim_dlsym_again:
+  .globl dlsym
+  .type dlsym, @function
+dlsym:
   .cfi_startproc
   endbr64
   mov (%rsp), %rdx

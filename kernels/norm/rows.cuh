@@ -43,7 +43,7 @@ struct RowLayout {
       : rows(static_cast<int>(all_rows)),
         length(static_cast<int>(row_length)),
         segments(split ? ceil_div(length, kSplitSegment) : 1) {
-    values = in_chunks ? kValuesInChunks : length > 32 * kValuesOfShortRows ? kSingleValues : kValuesOfShortRows;
+    values = in_chunks ? kValuesInChunks : length > 8 * kValuesOfShortRows ? kSingleValues : kValuesOfShortRows;
     const int threads = ceil_div(split ? kSplitSegment : length, values);
     team = threads <= 32 ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads))) : 32 * ceil_div(threads, 32);
     teams_per_block = team <= 32 ? 128 / team : 1;

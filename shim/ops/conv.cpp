@@ -1,6 +1,7 @@
 #include "shim/ops/conv.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>

@@ -1,6 +1,6 @@
 #include "shim/ops/gemm.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "shim/ops/signature.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace cmpshim {
 

@@ -89,7 +89,7 @@ def test_a_matrix_that_is_not_finite_or_is_extreme_gets_pytorchs_own_behaviour(f
         a = matrices((4, 40, 40) if ON_GPU else (4, 5, 5), dtype)
         a[2] *= spoil
         for function in (torch.linalg.eigh, torch.linalg.eigvalsh):
-            # In complex128, PyTorch's outcome for such a matrix can differ from run to run. So it is watched instead.
+            # In complex128, the code in PyTorch's error differs from run to run.
             with mock.patch.object(hook(), "original", wraps=hook().original) as pytorchs:
                 result = outcome(function, a)
             assert pytorchs.call_count == 1
@@ -97,13 +97,7 @@ def test_a_matrix_that_is_not_finite_or_is_extreme_gets_pytorchs_own_behaviour(f
                 check_as_stock(function, a)
                 continue
             with stock():
-                print(
-                    spoil,
-                    *(
-                        x if isinstance(x[0], type) else "values"
-                        for x in [result, *(outcome(function, a) for _ in range(3))]
-                    ),
-                )
+                assert isinstance(result[0], type) == isinstance(outcome(function, a)[0], type)
     # The other triangle is not read.
     a = matrices((4, 6, 6), dtype)
     with on_our_kernels("eigh", family):

@@ -254,7 +254,7 @@ def test_threads():
 
 
 @pytest.mark.only_on("gpu")
-@pytest.mark.process(mode="custom", assume_card="50hx")
+@pytest.mark.process(mode="custom", assume_card="50hx", config="[[pin]]\nuse = 'f16_attention_half2_64'")
 def test_new_shapes_inside_a_graph_capture():
     block, x = make_block("float16")
     with torch.no_grad():

@@ -20,7 +20,7 @@ from .checks import (
     unaligned,
 )
 
-LENGTHS = [("rows", n) for n in (2, 77, 255, 320, 331, 1024, 1283, 4096, 8191, 32768)] + [
+LENGTHS = [("rows", n) for n in (2, 50, 77, 255, 320, 331, 1024, 1283, 4096, 8191, 32768)] + [
     ("segments", n) for n in (8200, 40001)
 ]
 

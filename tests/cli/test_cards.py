@@ -74,6 +74,7 @@ def test_explain_shows_each_rule(on_a_50hx):
 
     config = on_a_50hx.write("a.toml", "[[pin]]\nuse = 'vendor'")
     assert on_a_50hx.json("explain", SQUARE, CMPSHIM_CONFIG=config)["rule"] == f"the pin at {config}:2"
+    assert "split" in on_a_50hx.json("explain", SQUARE, "precision=exact")["use"]
     assert on_a_50hx.json("explain", SQUARE, CMPSHIM_MODE="vendor")["reason"] == "mode"
     assert on_a_50hx.json("explain", "gemm f32 m=1024 n=1024 k=1024", "--card", "40hx")["use"] == "vendor"
 
@@ -151,6 +152,7 @@ def test_tune_reads_a_users_own_file_and_names_its_mistakes(on_a_50hx):
     on_a_50hx.write("mine.csv", "op,name,dtypes,problem\ngemm,a,f16,m=1 n=2\n")
     assert "mine.csv:2: the problem needs k=" in on_a_50hx("tune", "mine.csv", status=1).stderr
     assert 'the nearest is "sdxl"' in on_a_50hx("tune", "sdx", status=1).stderr
+    assert "cannot be written" in on_a_50hx("tune", "llm", status=1, CMPSHIM_CACHE_DIR="/dev/null/x").stderr
     assert "did not answer" in on_a_50hx("tune", "llm", "--python", "/bin/false", status=1).stderr
 
 

@@ -86,6 +86,39 @@ def test_run_passes_signals_on_and_dies_as_the_program_did(cmpshim, number, hand
         assert process.wait(30) == (42 if handled else -number)
 
 
+def test_a_signal_to_the_whole_job_reaches_the_program_once(cmpshim):
+    program = """import os, signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [15]); print(flush=True)
+for _ in range(2): print(signal.sigwaitinfo([15]).si_pid == os.getppid(), signal.sigtimedwait([15], 0.5), flush=True)"""
+    command = [cmpshim.program, "run", sys.executable, "-c", program]
+    with subprocess.Popen(command, env=cmpshim.variables, stdout=subprocess.PIPE, start_new_session=True) as process:
+        process.stdout.readline()
+        os.killpg(process.pid, signal.SIGTERM)
+        assert process.stdout.readline() == b"False None\n"
+        process.terminate()
+        assert process.stdout.readline() == b"True None\n"
+
+
+def test_a_hang_up_reaches_the_program(cmpshim):
+    child, terminal = pty.fork()
+    if child == 0:
+        os.execve(
+            cmpshim.program,
+            ["cmpshim", "run", "sh", "-c", "echo ready; exec sleep 30"],
+            cmpshim.variables | {"CMPSHIM_LOG": "off"},
+        )
+    os.read(terminal, 100)
+    os.close(terminal)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGHUP
+
+
+def test_run_needs_no_stderr(cmpshim):
+    assert (
+        subprocess.check_output(["sh", "-c", '"$0" run echo ran 2>/dev/full', cmpshim.program], env=cmpshim.variables)
+        == b"ran\n"
+    )
+
+
 def on_a_terminal(command, *arguments, typed=b"", **variables):
     child, terminal = pty.fork()
     if child == 0:

@@ -1,4 +1,4 @@
-/* Another preload. It wraps puts through RTLD_NEXT, and with HOOKS_DLSYM it also says which cuBLAS names are looked up. */
+/* Another preload. It wraps puts through RTLD_NEXT, or hooks dlsym, whose original it finds in HOOKS_DLSYM. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
@@ -7,7 +7,7 @@
 #ifdef HOOKS_DLSYM
 void* dlsym(void* handle, const char* name) {
   if (strstr(name, "cudnn") != NULL) printf("saw %s\n", name);
-  return ((void* (*)(void*, const char*))dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5"))(handle, name);
+  return ((void* (*)(void*, const char*))dlvsym(HOOKS_DLSYM, "dlsym", "GLIBC_2.2.5"))(handle, name);
 }
 #else
 int puts(const char* text) {

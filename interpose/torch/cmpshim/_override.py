@@ -56,8 +56,7 @@ class Context:
             self.interruption = error
 
 
-@Trial
-def trial(context: Context) -> int:
+def run_trial(context: Context) -> int:
     try:
         context.hook.original(context.keys, *context.args, **context.kwargs)
     except BaseException as error:
@@ -66,16 +65,18 @@ def trial(context: Context) -> int:
     return 0
 
 
-@Lend
-def lend(context: Context, size: int) -> int:
+def lend_scratch(context: Context, size: int) -> int:
     try:
         context.scratch = None
         scratch: Tensor = context.args[0].new_empty(size, dtype=torch.uint8)
         context.scratch = scratch
-        return scratch.data_ptr()
+        return int(scratch.data_ptr())
     except BaseException as error:
         context.note(error)
         return 0
+
+
+trial, lend = Trial(run_trial), Lend(lend_scratch)
 
 
 def needs_gradient(args: tuple[Any, ...]) -> bool:

@@ -42,14 +42,12 @@ def nearest(kind: int, axes: int, x: Tensor, out: list[int], *scales: float | No
     return resample(kind, axes, x, out, False, *scales)
 
 
-OPERATIONS = [
-    Operation(name, Op.POINTWISE, functools.partial(plan, kind, axes), effort=2)
-    for name, plan, kind, axes in [
-        *((f"upsample_nearest{axes}d", nearest, NEAREST, axes) for axes in (1, 2, 3)),
-        *((f"_upsample_nearest_exact{axes}d", nearest, NEAREST_EXACT, axes) for axes in (1, 2, 3)),
-        ("upsample_linear1d", resample, LINEAR, 1),
-        ("upsample_bilinear2d", resample, LINEAR, 2),
-        ("upsample_trilinear3d", resample, LINEAR, 3),
-        ("upsample_bicubic2d", resample, CUBIC, 2),
-    ]
-]
+PLANS = {
+    **{f"upsample_nearest{axes}d": functools.partial(nearest, NEAREST, axes) for axes in (1, 2, 3)},
+    **{f"_upsample_nearest_exact{axes}d": functools.partial(nearest, NEAREST_EXACT, axes) for axes in (1, 2, 3)},
+    "upsample_linear1d": functools.partial(resample, LINEAR, 1),
+    "upsample_bilinear2d": functools.partial(resample, LINEAR, 2),
+    "upsample_trilinear3d": functools.partial(resample, LINEAR, 3),
+    "upsample_bicubic2d": functools.partial(resample, CUBIC, 2),
+}
+OPERATIONS = [Operation(name, Op.POINTWISE, plan, effort=2) for name, plan in PLANS.items()]

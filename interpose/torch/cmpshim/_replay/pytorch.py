@@ -38,7 +38,7 @@ def conv(p: Problem) -> None:
 
 
 def attention(p: Problem) -> None:
-    batch, heads, dim, queries, keys = (p.number(name) for name in ("batch", "heads", "dim", "q", "kv"))
+    batch, heads, dim, queries, keys = p.number("batch", 1), p.number("heads", 1), *map(p.number, ("dim", "q", "kv"))
     kv_heads, kind = p.number("kv_heads", heads), p.fields.get("mask", "causal" if p.number("causal", 0) else "none")
     shapes = (queries, heads, dim), (keys, kv_heads, dim), (keys, kv_heads, p.number("value_dim", dim))
     q, k, v = (normal(p, batch, *shape).transpose(1, 2) for shape in shapes)
@@ -66,14 +66,14 @@ def norm(p: Problem) -> None:
 
 
 def softmax(p: Problem) -> None:
-    x = normal(p, p.number("outer"), p.number("length"), p.number("inner", 1))
+    x = normal(p, p.number("outer", 1), p.number("length"), p.number("inner", 1))
     torch._softmax(x, 1, p.fields.get("out", p.dtype) != p.dtype)
 
 
 def resample(p: Problem, name: str) -> None:
     """The key holds only the numbers of pixels, so one axis has them all."""
     ones = [1] * (p.number("axes") - 1)
-    x = laid_out(p, normal(p, p.number("batch"), p.number("channels"), *ones, p.number("in")))
+    x = laid_out(p, normal(p, p.number("batch", 1), p.number("channels"), *ones, p.number("in")))
     modes = {"linear": ("linear", "bilinear", "trilinear")[len(ones)], "cubic": "bicubic"}
     functional.interpolate(x, [*ones, p.number("out")], mode=modes.get(name, name.replace("_", "-")))
 
