@@ -19,6 +19,7 @@ TYPES = ["float16", "bfloat16", "float32"]
 def seconds(preload: list[str], card: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         variables = {"LD_PRELOAD": " ".join(preload), "CMPSHIM_CACHE_DIR": folder, "CMPSHIM_ASSUME_CARD": card}
+        variables["CMPSHIM_TORCH_ADAPTER"] = "false"
         command = [sys.executable, str(ROOT / "tests/clients/transformer.py"), "qwen3", folder, *TYPES]
         result: dict[str, float] = json.loads(subprocess.check_output(command, env={**os.environ, **variables}))
     return result

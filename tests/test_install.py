@@ -58,6 +58,10 @@ def test_a_wheels_command_works_and_its_adapter_waits_to_be_asked(installed, tmp
     report = command.json("doctor")
     assert (report["install_faults"], report["python"]) == ([], str(python))
     assert report["preload"]["LD_PRELOAD"].startswith(str(installed))
+    dynamic = subprocess.check_output(
+        ["readelf", "-d", *installed.glob("lib/*/site-packages/_cmpshim/*.so")], text=True
+    )
+    assert "PATH)" not in dynamic
     assert command("run", "sh", "-c", "grep -q libcmpshim.so /proc/self/maps && exit 7", status=7)
     assert "_cmpshim/python/cmpshim/__init__.py" in command("run", "--", python, "-c", SHOW_ADAPTER).stdout
 
