@@ -10,5 +10,6 @@ int main(int argc, char** argv) {
   Sgemm* sgemm = dlsym(library, "cublasSgemm_v2");
   const int clean = dlerror() == NULL;
   const int absent = dlsym(library, "cudnnBackendExecute") == NULL && dlerror() != NULL;
-  printf("%d %d %d %d\n", sgemm(0, 0, 0, 1, 1, 1, 0, 0, 1, 0, 1, 0, 0, 1), clean, absent, dlsym(RTLD_DEFAULT, "cublasSgemm_v2") == NULL);
+  printf("%d %d %d %d\n", sgemm(0, 0, 0, 1, 1, 1, 0, 0, 1, 0, 1, 0, 0, 1), clean, absent,
+         dlsym(RTLD_DEFAULT, "cublasSgemm_v2") == NULL);
 }
