@@ -47,7 +47,8 @@ class Fields {
     const std::vector<int> numbers = sizes(name, otherwise == 0 ? nullptr : std::to_string(otherwise).c_str());
     if (numbers.size() > 1) throw BadValue(fmt::format("{} needs one number", name));
     // It keeps every product of a problem's sizes within 64 bits.
-    if ((volume_ *= numbers.front()) > 0x1p58) throw BadValue("the problem is too large");
+    volume_ *= numbers.front();
+    if (volume_ > 0x1p58) throw BadValue("the problem is too large");
     return numbers.front();
   }
 
@@ -116,8 +117,8 @@ Call conv_from(Fields& f, DType type) {
     const double reach = (a.filter - 1.0) * a.dilation + 1 - 2.0 * a.pad;
     const double out = p.transposed ? (a.in - 1.0) * a.stride + reach : std::floor((a.in - reach) / a.stride) + 1;
     if (out < 1) throw BadValue("the filter is larger than the padded input");
-    if ((volume *= std::max<double>(out, a.in) * a.filter) > 0x1p58 || out > 1 << 30)
-      throw BadValue("the problem is too large");
+    volume *= std::max<double>(out, a.in) * a.filter;
+    if (volume > 0x1p58 || out > 1 << 30) throw BadValue("the problem is too large");
     a.out = static_cast<int>(out);
   }
   if (f.sizes("cin").front() % groups != 0 || f.sizes("cout").front() % groups != 0)

@@ -14,15 +14,8 @@ inline constexpr int kAbi = 1;
 
 using Number = std::int64_t;
 
-enum class Kind : Number {
-  attention,
-  norm,
-  softmax,
-  pointwise,
-  resample,
-  conv,
-  eigh
-};  // NOLINT(performance-enum-size)
+// NOLINTNEXTLINE(performance-enum-size): it is a field
+enum class Kind : Number { attention, norm, softmax, pointwise, resample, conv, eigh };
 
 struct PackedHeads {
   void* data;
