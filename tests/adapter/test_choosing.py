@@ -188,7 +188,8 @@ def test_torch_compile_keeps_its_gradients_after_a_removal():
 @pytest.mark.process(fresh=True, env=SLOW_PYTORCH)
 def test_where_pytorchs_trial_finds_no_memory_our_kernel_runs_by_prediction():
     q = normal((1, 4, 256, 32), "bfloat16")
-    hook = cmpshim._adapter.installed.members["scaled_dot_product_attention"].hook
+    override = cmpshim._adapter.installed.members["scaled_dot_product_attention"]
+    hook, override.cost = override.hook, 1e-6
     with mock.patch.object(hook, "original", side_effect=torch.OutOfMemoryError), on_our_kernels("attention"):
         F.scaled_dot_product_attention(q, q, q)
     assert verdicts() == []

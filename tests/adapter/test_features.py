@@ -227,7 +227,8 @@ def test_fake_meta_sparse_nested_and_negated_tensors_are_pytorchs():
 
 
 def test_an_application_can_still_override_the_same_operation():
-    x = normal((4,), "float32")
+    # Before 2.9 we stand in front of the application's kernel, which gets the calls that we leave.
+    x = normal((4,), "float32" if torch.__version__ >= (2, 9) else "float64")
     library = torch.library.Library("aten", "IMPL")
     library.impl("mish", lambda x: x + 1, DEVICE.upper())
     try:

@@ -81,9 +81,11 @@ class SelectHook(DispatcherHook):
 
     def __init__(self, operator: Any) -> None:
         super().__init__(operator, "BackendSelect")
+        self.later = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 
     def original(self, keys: KeySet, *args: Any, **kwargs: Any) -> Any:
-        return self.operator.redispatch(keys.remove(DispatchKey.BackendSelect), *args, **kwargs)
+        # A tracer hands over the earlier keys too, and those would lead back here.
+        return self.operator.redispatch(keys & self.later, *args, **kwargs)
 
 
 class CompositeHook(DispatcherHook):

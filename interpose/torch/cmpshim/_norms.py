@@ -15,7 +15,7 @@ PACK_SOFTMAX = struct.Struct("8q").pack
 LAYER, RMS, GROUP, BATCH = range(4)
 
 #: Whether group norm may give a channels-last result on a GPU. Ours is always channels first.
-KEEPS_CHANNELS_LAST = torch.__version__ >= (2, 12)
+KEEPS_CHANNELS_LAST = torch.torch_version.TorchVersion(torch.__version__) >= (2, 12)
 
 
 def over_rows(
