@@ -9,8 +9,15 @@ namespace cmpshim {
 inline constexpr int kCheckSide = 16;
 inline constexpr int kCheckThreads = kCheckSide * kCheckSide;
 
-/// Along each side of a matrix. A block takes one tile.
-constexpr int check_tiles(const EighCall& c) { return c.wants_vectors ? ceil_div<int>(c.n, kCheckSide) : 1; }
+/// Along each side of a matrix.
+constexpr int check_tiles(const EighCall& c) { return c.wants_vectors ? ceil_div<int>(c.n, kCheckSide) : 0; }
+
+/// Some consecutive matrices of a call.
+struct CheckParams {
+  EighCall call;
+  std::int64_t first;
+  void* squares;  ///< of each tile's residual
+};
 
 template <class Real>
 class EighCheck {
@@ -47,8 +54,16 @@ class EighCheck {
     return gap <= widest && -gap <= widest && square({excess, 0}) <= mul(allowed_squares(), static_cast<Real>(n_));
   }
 
-  /// Whether one tile of AV - VL and of V'V - I is within its share of the bound.
-  CMPSHIM_DEVICE bool vectors_fit(int tile, int tiles) const {
+  /// Whether AV - VL is within the bound, given what `tile_squares` found. One tile may hold nearly all of it.
+  CMPSHIM_DEVICE bool vectors_fit(const Real* of_tiles, int count) const {
+    Real squares = 0;
+#pragma unroll 1
+    for (int tile = thread_index(); tile < count; tile += kCheckThreads) squares = add(squares, of_tiles[tile]);
+    return block_sum(squares) <= allowed_squares();
+  }
+
+  /// The sum of squares of one tile of AV - VL. It is NaN if an entry of that tile of V'V - I is beyond the bound.
+  CMPSHIM_DEVICE Real tile_squares(int tile, int tiles) const {
     const int r = thread_index() / kCheckSide;
     const int c = thread_index() % kCheckSide;
     const int first_k = tile % tiles * kCheckSide;
@@ -72,9 +87,8 @@ class EighCheck {
     }
     if (k < n_) add_product(residual, {-value(k), 0}, component(k, i));
     if (i == k && k < n_) skew.re = add(skew.re, Real{-1});
-    const Real squares = mul(block_sum(square(residual)), static_cast<Real>(tiles * tiles));
-    return squares <= allowed_squares() &&
-           add(mul(skew.re, skew.re), mul(skew.im, skew.im)) <= mul(tolerance_, tolerance_);
+    const bool orthonormal = add(mul(skew.re, skew.re), mul(skew.im, skew.im)) <= mul(tolerance_, tolerance_);
+    return block_sum(orthonormal ? square(residual) : static_cast<Real>(NAN));
   }
 
  private:
@@ -128,12 +142,21 @@ class EighCheck {
 
 template <class Real>
 CMPSHIM_KERNEL(kCheckThreads, 1)
-void eigh_check(const EighCall call) {
-  const int tiles = check_tiles(call);
-  const auto tile = static_cast<int>(block_index() % (tiles * tiles));
-  const EighCheck<Real> check(call, block_index() / (tiles * tiles));
-  const bool values_fit = tile != 0 || check.values_fit();
-  const bool vectors_fit = !call.wants_vectors || check.vectors_fit(tile, tiles);
+void eigh_check_tile(const CheckParams params) {
+  const int tiles = check_tiles(params.call);
+  const EighCheck<Real> check(params.call, params.first + block_index() / (tiles * tiles));
+  const Real squares = check.tile_squares(static_cast<int>(block_index() % (tiles * tiles)), tiles);
+  if (thread_index() == 0) static_cast<Real*>(params.squares)[block_index()] = squares;
+}
+
+template <class Real>
+CMPSHIM_KERNEL(kCheckThreads, 1)
+void eigh_check_matrix(const CheckParams params) {
+  const EighCall& call = params.call;
+  const int count = check_tiles(call) * check_tiles(call);
+  const EighCheck<Real> check(call, params.first + block_index());
+  const bool values_fit = check.values_fit();
+  const bool vectors_fit = check.vectors_fit(static_cast<const Real*>(params.squares) + block_index() * count, count);
   if (!values_fit || !vectors_fit) call.faults[call.batch] = 1;
 }
 

@@ -46,7 +46,7 @@ struct BatchedEigh {
   using OpCall = EighCall;
 
   static bool supports(const EighCall& c) {
-    return c.n <= LargestOrder && c.batch <= kLargestGrid / (check_tiles(c) * check_tiles(c)) && has_driver(Driver);
+    return c.n <= LargestOrder && c.batch <= kLargestGrid && has_driver(Driver);
   }
   static Work work(const EighCall& c, int /*sms*/) {
     return {{}, least_bytes(c) * (Driver == EighDriver::syev ? 1 : 2)};
@@ -66,13 +66,21 @@ struct BatchedEigh {
       advance(part.values, first * c.n * (c.is_double() ? 8 : 4));
       part.faults = c.faults + first;
       error = run_driver(Driver, part, scratch);
+      if (error == 0) error = (c.is_double() ? check<double> : check<float>)({c, first, scratch.data}, part.batch);
     }
-    if (error != 0) return error;
-    return launch(c.is_double() ? eigh_check<double> : eigh_check<float>, c.batch * check_tiles(c) * check_tiles(c),
-                  kCheckThreads, c.stream, c);
+    return error;
   }
 
  private:
+  /// The driver is done with the scratch.
+  template <class Real>
+  static int check(const CheckParams& params, std::int64_t matrices) {
+    const EighCall& c = params.call;
+    const std::int64_t tiles = matrices * check_tiles(c) * check_tiles(c);
+    const int error = tiles == 0 ? 0 : launch(eigh_check_tile<Real>, tiles, kCheckThreads, c.stream, params);
+    return error != 0 ? error : launch(eigh_check_matrix<Real>, matrices, kCheckThreads, c.stream, params);
+  }
+
   struct Part {
     std::int64_t batch;
     std::size_t bytes;  ///< 0 if not even one matrix fits
@@ -84,8 +92,9 @@ struct BatchedEigh {
     const std::int64_t most = std::min<std::int64_t>(1 << 14, (1 << 26) / (c.n * c.n));
     for (std::int64_t parts = ceil_div(whole, most); limit > 0; parts *= 2) {
       c.batch = ceil_div(whole, parts);
-      const std::optional<std::size_t> bytes = driver_work_bytes(Driver, c);
-      if (bytes && *bytes <= limit) return {c.batch, std::max<std::size_t>(*bytes, 1)};
+      const std::size_t of_check = sizeof(double) * c.batch * check_tiles(c) * check_tiles(c);
+      const std::size_t bytes = std::max({driver_work_bytes(Driver, c).value_or(SIZE_MAX), of_check, std::size_t{1}});
+      if (bytes != SIZE_MAX && bytes <= limit) return {c.batch, bytes};
       if (c.batch == 1) break;
     }
     return {1, 0};

@@ -117,6 +117,26 @@ def test_a_wrong_result_from_the_driver_is_noticed_and_pytorch_solves_again(faul
                 check_as_stock(torch.linalg.eigvalsh, a)
 
 
+@pytest.mark.only_on("emulator")
+def test_a_wrong_result_is_noticed_in_the_last_part_of_a_split_batch():
+    a = torch.zeros(1100, 3, 3)  # the fault is a factor, which leaves zeros right
+    a[-1] = matrices((3, 3), "float32")
+    with mock.patch.dict(os.environ, EMULATED_SOLVER_FAULT="values"), on_our_kernels("eigh"):
+        check_as_stock(torch.linalg.eigvalsh, a)
+
+
+@pytest.mark.only_on("emulator")
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_residual_within_the_bound_is_kept_though_it_lies_in_one_corner(dtype):
+    n = 33
+    a = torch.zeros((2, n, n), dtype=getattr(torch, dtype))
+    a[:, -1, -1] = 1
+    with mock.patch.dict(os.environ, EMULATED_SOLVER_FAULT="component"), on_our_kernels("eigh"):
+        values, vectors = torch.linalg.eigh(a)
+    # PyTorch's own result would have no error at all.
+    assert 2 < residual(a, "L", values, vectors)[0] / (n * torch.finfo(a.dtype).eps) < 8
+
+
 @pytest.mark.parametrize("dtype", EIGH_TYPES)
 def test_a_constant_matrix_is_solved_within_the_bound_or_by_pytorch(dtype):
     for value in (0.1, 1, -1 / 3, 1.999, 1e-7, 3e5):

@@ -1,12 +1,13 @@
 // The host twin of kernels/eigh/solver_library.cpp: Jacobi's rotations, in fp64. Its work space is a MiB for each
 // matrix, so that a large batch must be split. With the variable EMULATED_OLD_SOLVER, it lacks the driver of
 // cuSOLVER 11.7.1. EMULATED_SOLVER_FAULT spoils the last matrix's result: its `values`, the `length` of a vector, or
-// their `order`.
+// their `order`. A `component` of one vector is spoiled by half of what the bound allows.
 #include "kernels/eigh/solver_library.hpp"
 
 #include <algorithm>
 #include <complex>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 
 namespace cmpshim {
@@ -63,6 +64,7 @@ void solve(const EighCall& call, std::int64_t matrix) {
   constexpr auto kMore = static_cast<Real>(sizeof(Real) == 4 ? 1 + 1e-3 : 1 + 1e-11);
   if (fault == "values") static_cast<Real*>(call.values)[matrix * n + n - 1] *= kMore;
   if (fault == "length") std::transform(last, last + n, last, [&](Element x) { return x * kMore; });
+  if (fault == "component") *last += 4 * n * std::numeric_limits<Real>::epsilon();
   if (fault == "order") std::swap_ranges(last, last + n, last - n);
 }
 

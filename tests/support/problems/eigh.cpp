@@ -125,8 +125,8 @@ std::optional<Problem> draw_eigh(Draw& draw, DType type, const Wanted& wanted) {
       if (!(share <= worst) && !std::isnan(worst)) worst = share;
     }
     // A fault hands the call to the vendor. An ordinary matrix must not cause that, except that Jacobi's driver comes
-    // near the bound on a very small one, and near one tile's share of it on a large one.
-    const bool easy = ordinary && ((c.n >= 8 && c.n <= 32) || kernel.name.ends_with("syev"));
+    // near the bound on a very small one.
+    const bool easy = ordinary && (c.n >= 8 || kernel.name.ends_with("syev"));
     EXPECT_TRUE(faulted ? !easy : !extreme) << (faulted ? "a needless fault" : "no fault");
     EXPECT_LE(worst, 1);
     return worst;
