@@ -53,10 +53,7 @@ def test_every_main_loop_of_a_product_is_mostly_arithmetic_on_sm_75(kernels):
         pytest.skip("this build has no sm_75")
     for kernel in products:
         loop = next(main_loops.main_loops(kernel))
-        assert loop.arithmetic > 2 * (loop.all - loop.arithmetic), kernel.name
-        # This one alone falls short, at 68%: it converts its operands in the loop, and has few products for each.
-        if not re.search(r"BF16, (\w+::)*Half2Policy, (\w+::)*Tile<32, 64,", kernel.name):
-            assert loop.arithmetic > 0.7 * loop.all, kernel.name
+        assert loop.arithmetic > 0.7 * loop.all, kernel.name
 
 
 @pytest.mark.parametrize(

@@ -170,9 +170,11 @@ CMPSHIM_DEVICE Word half2_from(float low, float high) {
 #if __CUDA_ARCH__ >= 800
   asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
 #else
-  asm("{.reg .b16 l, h; cvt.rn.f16.f32 l, %1; cvt.rn.f16.f32 h, %2; mov.b32 %0, {l, h};}"
-      : "=r"(pair)
-      : "f"(low), "f"(high));
+  // Halves that a `mov` joins are joined again for each use.
+  Word upper;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=r"(pair) : "f"(low));
+  asm("cvt.rn.f16.f32 %0, %1;" : "=r"(upper) : "f"(high));
+  pair = low_halves(pair, upper);
 #endif
   return pair;
 }
