@@ -11,6 +11,7 @@ namespace cmpshim {
 inline constexpr int kConvKernelRevision = 1;
 
 std::vector<Candidate> half2_conv_candidates();
+std::vector<Candidate> packed_conv_candidates();
 std::vector<Candidate> float_conv_candidates();
 std::vector<Candidate> direct_conv_candidates();
 std::vector<Candidate> winograd_conv_candidates();

@@ -157,6 +157,11 @@ struct GatherSource {
     return to_float<T>(static_cast<Bits>(bits_at(row_at(row), tap_at(k))));
   }
 
+  /// The same rows over `length` values of K, from `first` on.
+  CMPSHIM_DEVICE GatherSource part(int first, int length) const {
+    return {params, gather, base, taps, first_row, rows, first_k + first, length};
+  }
+
   template <class RowMap>
   struct Loader {
     static constexpr int kElements = RowMap::kChunks * kPerChunk<T>;

@@ -1,9 +1,9 @@
-// Convolution as GEMM's main loop with other loaders. It needs no memory of its own, unless it splits K.
+// Convolution as GEMM's main loop with other loaders. It needs no memory of its own, unless it splits K or packs.
 #pragma once
 
 #include "kernels/conv/gather_source.cuh"
-#include "kernels/conv/limits.hpp"
-#include "kernels/core/accounting.cuh"
+#include "kernels/core/split_k.cuh"
+#include "kernels/core/tile_product.cuh"
 
 namespace cmpshim {
 
@@ -16,8 +16,33 @@ struct ImplicitParams {
   Divisor tile_cols, tile_rows;
   Quads quads;
   int run_stages;
+  int first_pixel;  ///< of the first tile's rows
   SplitK split;
+  Packing packing;
+
+  template <class T>
+  CMPSHIM_DEVICE GatherSource<T, true> input(int group, int row0, Tap* taps) const {
+    const ConvProblem& p = conv.call.problem;
+    return {conv,
+            gather,
+            conv.x<T>(group),
+            taps,
+            row0,
+            static_cast<int>(p.pixels()) - row0,
+            0,
+            static_cast<int>(p.depth())};
+  }
+
+  template <class T>
+  CMPSHIM_DEVICE GatherSource<T, false> filter(int group, int col0, Tap* taps) const {
+    const ConvProblem& p = conv.call.problem;
+    return {conv, gather, conv.w<T>(group), taps, col0, p.out_channels - col0, 0, static_cast<int>(p.depth())};
+  }
 };
+
+/// Fills `params.packing`. It is in pack.cu, for the tiles that are listed there.
+template <class T, class Tile>
+int queue_packing(const ImplicitParams& params, std::int64_t blocks);
 
 /// A tile seen with its rows and columns exchanged.
 template <class Tile>
@@ -29,11 +54,11 @@ struct TurnedTile {
   static CMPSHIM_DEVICE int col(int thread, int j) { return Tile::row(thread, j); }
 };
 
-template <class T, class Policy, class Tile>
+template <class T, class Policy, class Tile, bool Packed>
 CMPSHIM_KERNEL(Tile::kThreads, Tile::kBlocksPerSm)
 void conv_implicit(const ImplicitParams params) {
-  using Input = GatherSource<T, true>;
-  using Filter = GatherSource<T, false>;
+  using Input = PackedIf<Packed, GatherSource<T, true>>;
+  using Filter = PackedIf<Packed, GatherSource<T, false>>;
   using Product = TileProduct<Policy, Tile, Input, Filter>;
   struct Shared {
     typename Product::Shared product;
@@ -45,18 +70,25 @@ void conv_implicit(const ImplicitParams params) {
 
   const Share share = params.split.share(static_cast<int>(p.depth()));
   auto group = static_cast<int>(share.tile);
-  const int col0 = params.tile_cols.take(group) * Tile::kCols;
-  const int row0 = params.tile_rows.take(group) * Tile::kRows;
+  const int tile_col = params.tile_cols.take(group);
+  const int tile_row = params.tile_rows.take(group);
+  const int col0 = tile_col * Tile::kCols;
+  const int row0 = (Packed ? params.first_pixel : 0) + tile_row * Tile::kRows;
 
   typename Product::Totals total = {};
   const float limit = trusted_limit(T::kType, conv.call.alpha);
   if (conv.call.alpha != 0 && share.depth > 0 && !params.split.add_parts<Policy, Tile>(total, limit)) {
     Tap* taps = shared.taps[thread_index() / 32];
-    const Input a{conv,          params.gather, conv.x<T>(group), taps, row0, static_cast<int>(p.pixels()) - row0,
-                  share.first_k, share.depth};
-    const Filter b{conv, params.gather,         conv.w<T>(group), taps,
-                   col0, p.out_channels - col0, share.first_k,    share.depth};
-    Product::compute(a, b, shared.product, params.run_stages, limit, total);
+    const auto a = params.input<T>(group, row0, taps).part(share.first_k, share.depth);
+    const auto b = params.filter<T>(group, col0, taps).part(share.first_k, share.depth);
+    if constexpr (Packed) {
+      const Packing& packing = params.packing;
+      Product::compute(packing.source<Tile, Tile::kRows>(a, group, tile_row, share.first_k),
+                       packing.source<Tile, Tile::kCols>(b, group, packing.tile_rows + tile_col, share.first_k),
+                       shared.product, params.run_stages, limit, total);
+    } else {
+      Product::compute(a, b, shared.product, params.run_stages, limit, total);
+    }
   }
   if (params.split.computes_part()) return params.split.save<Tile>(total);
   const auto along_pixels = epilogue_of<true>(conv, group, params.quads == Quads::along_pixels);
@@ -69,90 +101,5 @@ void conv_implicit(const ImplicitParams params) {
         .template store_tile<T, Policy, Tile>(row0, col0, total, shared.product.stages);
   }
 }
-
-inline Quads quads_of(const ConvCall& call) {
-  const ConvProblem& p = call.problem;
-  const bool reads_z = call.beta != 0;
-  const auto addresses =
-      reinterpret_cast<std::uintptr_t>(call.y) | (reads_z ? reinterpret_cast<std::uintptr_t>(call.z) : 0);
-  if (addresses % (4 * size_of(p.type)) != 0 || (reads_z && p.z != p.y)) return Quads::none;
-  if (p.y.c == 1 && (p.out_channels | p.y.n | p.y.space[0] | p.y.space[1] | p.y.space[2]) % 4 == 0)
-    return Quads::along_channels;
-
-  // The innermost axes that are packed make one run of pixels. It, and every step between runs, must hold whole quads.
-  std::int64_t run = 1;
-  std::int64_t steps = p.y.n | p.y.c;
-  bool packed = true;
-  for (int i = kAxes - 1; i >= 0; --i) {
-    if (p.axis[i].out == 1) continue;
-    packed = packed && p.y.space[i] == run;
-    run *= packed ? p.axis[i].out : 1;
-    steps |= packed ? 0 : p.y.space[i];
-  }
-  return (run | steps) % 4 == 0 ? Quads::along_pixels : Quads::none;
-}
-
-template <class T, class Policy, class Tile, int RunStages = 1>
-struct ImplicitConv {
-  using Facts = TiledFacts<T, Policy, Tile, RunStages>;
-
-  static Candidate candidate() {
-    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_" + Facts::name(), Facts::kPrecision);
-    c.supports = [](const Call& call) {
-      ConvCall conv = std::get<ConvCall>(call);
-      if (!is_within_limits(conv.problem)) return false;
-      conv.problem = largest_phase(conv.problem);
-      return conv.problem.depth() <= Facts::kLongestSum && tiles(conv.problem) <= kLargestGrid && Gather::plan(conv);
-    };
-    c.error_factor = [](const Call& call) { return Facts::error_factor(phase(call).depth()); };
-    c.work = [](const Call& call, int sms) { return work(call, sms, 0); };
-    c.launch = [](const Call& call, Scratch scratch) {
-      return for_each_phase(std::get<ConvCall>(call), [&](const ConvCall& plain) { return queue(plain, scratch); });
-    };
-    return c;
-  }
-
-  /// The same kernel, with scratch to split K.
-  static Candidate splitting_k() {
-    Candidate c = candidate();
-    c.name += "_splitk";
-    c.error_factor = [](const Call& call) { return Facts::split_error_factor(phase(call).depth()); };
-    c.work = [](const Call& call, int sms) { return work(call, sms, SIZE_MAX); };
-    c.scratch = [](const Call& call, std::size_t limit) {
-      const ConvProblem p = phase(call);
-      return Facts::scratch(tiles(p), p.depth(), limit);
-    };
-    return c;
-  }
-
- private:
-  static ConvProblem phase(const Call& call) { return largest_phase(std::get<ConvCall>(call).problem); }
-  static std::int64_t tile_rows(const ConvProblem& p) { return ceil_div<std::int64_t>(p.pixels(), Tile::kRows); }
-  static std::int64_t tile_cols(const ConvProblem& p) { return ceil_div(p.out_channels, Tile::kCols); }
-  static std::int64_t tiles(const ConvProblem& p) { return p.groups * tile_rows(p) * tile_cols(p); }
-
-  static Work work(const Call& call, int sms, std::size_t scratch) {
-    const ConvProblem& whole = std::get<ConvCall>(call).problem;
-    const ConvProblem p = phase(call);
-    Work work = Facts::work(tiles(p), p.depth(), sms, scratch);
-    for (double& count : work.operations.values) count *= static_cast<double>(phase_count(whole));
-    work.bytes = least_bytes(whole);
-    work.efficiency *= 0.9;
-    return work;
-  }
-
-  static int queue(const ConvCall& call, Scratch scratch) {
-    const ConvProblem& p = call.problem;
-    const ImplicitParams params{ConvParams(call),
-                                Gather::plan(call).value(),
-                                Divisor(tile_cols(p)),
-                                Divisor(tile_rows(p)),
-                                quads_of(call),
-                                RunStages,
-                                {}};
-    const auto plan = Facts::Plan::for_this_device(tiles(p), p.depth(), scratch.bytes);
-    return plan.queue(conv_implicit<T, Policy, Tile>, params, scratch.data, call.stream);
-  }
-};
 
 }  // namespace cmpshim

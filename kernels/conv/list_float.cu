@@ -1,5 +1,5 @@
 #include "kernels/conv/candidates.hpp"
-#include "kernels/conv/implicit.cuh"
+#include "kernels/conv/implicit_candidate.cuh"
 #include "kernels/core/tiles.cuh"
 
 namespace cmpshim {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <string>
 
-#include "kernels/core/split_k.cuh"
+#include "kernels/core/split_plan.cuh"
 #include "kernels/core/tile_product.cuh"
 #include "shim/candidate.hpp"
 
@@ -115,7 +115,7 @@ struct TiledFacts {
     return std::max({half2_error(half_roundings(), k / (RunStages * kDepth) + 1), in_float, float_error(k / 32 + 6)});
   }
 
-  using Plan = SplitPlan<Policy, Tile>;
+  using Plan = SplitPlan<ProductBlock<Policy, Tile>>;
 
   /// With `scratch` bytes for a split of K. `Loaded` is the type that the main loop reads.
   template <class Loaded = T>

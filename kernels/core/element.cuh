@@ -66,6 +66,10 @@ CMPSHIM_DEVICE float element_of(const Chunk& chunk, int index) {
   }
 }
 
+CMPSHIM_DEVICE Chunk chunk_of(const float* four) {
+  return {{as_word(four[0]), as_word(four[1]), as_word(four[2]), as_word(four[3])}};
+}
+
 /// Element `index` of each of two chunks of a 16-bit type, side by side.
 CMPSHIM_DEVICE Word interleave(const Chunk& first, const Chunk& second, int index) {
   const Word a = first.word[index / 2];

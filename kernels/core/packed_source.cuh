@@ -4,7 +4,8 @@
 // not once for each tile that uses it.
 #pragma once
 
-#include "kernels/core/matrix_source.cuh"
+#include "kernels/core/divisor.cuh"
+#include "kernels/core/math.cuh"
 
 namespace cmpshim {
 
@@ -14,17 +15,49 @@ struct alignas(8) PanelFit {
   float narrowed;  ///< a bound on the sum of any one row's scaled magnitudes
 };
 
-/// The range guard still reads the matrix itself.
-template <class T>
-struct PackedSource : MatrixSource<T> {
+/// The range guard still reads the original.
+template <class Source>
+struct PackedSource : Source {
   const Chunk* panels;  ///< one for each stage, with no gaps, and zeros past the end of K
   const PanelFit* fits;
   int fit_count;
 };
 
+template <bool Packed, class Source>
+using PackedIf = std::conditional_t<Packed, PackedSource<Source>, Source>;
+
+/// Where packed operands lie. Each product of the batch has a line of panels for each tile's rows of A, and then one
+/// for each tile's rows of B. A line has one fit for each group of stages.
+struct Packing {
+  Chunk* panels;
+  PanelFit* fits;
+  int stages;
+  int group_stages;
+  unsigned tile_rows, tile_cols;
+  Divisor groups, lines;
+
+  template <class Tile>
+  CMPSHIM_DEVICE Chunk* panels_of(std::int64_t batch, unsigned line) const {
+    const std::int64_t of_a = batch * tile_rows + smaller(line, tile_rows);
+    const std::int64_t of_b = batch * tile_cols + line - smaller(line, tile_rows);
+    return panels + (of_a * Tile::kRows + of_b * Tile::kCols) * stages * (Tile::kSteps / 4);
+  }
+
+  CMPSHIM_DEVICE PanelFit* fits_of(std::int64_t batch, unsigned line) const {
+    return fits + (batch * lines.value + line) * groups.value;
+  }
+
+  /// A block's share of the line of panels that has `Rows` rows of `original`.
+  template <class Tile, int Rows, class Source>
+  CMPSHIM_DEVICE PackedSource<Source> source(const Source& original, unsigned batch, unsigned line, int first_k) const {
+    return {original, panels_of<Tile>(batch, line) + std::int64_t{first_k} * (Rows / 8), fits_of(batch, line),
+            groups.value};
+  }
+};
+
 /// The sum of both operands' bounds. They have equally many fits. All of a warp must call it.
-template <class T>
-CMPSHIM_DEVICE float narrowed_bound(const PackedSource<T>& a, const PackedSource<T>& b) {
+template <class A, class B>
+CMPSHIM_DEVICE float narrowed_bound(const PackedSource<A>& a, const PackedSource<B>& b) {
   float sum = 0;
 #pragma unroll 1
   for (int i = thread_index() % 32; i < a.fit_count; i += 32)
@@ -34,8 +67,8 @@ CMPSHIM_DEVICE float narrowed_bound(const PackedSource<T>& a, const PackedSource
 
 template <class Source>
 inline constexpr bool kIsPacked = false;
-template <class T>
-inline constexpr bool kIsPacked<PackedSource<T>> = true;
+template <class Source>
+inline constexpr bool kIsPacked<PackedSource<Source>> = true;
 
 /// Takes a Feed's place.
 template <class Panel, int Threads>

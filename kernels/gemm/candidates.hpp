@@ -8,7 +8,7 @@
 namespace cmpshim {
 
 /// Raise it when kernels change enough that stored verdicts on them should be measured again.
-inline constexpr int kGemmKernelRevision = 1;
+inline constexpr int kGemmKernelRevision = 2;
 
 std::vector<Candidate> half2_f16_gemm_candidates();
 std::vector<Candidate> half2_scaled_gemm_candidates();

@@ -1,4 +1,5 @@
 // The host side of the GEMM kernels that pack their operands first.
+#include "kernels/core/packing.cuh"
 #include "kernels/core/tiles.cuh"
 #include "kernels/gemm/candidates.hpp"
 #include "kernels/gemm/tiled_candidate.cuh"
@@ -32,7 +33,6 @@ GemmCall matrices_of(GemmCall call, std::int64_t first, std::int64_t count) {
   return call;
 }
 
-/// Scratch holds the panels, their fits, and then the parts of a split K.
 template <class T, class Tile>
 struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
   using Base = TiledGemm<T, Half2Policy, Tile, 3>;
@@ -52,60 +52,35 @@ struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
   /// columns.
   static constexpr std::int64_t kLeastPiece = 512;
 
-  static std::int64_t stages(const GemmProblem& p) { return ceil_div<std::int64_t>(p.k, Facts::kDepth); }
-  static std::int64_t lines(const GemmProblem& p) { return p.batch * (Base::tile_rows(p) + Base::tile_cols(p)); }
-
-  /// Small products need many blocks to hide the latency of their loads, and large ones few samples.
-  static std::int64_t group_stages(const GemmProblem& p) {
-    return std::clamp<std::int64_t>(lines(p) * stages(p) / 512, 1, 8);
-  }
-
-  static std::int64_t panel_chunks(const GemmProblem& p) {
-    return p.batch * (Base::tile_rows(p) * Tile::kRows + Base::tile_cols(p) * Tile::kCols) * stages(p) *
-           (Tile::kSteps / 4);
-  }
-
-  /// It has room for a fit for every stage, so that a smaller product never needs more.
-  static std::size_t packed_bytes(const GemmProblem& p) {
-    return sizeof(Chunk) * (panel_chunks(p) + ceil_div<std::int64_t>(lines(p) * stages(p), 2));
+  static PackingPlan<Tile> packing(const GemmProblem& p) {
+    return {p.batch, Base::tile_rows(p), Base::tile_cols(p), p.k};
   }
 
   static Work work(const GemmProblem& p, int sms) {
     Work work = Facts::template work<F16>(Base::tiles(p), p.k, sms, SIZE_MAX);
-    work.efficiency *= 1.05;
-    // Packing does not overlap with the product. Moving a value costs about as much as 40 instructions.
-    const auto values = static_cast<double>(panel_chunks(p)) * kPerChunk<F16>;
-    work.operations[Family::hfma2_mma] += 40 * values;
-    work.operations[Family::fmul_fadd] += values;
-    work.operations[Family::narrow] += values / 2;
-    work.bytes = least_bytes(p) + 2 * static_cast<double>(packed_bytes(p));
-    work.latency += 3e-6;
+    work.bytes = least_bytes(p);
+    packing(p).add_to(work);
     return work;
   }
 
   static std::size_t scratch(GemmProblem p, std::size_t limit) {
-    if (const std::size_t packed = packed_bytes(p); packed <= limit)
+    if (const std::size_t packed = packing(p).bytes(); packed <= limit)
       return packed + Facts::Plan::for_this_device(Base::tiles(p), p.k, limit - packed).bytes();
     p.batch = 1;
     if (!p.pointer_arrays) {
       p.m = std::min(p.m, 2 * kLeastPiece);
       p.n = std::min(p.n, 2 * kLeastPiece);
     }
-    return packed_bytes(p) <= limit ? limit : 0;
+    return packing(p).bytes() <= limit ? limit : 0;
   }
 
   static int queue(const GemmCall& call, Scratch scratch) {
-    const GemmProblem& p = call.problem;
-    const std::size_t packed = packed_bytes(p);
-    if (packed > scratch.bytes) return queue_halves(call, scratch);
+    const PackingPlan<Tile> plan = packing(call.problem);
+    if (plan.bytes() > scratch.bytes) return queue_halves(call, scratch);
     TiledParams params = Base::params_of(call);
-    auto* const panels = static_cast<Chunk*>(scratch.data);
-    params.packing = {panels, reinterpret_cast<PanelFit*>(panels + panel_chunks(p)), static_cast<int>(stages(p)),
-                      static_cast<int>(group_stages(p)), Divisor(ceil_div(stages(p), group_stages(p)))};
-    const int error = queue_packing<T, Tile>(params);
-    return error != 0
-               ? error
-               : Base::template multiply<true>(params, {panels + packed / sizeof(Chunk), scratch.bytes - packed});
+    params.packing = plan.in(scratch);
+    const int error = queue_packing<T, Tile>(params, plan.blocks());
+    return error != 0 ? error : Base::template multiply<true>(params, plan.rest_of(scratch));
   }
 
   static int queue_halves(const GemmCall& call, Scratch scratch) {

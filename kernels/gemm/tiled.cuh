@@ -1,6 +1,8 @@
 // The compute-bound GEMM: one block for each tile of each output matrix.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/core/matrix_source.cuh"
 #include "kernels/core/split_k.cuh"
 #include "kernels/core/tile_product.cuh"
@@ -14,20 +16,38 @@ struct TiledOperand {
   bool k_major;
 };
 
-/// Where packed operands lie. Each matrix of the batch has a line of panels for each tile's rows of A, and then one for
-/// each tile's rows of B. A line has one fit for each group of stages.
-struct Packing {
-  Chunk* panels;
-  PanelFit* fits;
-  int stages;
-  int group_stages;
-  Divisor groups;
+/// Blocks sweep a band of tile rows column by column, so that those running together share their operands in L2.
+class TileOrder {
+ public:
+  struct Place {
+    int batch, row, col;
+  };
+
+  TileOrder(std::int64_t rows, std::int64_t cols)
+      : of_matrix_(rows * cols),
+        of_band_(std::min<std::int64_t>(rows, kBand) * cols),
+        last_rows_(rows % kBand),
+        full_bands_(static_cast<int>(rows / kBand)) {}
+
+  CMPSHIM_DEVICE Place operator[](unsigned tile) const {
+    auto batch = static_cast<int>(tile);
+    int band = of_matrix_.take(batch);
+    const int in_band = of_band_.take(band);
+    const bool full = band < full_bands_;
+    const int col = full ? in_band / kBand : last_rows_.quotient(in_band);
+    return {batch, band * kBand + in_band - col * (full ? kBand : last_rows_.value), col};
+  }
+
+ private:
+  static constexpr int kBand = 8;
+  Divisor of_matrix_, of_band_, last_rows_;
+  int full_bands_;
 };
 
 struct TiledParams {
   GemmCall call;
   TiledOperand a, b;
-  unsigned tile_rows, tile_cols;
+  TileOrder order;
   int run_stages;
   SplitK split;
   Packing packing;
@@ -35,18 +55,7 @@ struct TiledParams {
 
 /// Fills `params.packing`. It is in pack.cu, for the tiles that are listed there.
 template <class T, class Tile>
-int queue_packing(const TiledParams& params);
-
-template <class Tile>
-CMPSHIM_DEVICE Chunk* panels_of(const TiledParams& params, std::int64_t batch, unsigned line) {
-  const std::int64_t of_a = batch * params.tile_rows + smaller(line, params.tile_rows);
-  const std::int64_t of_b = batch * params.tile_cols + line - smaller(line, params.tile_rows);
-  return params.packing.panels + (of_a * Tile::kRows + of_b * Tile::kCols) * params.packing.stages * (Tile::kSteps / 4);
-}
-
-CMPSHIM_DEVICE PanelFit* fits_of(const TiledParams& params, std::int64_t batch, unsigned line) {
-  return params.packing.fits + (batch * (params.tile_rows + params.tile_cols) + line) * params.packing.groups.value;
-}
+int queue_packing(const TiledParams& params, std::int64_t blocks);
 
 template <class T>
 CMPSHIM_DEVICE MatrixSource<T> source_of(const typename T::Bits* matrix, TiledOperand operand, int first_row,
@@ -55,34 +64,19 @@ CMPSHIM_DEVICE MatrixSource<T> source_of(const typename T::Bits* matrix, TiledOp
           static_cast<int>(rows) - first_row, static_cast<int>(depth), operand.k_major};
 }
 
-/// A block's share of the line of panels that has `Rows` rows of `matrix`.
-template <class Tile, int Rows, class T>
-CMPSHIM_DEVICE PackedSource<T> packed(const MatrixSource<T>& matrix, const TiledParams& params, unsigned batch,
-                                      unsigned line, int first_k) {
-  return {matrix, panels_of<Tile>(params, batch, line) + std::int64_t{first_k} * (Rows / 8),
-          fits_of(params, batch, line), params.packing.groups.value};
-}
-
 template <class T, class Policy, class Tile, bool Packed>
 CMPSHIM_KERNEL(Tile::kThreads, Tile::kBlocksPerSm)
 void gemm_tiled(const TiledParams params) {
-  using Source = std::conditional_t<Packed, PackedSource<T>, MatrixSource<T>>;
+  using Source = PackedIf<Packed, MatrixSource<T>>;
   using Product = TileProduct<Policy, Tile, Source, Source>;
   auto& shared = shared_memory<typename Product::Shared>();
   const GemmCall& call = params.call;
   const GemmProblem& p = call.problem;
 
-  // Blocks sweep a band of tile rows column by column, so that those running together share their operands in L2.
-  constexpr unsigned kBand = 8;
-  const unsigned tiles = params.tile_rows * params.tile_cols;
   const Share share = params.split.share(static_cast<int>(p.k));
-  const unsigned batch = share.tile / tiles;
-  const unsigned tile = share.tile % tiles;
-  const unsigned band_start = tile / params.tile_cols / kBand * kBand;
-  const unsigned band_rows = smaller(params.tile_rows - band_start, kBand);
-  const unsigned in_band = tile - band_start * params.tile_cols;
-  const auto row0 = static_cast<int>((band_start + in_band % band_rows) * Tile::kRows);
-  const auto col0 = static_cast<int>(in_band / band_rows * Tile::kCols);
+  const auto [batch, tile_row, tile_col] = params.order[share.tile];
+  const int row0 = tile_row * Tile::kRows;
+  const int col0 = tile_col * Tile::kCols;
 
   typename Product::Totals total = {};
   const float alpha = value_of(call, call.alpha);
@@ -93,10 +87,10 @@ void gemm_tiled(const TiledParams params) {
     const auto b =
         source_of<T>(input_of<T>(call, call.b, p.b, batch), params.b, col0, p.n, p.k).part(share.first_k, share.depth);
     if constexpr (Packed) {
-      Product::compute(
-          packed<Tile, Tile::kRows>(a, params, batch, row0 / Tile::kRows, share.first_k),
-          packed<Tile, Tile::kCols>(b, params, batch, params.tile_rows + col0 / Tile::kCols, share.first_k), shared,
-          params.run_stages, limit, total);
+      const Packing& packing = params.packing;
+      Product::compute(packing.source<Tile, Tile::kRows>(a, batch, tile_row, share.first_k),
+                       packing.source<Tile, Tile::kCols>(b, batch, packing.tile_rows + tile_col, share.first_k), shared,
+                       params.run_stages, limit, total);
     } else {
       Product::compute(a, b, shared, params.run_stages, limit, total);
     }

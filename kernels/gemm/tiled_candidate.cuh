@@ -59,14 +59,7 @@ struct TiledGemm {
 
   static TiledParams params_of(const GemmCall& call) {
     const GemmProblem& p = call.problem;
-    return {call,
-            operand(p.a),
-            operand(p.b),
-            static_cast<unsigned>(tile_rows(p)),
-            static_cast<unsigned>(tile_cols(p)),
-            RunStages,
-            {},
-            {}};
+    return {call, operand(p.a), operand(p.b), TileOrder(tile_rows(p), tile_cols(p)), RunStages, {}, {}};
   }
 
   template <bool Packed>
