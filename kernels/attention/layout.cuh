@@ -11,8 +11,7 @@
 // A step is one word: a float, or a pair of fp16. A stage is `kSteps` of them, and the last is padded with zeros.
 #pragma once
 
-#include "kernels/core/divisor.cuh"
-#include "kernels/core/policies.cuh"
+#include "kernels/core/split_k.cuh"
 #include "shim/ops/attention.hpp"
 
 namespace cmpshim {
@@ -85,6 +84,7 @@ struct AttentionPiece {
   float tolerance;
   float inverse_runs;     ///< of a score
   float spread_of_units;  ///< the deviation of random scores between a query and a key of norm 1
+  SplitK split;           ///< of the keys
 
   /// For every unit of the call, and for each of their tiles of queries: whether half2 gave up. Where they are set, a
   /// float kernel computes only those.

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "kernels/attention/tiled.cuh"
+#include "kernels/core/split_plan.cuh"
 #include "kernels/core/streaming.cuh"
 
 namespace cmpshim {
@@ -43,7 +44,18 @@ class AttentionPass {
   int queue(std::span<Word> scratch, Word* redone, float tolerance);
 
  private:
-  static constexpr int kBlocksPerSm = Chunks == 1 ? 3 : 2;
+  /// For a SplitPlan, whose K is the keys.
+  struct Block {
+    static constexpr int kThreads = kAttentionThreads;
+    static constexpr int kBlocksPerSm = Chunks == 1 ? 3 : 2;
+    static constexpr int kDepth = Shape::kCols;
+    static constexpr int kShortestPart = 2 * kDepth;
+    static constexpr std::size_t kPartialBytes =
+        sizeof(Chunk) * AttentionTotals<Shape, Chunks>::kSavedChunks * kThreads;
+    static constexpr int kSharedBytes = sizeof(AttentionShared<Shape>);
+    static constexpr double kSumming = 128.0 / Chunks;
+  };
+
   static constexpr std::int64_t kOverrun = Shape::kSteps * Shape::kCols;
 
   /// Of queries, the centre, the queries' fits, the keys' fits, and keys and values.
@@ -53,6 +65,9 @@ class AttentionPass {
             half2 * query_tiles() * 2 * Shape::kRows, half2 * 4 * piece_.key_tiles.value,
             piece_.key_tiles.value * piece_.key_tile_words<Shape>()};
   }
+
+  /// Computes the piece that has been packed. With `spare` scratch, half2 shares out the keys of a last wave's tiles.
+  [[nodiscard]] int attend(std::span<Word> spare) const;
 
   AttentionPiece piece_{};
 };
@@ -77,11 +92,26 @@ int AttentionPass<Policy, Lanes, Chunks>::queue(std::span<Word> scratch, Word* r
     piece_.first_unit = static_cast<int>(first);
     piece_.units = static_cast<int>(std::min(at_once, c.units() - first));
     error = queue_packing<Shape>(piece_, piece_.units * blocks_to_pack());
-    if (error == 0)
-      error = launch(attention_tiled<Policy, Lanes, Chunks, kBlocksPerSm>, piece_.units * query_tiles(),
-                     kAttentionThreads, c.stream, piece_);
+    if (error == 0) error = attend(scratch.subspan(words(at_once)));
   }
   return error;
+}
+
+template <class Policy, int Lanes, int Chunks>
+int AttentionPass<Policy, Lanes, Chunks>::attend(std::span<Word> spare) const {
+  const auto kernel = attention_tiled<Policy, Lanes, Chunks, Block::kBlocksPerSm>;
+  const std::int64_t tiles = piece_.units * query_tiles();
+  const AttentionCall& c = piece_.call;
+  if constexpr (Shape::kHalf2) {
+    // Under a causal mask the last blocks are short already. A part that a large finite term hides whole would take
+    // its rounded scores for the top ones, and give up.
+    const bool may_split = c.mask_kind == MaskKind::none || c.mask_kind == MaskKind::boolean;
+    const std::size_t bytes = may_split ? spare.size_bytes() : 0;
+    const auto plan = SplitPlan<Block>::for_this_device(tiles, piece_.key_tiles.value * Shape::kCols, bytes);
+    return plan.queue(kernel, piece_, spare.data(), c.stream, attention_join<Lanes, Chunks>);
+  } else {
+    return launch(kernel, tiles, kAttentionThreads, c.stream, piece_);
+  }
 }
 
 // The half2 candidates use these too, but list_float.cu builds them: they are faster with the assembler's own order.

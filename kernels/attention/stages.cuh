@@ -10,6 +10,8 @@ struct alignas(16) RunningSoftmax {
   float top[4];
   float sums[4];    ///< of this thread's weights alone
   float doubts[4];  ///< the same sums, each weight times the error that is left in it
+
+  static CMPSHIM_DEVICE RunningSoftmax empty() { return {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}, {}, {}}; }
 };
 
 template <int Rows>
@@ -61,7 +63,7 @@ class AttentionStages {
   /// follow.
   template <class Work>
   CMPSHIM_DEVICE void advance(bool with_queries, int query_stage, Work work) {
-    with_queries = with_queries && (kQueryChunks >= kAttentionThreads || thread_ < kQueryChunks);
+    with_queries = with_queries && !has_queries_ && (kQueryChunks >= kAttentionThreads || thread_ < kQueryChunks);
     Chunk queries[kQueryLoads];
     Chunk other[kOtherLoads];
 #pragma unroll
@@ -80,6 +82,12 @@ class AttentionStages {
     for (int i = 0; i < kQueryLoads; ++i) {
       if (with_queries) (&stage.queries[0][0] + thread_)[i * kAttentionThreads] = queries[i];
     }
+  }
+
+  /// After a tile's scores. V has an even number of stages, so if Q has two, they are where every tile needs them.
+  CMPSHIM_DEVICE void keep_queries(int dim_stages) {
+    static_assert(Shape::kKeySteps / Shape::kSteps % 2 == 0);
+    has_queries_ = dim_stages == 2;
   }
 
   /// Of this thread's four rows, from an array with a value for each of the block's.
@@ -160,6 +168,7 @@ class AttentionStages {
   const Chunk* queries_;
   const Chunk* next_;
   int current_ = 1;
+  bool has_queries_ = false;
   int thread_ = pinned(thread_index());
   int row_quad_ = pinned(Shape::row(thread_index()) / 4);
   int col_quad_ = pinned(Shape::lane_col(thread_index()));

@@ -6,6 +6,7 @@
 
 #include "kernels/attention/sharpness.cuh"
 #include "kernels/attention/stages.cuh"
+#include "kernels/attention/totals.cuh"
 
 namespace cmpshim {
 
@@ -15,12 +16,13 @@ class AttentionRows {
  public:
   using Stages = AttentionStages<Policy, Shape>;
 
-  CMPSHIM_DEVICE AttentionRows(const AttentionPiece& piece, const QueryTile& at, int index)
+  CMPSHIM_DEVICE AttentionRows(const AttentionPiece& piece, const QueryTile& at, int index, int first_tile)
       : piece_(piece),
         call_(piece.call),
         at_(at),
         stages_(shared(), piece.queries + index * piece.template query_tile_words<Shape>(),
-                piece.keys + std::int64_t{at.unit} * piece.key_tiles.value * piece.template key_tile_words<Shape>()) {
+                piece.keys + (std::int64_t{at.unit} * piece.key_tiles.value + first_tile) *
+                                 piece.template key_tile_words<Shape>()) {
     if constexpr (kHalf2) {
       if (thread_index() < Shape::kRows) {
         const Fit fit = piece.query_fits[std::int64_t{index} * Shape::kRows + thread_index()];
@@ -28,7 +30,7 @@ class AttentionRows {
         shared().sizes[thread_index()] = fit.size <= kFloatMax ? fit.size : kInfinity;
       }
     }
-    running() = {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}, {}, {}};
+    running() = RunningSoftmax::empty();
   }
 
   /// Returns false, on every thread, if the block gives up.
@@ -40,6 +42,7 @@ class AttentionRows {
     }
     float scores[4][8] = {};
     score(scores);
+    stages_.keep_queries(piece_.dim_stages);
     TileWeights weights;
     const bool sound = soften(scores, tile * Shape::kCols, fits[0], weights) && fits[1].size <= kFloatMax;
     warp_barrier();
@@ -50,51 +53,7 @@ class AttentionRows {
     return Chunks == 1 ? warp_ballot(gives_up) == 0 : !gives_up;
   }
 
-  /// Keys that are the same share their error, so many small weights can together spoil a row. Every thread gets the
-  /// block's answer.
-  CMPSHIM_DEVICE bool is_too_doubtful() {
-    bool vote = false;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float excess = add(running().doubts[i], mul(mul(-1.75F, piece_.tolerance), running().sums[i]));
-      vote |= Shape::along_row(excess, Plus()) > 0;
-    }
-    return barrier_any(vote);
-  }
-
-  /// Each thread passes its values through shared memory, only so that a loop can index them.
-  CMPSHIM_DEVICE void store() {
-    auto& quads = reinterpret_cast<Chunk(&)[8][kAttentionThreads]>(shared());
-    const int thread = opaque(thread_index());
-    const HeadTensor& out = call_.out;
-    const bool aligned = call_.value_dim % 4 == 0 &&
-                         is_aligned(static_cast<const Word*>(out.data), out.batch | out.head | out.row, sizeof(Chunk));
-    float scales[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) scales[i] = normaliser(Shape::along_row(running().sums[i], Plus()));
-#pragma unroll
-    for (int chunk = 0; chunk < Chunks; ++chunk) {
-      for_each_cell<4, 8>([&](int i, int j) {
-        quads[2 * i + j / 4][thread].word[j % 4] = as_word(mul(output_[chunk][i][j], scales[i]));
-      });
-#pragma unroll 1
-      for (int quad = 0; quad < 8; ++quad) {
-        const int query = at_.first_query + Shape::row(thread) + quad / 2;
-        const int column = chunk * Shape::kCols + Shape::column(Shape::lane_col(thread), quad % 2 * 4);
-        if (query >= call_.queries || column >= call_.value_dim) continue;
-        const std::int64_t place = out.offset(at_.batch, at_.head, query) + column;
-        if (aligned) {
-          float values[4];
-          load_vector<F32>(&quads[quad][thread], 0, values);
-          with_type(call_.type, [&]<class T>(T) { store_vector<T>(out.data, place, values); });
-          continue;
-        }
-#pragma unroll 1
-        for (int j = 0; j < smaller(4, call_.value_dim - column); ++j)
-          store_element(out.data, call_.type, place + j, as_float(quads[quad][thread].word[j]));
-      }
-    }
-  }
+  CMPSHIM_DEVICE AttentionTotals<Shape, Chunks> totals() { return {output_, running()}; }
 
  private:
   static constexpr bool kHalf2 = kIsHalf2<Policy>;
@@ -325,43 +284,76 @@ class AttentionRows {
   int repairs_left_ = kRepairsAtFirst;
 };
 
+/// The tile of queries that has a place in the grid.
+template <class Shape>
+struct PlacedTile {
+  QueryTile at;
+  int index;  ///< in the piece
+  int index_in_call;
+
+  /// Blocks that run together share their keys in L2. Under a causal mask the longest of all heads start first.
+  CMPSHIM_DEVICE PlacedTile(const AttentionPiece& piece, unsigned place) {
+    const AttentionCall& call = piece.call;
+    const int heads = piece.units * call.group;
+    int unit = static_cast<int>(place);
+    int tile = 0;
+    if (call.mask_kind == MaskKind::causal) {
+      tile = piece.query_tiles.value - 1 - unit / heads;
+      unit %= heads;
+    } else {
+      tile = piece.query_tiles.take(unit);
+    }
+    index = unit * piece.query_tiles.value + tile;
+    index_in_call = index + piece.first_unit * call.group * piece.query_tiles.value;
+    const int member = piece.group.take(unit);
+    int batch = piece.first_unit + unit;
+    const int kv_head = piece.kv_heads.take(batch);
+    at = {unit, batch, kv_head, kv_head * call.group + member, tile * Shape::kRows};
+  }
+
+  /// Stores the outputs, or leaves them to the float kernel.
+  template <int Chunks>
+  CMPSHIM_DEVICE void finish(const AttentionPiece& piece, const AttentionTotals<Shape, Chunks>& totals,
+                             bool sound) const {
+    if (Shape::kHalf2 && sound) sound = !totals.is_too_doubtful(piece.tolerance);
+    if (sound) totals.store(piece.call, at);
+    if (Shape::kHalf2 && thread_index() == 0) {
+      piece.tile_redone[index_in_call] = sound ? 0 : 1;
+      if (!sound) atomic_or(piece.unit_redone + piece.first_unit + at.unit, 1);
+    }
+  }
+};
+
+/// Only half2 shares out the keys of a tile.
 template <class Policy, int Lanes, int Chunks, int BlocksPerSm>
 CMPSHIM_KERNEL(kAttentionThreads, BlocksPerSm)
 void attention_tiled(const AttentionPiece piece) {
   using Shape = AttentionShape<Lanes, Policy::kPerWord>;
-  const AttentionCall& call = piece.call;
-  const bool causal = call.mask_kind == MaskKind::causal;
+  const int keys = piece.key_tiles.value * Shape::kCols;
+  const Share share = Shape::kHalf2 ? piece.split.share(keys) : Share{block_index(), 0, keys};
+  const PlacedTile<Shape> tile(piece, share.tile);
+  if (!Shape::kHalf2 && piece.tile_redone != nullptr && piece.tile_redone[tile.index_in_call] == 0) return;
 
-  // Blocks that run together share their keys in L2. Under a causal mask the longest of all heads start first.
-  const int heads = piece.units * call.group;
-  int unit = static_cast<int>(block_index());
-  int tile = 0;
-  if (causal) {
-    tile = piece.query_tiles.value - 1 - unit / heads;
-    unit %= heads;
-  } else {
-    tile = piece.query_tiles.take(unit);
-  }
-  const int index = unit * piece.query_tiles.value + tile;
-  const int index_in_call = index + piece.first_unit * call.group * piece.query_tiles.value;
-  if (!Shape::kHalf2 && piece.tile_redone != nullptr && piece.tile_redone[index_in_call] == 0) return;
-  const int member = piece.group.take(unit);
-  int batch = piece.first_unit + unit;
-  const int kv_head = piece.kv_heads.take(batch);
-  const QueryTile at{unit, batch, kv_head, kv_head * call.group + member, tile * Shape::kRows};
-
-  AttentionRows<Policy, Shape, Chunks> rows(piece, at, index);
-  const int tiles = causal ? smaller(piece.key_tiles.value, ceil_div(at.first_query + Shape::kRows, Shape::kCols))
-                           : piece.key_tiles.value;
+  const int first = share.first_k / Shape::kCols;
+  int end = first + share.depth / Shape::kCols;
+  if (piece.call.mask_kind == MaskKind::causal)
+    end = smaller(end, ceil_div(tile.at.first_query + Shape::kRows, Shape::kCols));
+  AttentionRows<Policy, Shape, Chunks> rows(piece, tile.at, tile.index, first);
   bool sound = true;
 #pragma unroll 1
-  for (int keys = 0; keys < tiles && sound; ++keys) sound = rows.take_keys(keys) || !Shape::kHalf2;
-  if (Shape::kHalf2 && sound) sound = !rows.is_too_doubtful();
-  if (sound) rows.store();
-  if (Shape::kHalf2 && thread_index() == 0) {
-    piece.tile_redone[index_in_call] = sound ? 0 : 1;
-    if (!sound) atomic_or(piece.unit_redone + piece.first_unit + unit, 1);
-  }
+  for (int at = first; at < end && sound; ++at) sound = rows.take_keys(at) || !Shape::kHalf2;
+  if (Shape::kHalf2 && piece.split.computes_part()) return rows.totals().save(piece.split, sound);
+  tile.finish(piece, rows.totals(), sound);
+}
+
+template <int Lanes, int Chunks>
+CMPSHIM_KERNEL(kAttentionThreads, 1)
+void attention_join(const AttentionPiece piece) {
+  using Shape = AttentionShape<Lanes, Half2Policy::kPerWord>;
+  float output[Chunks][4][8] = {};
+  AttentionTotals<Shape, Chunks> totals{output, RunningSoftmax::empty()};
+  const bool sound = totals.add_parts(piece.split);
+  PlacedTile<Shape>(piece, piece.split.share(0).tile).finish(piece, totals, sound);
 }
 
 }  // namespace cmpshim

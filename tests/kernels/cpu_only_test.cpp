@@ -1,4 +1,4 @@
-// What only the emulator can stage: a launch that fails, and Turing's shared memory.
+// What only the emulator can stage: a launch that fails, a count of launches, and Turing's shared memory.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
@@ -6,6 +6,7 @@
 
 #include "tests/emulator/block.hpp"
 #include "tests/kernels/every_kernel.hpp"
+#include "tests/kernels/lone_tile.hpp"
 #include "tests/support/launch.hpp"
 #include "tests/support/problems/problem.hpp"
 
@@ -82,6 +83,24 @@ TEST(SplitK, CutsOnlyTheTilesBeyondAWaveThatFitsTuring) {
     };
     EXPECT_GE(scratch(1), 2 * sizeof(float) * rows * 64) << name;
     EXPECT_EQ(scratch(wave + 1), scratch(1)) << name;
+  }
+}
+
+TEST(SplitK, SharesOutTheKeysOfALoneTileOfQueriesWithNoMaskOrABooleanOne) {
+  const std::vector<Candidate> kernels = every_kernel();
+  for (const int width : kHeadWidths) {
+    const Candidate& kernel = half2_attention(kernels, DType::f16, width);
+    const auto launches = [&](MaskKind mask) {
+      Draw draw{Random(1), Theme::ordinary, true};
+      const Problem problem = attention_problem(draw, lone_tile(draw, kernel.dtype, width, mask));
+      const std::int64_t before = emulator::grids();
+      EXPECT_EQ(launch_with_scratch(kernel, problem.call), 0);
+      return emulator::grids() - before;
+    };
+    const std::int64_t unsplit = launches(MaskKind::causal);
+    EXPECT_EQ(launches(MaskKind::additive), unsplit) << kernel.name;
+    EXPECT_EQ(launches(MaskKind::none), unsplit + 1) << kernel.name;
+    EXPECT_EQ(launches(MaskKind::boolean), unsplit + 1) << kernel.name;
   }
 }
 

@@ -1,4 +1,5 @@
 kernel_test_sources = files(
+    'attention_test.cpp',
     'conv_test.cpp',
     'gemm_test.cpp',
     'inspection_test.cpp',

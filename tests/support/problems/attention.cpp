@@ -113,8 +113,10 @@ Values draw_mask(Draw& draw, AttentionCall& c, std::any& memory) {
   const int empty_row = draw.theme != Theme::ordinary && draw.one_in(2) ? draw.between(0, c.queries - 1) : -1;
   const Fill term = boolean || draw.one_in(2) ? constant(0) : normal(3);
   const int last = c.keys - 1;
+  const bool padded_after = draw.one_in(2);
   const auto mask = draw.tensor(c.mask_type, axes, [&](auto row, auto key, Random& random) {
-    return row == empty_row || key < padding || (key < last && random() % 4 == 0) ? hidden : term(row, key, random);
+    const auto place = padded_after ? last - key : key;
+    return row == empty_row || place < padding || (place < last && random() % 4 == 0) ? hidden : term(row, key, random);
   });
   c.mask = heads_of(mask->data(), axes);
   memory = mask;
@@ -145,12 +147,17 @@ std::optional<Problem> draw_attention(Draw& draw, DType type, const Wanted& want
                   .keys = draw.one_in(10) ? draw.extent(600, 9000) : draw.extent(300, 700),
                   .dim = draw.extent(512, 512)};
   c.value_dim = draw.one_in(2) ? c.dim : draw.extent(512, 512);
-  const std::int64_t heads = c.kv_heads * c.group;
-  const std::int64_t rows = c.batch * heads * c.queries;
+  const std::int64_t rows = c.units() * c.group * c.queries;
   const double channels = c.dim + c.value_dim;
   if (!draw.affords(rows * c.keys * (channels + 30), (rows + c.units() * c.keys) * channels) || !wanted(c))
     return std::nullopt;
+  return attention_problem(draw, c);
+}
 
+Problem attention_problem(Draw& draw, AttentionCall c) {
+  const DType type = c.type;
+  const std::int64_t heads = c.kv_heads * c.group;
+  const std::int64_t rows = c.batch * heads * c.queries;
   const auto input = [&](HeadTensor& to, const Axes& axes, const Fill& fill) {
     auto tensor = draw.tensor(type, axes, fill);
     to = heads_of(tensor->data(), axes);

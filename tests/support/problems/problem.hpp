@@ -34,6 +34,9 @@ std::optional<Problem> draw_activation(Draw& draw, DType type, const Wanted& wan
 std::optional<Problem> draw_resample(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_eigh(Draw& draw, DType type, const Wanted& wanted);
 
+/// Of the types and sizes of `c`, which has no buffers yet.
+Problem attention_problem(Draw& draw, AttentionCall c);
+
 /// Whether the kernel is for this call, and has the scratch for it.
 bool takes(const Candidate& kernel, const Call& call);
 
