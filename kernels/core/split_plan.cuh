@@ -34,21 +34,18 @@ class SplitPlan {
       : tiles_(tiles), whole_(tiles), part_depth_(depth), length_(rounds(tiles, sms, resident) * block_length(depth)) {
     const std::int64_t wave = std::int64_t{sms} * resident;
     const std::int64_t most_blocks = std::min<std::int64_t>(4 * wave, bytes / Block::kPartialBytes);
-    // Every SM gets equally many whole tiles.
-    for (std::int64_t whole = tiles - tiles % wave; whole < tiles; whole += sms) {
-      const std::int64_t rest = tiles - whole;
-      for (int parts = 2; parts <= kMostParts && rest * parts <= most_blocks; ++parts) {
-        const std::int64_t part_depth = ceil_div<std::int64_t>(depth, parts * kDepth) * kDepth;
-        if (part_depth < Block::kShortestPart) break;
-        const double length = rounds(whole, sms, resident) * block_length(depth) +
-                              rounds(rest * parts, sms, resident) * block_length(part_depth + kDepth) +
-                              Block::kSumming + kDepth / 4.0 * parts;
-        if (part_depth * (parts - 1) >= depth || length >= length_) continue;
-        whole_ = whole;
-        parts_ = parts;
-        part_depth_ = part_depth;
-        length_ = length;
-      }
+    const std::int64_t rest = tiles % wave;
+    for (int parts = 2; rest > 0 && parts <= kMostParts && rest * parts <= most_blocks; ++parts) {
+      const std::int64_t part_depth = ceil_div<std::int64_t>(depth, parts * kDepth) * kDepth;
+      if (part_depth < Block::kShortestPart) break;
+      const double length = rounds(tiles - rest, sms, resident) * block_length(depth) +
+                            rounds(rest * parts, sms, resident) * block_length(part_depth + kDepth) + Block::kSumming +
+                            kDepth / 4.0 * parts;
+      if (part_depth * (parts - 1) >= depth || length >= length_) continue;
+      whole_ = tiles - rest;
+      parts_ = parts;
+      part_depth_ = part_depth;
+      length_ = length;
     }
   }
 
