@@ -108,7 +108,7 @@ std::string_view objection(const Rules& rules, const Request& request, const Can
 Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates, double host_seconds) {
   std::vector<std::pair<double, std::string>> timed{{-std::numeric_limits<double>::infinity(), verdict.use}};
   for (const auto& [name, time] : verdict.microseconds) {
-    const double handicap = 1e6 * host_handicap(find_candidate(candidates, name), host_seconds);
+    const double handicap = 1e6 * trial_handicap(find_candidate(candidates, name), host_seconds);
     timed.emplace_back(name == "vendor" ? kWinningShare * time : time + handicap, name);
   }
   std::ranges::sort(timed);

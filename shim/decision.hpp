@@ -76,6 +76,14 @@ inline double host_handicap(const Candidate* candidate, double host_seconds) {
   return candidate == nullptr ? 0 : candidate->scratch == nullptr ? host_seconds : 2 * host_seconds;
 }
 
+/// What a candidate costs beyond its time in a trial. Trials share one piece of scratch, while each real call borrows
+/// from a stream-ordered pool, which took an H100 this long.
+inline double trial_handicap(const Candidate* candidate, double host_seconds) {
+  constexpr double kBorrowing = 1.3e-6;
+  return host_handicap(candidate, host_seconds) +
+         (candidate != nullptr && candidate->scratch != nullptr ? kBorrowing : 0);
+}
+
 /// A verdict's candidates, best first. A name that this build does not have is left out.
 using Ranking = std::vector<const Candidate*>;
 Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates, double host_seconds = 0);

@@ -30,7 +30,7 @@ struct Entrant {
 
   /// The vendor starts with the lead that a candidate must overcome.
   [[nodiscard]] double score(double host_seconds) const {
-    return candidate == nullptr ? kWinningShare * median() : median() + host_handicap(candidate, host_seconds);
+    return candidate == nullptr ? kWinningShare * median() : median() + trial_handicap(candidate, host_seconds);
   }
 
   [[nodiscard]] double median() const {

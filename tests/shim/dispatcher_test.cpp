@@ -21,7 +21,7 @@ class Dispatching : public FakeTest {
     config.cache_dir = folder;
     apply_config_text(config, toml, "config.toml", {});
     dispatcher.reset();
-    session.emplace(config, fake_candidates(), sink());
+    session.emplace(config, candidates, sink());
     dispatcher.emplace(*session, device, Library{"cublas13.0.0", {Op::gemm}, 1});
   }
 
@@ -38,6 +38,7 @@ class Dispatching : public FakeTest {
   std::filesystem::path table() const { return folder / (dispatcher->fingerprint() + ".jsonl"); }
 
   FakeDevice device;
+  std::vector<Candidate> candidates = fake_candidates();
   std::optional<Session> session;
   std::optional<Dispatcher> dispatcher;
 };
@@ -64,6 +65,16 @@ TEST_F(Dispatching, TheVendorKeepsACallUnlessBeatenByFivePercent) {
   EXPECT_EQ(counts()["vendor_reasons"]["table"], 1);
   world.seconds["vendor"] = 1.07e-3;
   EXPECT_EQ(who_runs(fake_call(4096)), "half2");
+}
+
+TEST_F(Dispatching, AKernelWithScratchMustWinBackTheBorrowing) {
+  candidates[0].scratch = [](const Call&, std::size_t limit) { return std::min<std::size_t>(limit, 16); };
+  world.seconds["half2"] = 30e-6;
+  world.seconds["narrow"] = 31e-6;
+  start();
+  EXPECT_EQ(who_runs(fake_call(800)), "narrow");
+  world.seconds["narrow"] = 32e-6;
+  EXPECT_EQ(who_runs(fake_call(100)), "half2");
 }
 
 TEST_F(Dispatching, ClearLosersAreTimedOnceAndHopelessOnesNever) {
