@@ -139,7 +139,7 @@ struct RangeGuard {
     return cells;
   }
 
-  /// Those of `cells` whose products in shared memory do not reach `floor`.
+  /// Those of `cells` whose products in shared memory do not reach `floor`. The first few nearly always do.
   static CMPSHIM_DEVICE Cells without_evidence(Cells cells, typename Tile::Stage (&stages)[2], int filled,
                                                float floor) {
     for (Cells rest = cells; rest != 0; rest &= rest - 1) {
@@ -148,14 +148,20 @@ struct RangeGuard {
       const int col = Tile::col(thread_index(), index % kCols);
       Word sizes = 0;
 #pragma unroll 1
-      for (int stage = 0; stage < filled; ++stage) {
-#pragma unroll 8
-        for (int step = 0; step < Tile::kSteps; ++step) {
-          sizes = half2_mul_add(half2_abs(stages[stage].a.template at<Word>(0, step, row)),
-                                half2_abs(stages[stage].b.template at<Word>(0, step, col)), sizes);
+      for (int first = 0; first < filled * Tile::kSteps; first += 4) {
+        auto& stage = stages[first / Tile::kSteps];
+        const int of_a = Tile::PanelA::offset(first % Tile::kSteps, row);
+        const int of_b = Tile::PanelB::offset(first % Tile::kSteps, col);
+#pragma unroll
+        for (int step = 0; step < 4; ++step) {
+          sizes = half2_mul_add(half2_abs(stage.a.template at<Word>(of_a, step, 0)),
+                                half2_abs(stage.b.template at<Word>(of_b, step, 0)), sizes);
+        }
+        if (add(half2_low(sizes), half2_high(sizes)) > mul(floor, 1.0625F)) {
+          cells &= ~(Cells{1} << index);
+          break;
         }
       }
-      if (add(half2_low(sizes), half2_high(sizes)) > mul(floor, 1.0625F)) cells &= ~(Cells{1} << index);
     }
     return cells;
   }
