@@ -72,8 +72,10 @@ struct MatrixSource {
           chunks[c] = gather_chunk<T>(next + offsets[c], s.k_major ? k_left : c < k_left ? rows_left : 0);
         }
       }
-      next += s.k_major ? Map::kDepth : Map::kDepth * s.stride;
+      advance(s);
     }
+
+    CMPSHIM_DEVICE void advance(const MatrixSource& s) { next += s.k_major ? Map::kDepth : Map::kDepth * s.stride; }
   };
 };
 

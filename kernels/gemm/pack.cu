@@ -2,6 +2,7 @@
 #include "kernels/core/packing.cuh"
 #include "kernels/core/tiles.cuh"
 #include "kernels/gemm/tiled.cuh"
+#include "kernels/gemm/unaligned_source.cuh"
 
 namespace cmpshim {
 
@@ -15,10 +16,10 @@ void gemm_pack(const TiledParams params) {
   const PackingJob job(params.packing);
   if (const int of_b = job.line - static_cast<int>(params.packing.tile_rows); of_b < 0) {
     const auto a = source_of<T>(input_of<T>(call, call.a, p.a, job.batch), params.a, job.line * Tile::kRows, p.m, p.k);
-    job.pack<Tile, Tile::kRows>(a, params.packing, shared);
+    job.pack<Tile, Tile::kRows>(unaligned(a, job.line * Tile::kRows), params.packing, shared);
   } else {
     const auto b = source_of<T>(input_of<T>(call, call.b, p.b, job.batch), params.b, of_b * Tile::kCols, p.n, p.k);
-    job.pack<Tile, Tile::kCols>(b, params.packing, shared);
+    job.pack<Tile, Tile::kCols>(unaligned(b, of_b * Tile::kCols), params.packing, shared);
   }
 }
 
