@@ -77,7 +77,7 @@ inline double host_handicap(const Candidate* candidate, double host_seconds) {
 }
 
 /// What a candidate costs beyond its time in a trial. Trials share one piece of scratch, while each real call borrows
-/// from a stream-ordered pool, which took an H100 this long.
+/// its own. From our pool, that takes an H100 this long. Prediction has it in the candidate's latency.
 inline double trial_handicap(const Candidate* candidate, double host_seconds) {
   constexpr double kBorrowing = 1.3e-6;
   return host_handicap(candidate, host_seconds) +

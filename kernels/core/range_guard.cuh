@@ -139,7 +139,7 @@ struct RangeGuard {
     return cells;
   }
 
-  /// Those of `cells` whose products in shared memory do not reach `floor`. The first few nearly always do.
+  /// Those of `cells` whose products in shared memory do not reach `floor`. A few products are mostly enough.
   static CMPSHIM_DEVICE Cells without_evidence(Cells cells, typename Tile::Stage (&stages)[2], int filled,
                                                float floor) {
     for (Cells rest = cells; rest != 0; rest &= rest - 1) {

@@ -20,14 +20,14 @@ CMPSHIM_DEVICE Chunk chunk_within(const Chunk (&pair)[2], int skew) {
   return chunk;
 }
 
-/// Where a line is not aligned, two wide loads stand for eight narrow ones. They read past both ends of the chunk, so
-/// they serve only inside the line. A main loop has no registers for this.
+/// Where a chunk is not aligned, two wide loads stand for eight narrow ones. They read past both its ends, so they
+/// serve only away from the matrix's edges. A main loop has no registers for this.
 template <class T>
 struct UnalignedSource : MatrixSource<T> {
   using Matrix = MatrixSource<T>;
   static_assert(kPerChunk<T> == 8);
 
-  int before;  ///< elements of each line ahead of the origin
+  int before;  ///< the matrix's elements ahead of the origin, along the contiguous axis
 
   CMPSHIM_DEVICE UnalignedSource part(int first_k, int length) const {
     return {Matrix::part(first_k, length), before + (this->k_major ? first_k : 0)};

@@ -126,6 +126,10 @@ void run_grid(std::int64_t blocks, int threads, const std::function<void()>& ker
   }
 }
 
+void note_load(const void* from, std::size_t bytes) {
+  if (sees_loads) sees_loads(from, bytes);
+}
+
 std::int64_t grids() { return grids_run; }
 int thread() { return current->running; }
 unsigned block() { return current->index; }

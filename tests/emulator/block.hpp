@@ -14,6 +14,10 @@ inline constexpr std::size_t kSharedLimit = std::size_t{64} * 1024;  // of sm_75
 /// If set, it is asked before each of this thread's launches, and can make that fail.
 inline thread_local std::function<bool(const void* kernel)> refuses;
 
+/// If set, it is told of every read-only load in this thread's launches.
+inline thread_local std::function<void(const void* from, std::size_t bytes)> sees_loads;
+void note_load(const void* from, std::size_t bytes);
+
 void run_grid(std::int64_t blocks, int threads, const std::function<void()>& kernel);
 
 /// How many grids have run.

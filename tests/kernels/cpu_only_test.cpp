@@ -1,4 +1,5 @@
-// What only the emulator can stage: a launch that fails, a count of launches, and Turing's shared memory.
+// What only the emulator can stage: a launch that fails, a count of launches, each load, and Turing's shared
+// memory.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
@@ -7,6 +8,7 @@
 #include "tests/emulator/block.hpp"
 #include "tests/kernels/every_kernel.hpp"
 #include "tests/kernels/lone_tile.hpp"
+#include "tests/support/gemm_fixture.hpp"
 #include "tests/support/launch.hpp"
 #include "tests/support/problems/problem.hpp"
 
@@ -69,6 +71,50 @@ TEST(FailedLaunch, LeavesAnOutputThatIsAlsoAnInputFitToStartAgain) {
         seen = fail_each_kernel(kernel, *problem, bytes) || only_whole || seen;
     }
     EXPECT_TRUE(seen) << kernel.name;
+  }
+}
+
+/// Counts the loads that touch a matrix, or the gaps before its lines.
+struct MatrixLoads {
+  const void* first;
+  std::int64_t lines, line_bytes, gap_bytes;
+  int inside = 0, astray = 0;
+
+  void note(const void* from, std::size_t size) {
+    const auto bytes = static_cast<std::int64_t>(size);
+    const std::int64_t period = gap_bytes + line_bytes;
+    const std::int64_t at = reinterpret_cast<std::intptr_t>(from) - reinterpret_cast<std::intptr_t>(first) + gap_bytes;
+    if (at < 0 || at >= lines * period) return;
+    ++(at % period >= gap_bytes && at % period + bytes <= period ? inside : astray);
+  }
+};
+
+// A kernel that drops what it has loaded from a gap still gives the right result.
+TEST(Loads, OfAProductStayOutOfTheGapsBetweenLines) {
+  constexpr int kGap = 9;
+  for (const Candidate& kernel : every_kernel()) {
+    if (kernel.op != Op::gemm) continue;
+    int ran = 0;
+    for (const auto& [m, k] : {std::pair{86, 118}, {1, 118}, {3, 118}, {7, 118}, {1, 4102}}) {
+      for (const bool along_k : {true, false}) {
+        const GemmCase spec{.m = m, .n = 86, .k = k, .b_along_k = along_k, .pad = kGap, .offset = kGap};
+        if (ran >= 2 || !kernel.supports(GemmFixture::outline(spec, kernel.dtype))) continue;
+        const GemmFixture fixture(spec, kernel.dtype);
+        const std::int64_t size = size_of(kernel.dtype);
+        MatrixLoads a{fixture.call().a, m, k * size, kGap * size};
+        MatrixLoads b{fixture.call().b, along_k ? spec.n : k, (along_k ? k : spec.n) * size, kGap * size};
+        emulator::sees_loads = [&](const void* from, std::size_t bytes) {
+          a.note(from, bytes);
+          b.note(from, bytes);
+        };
+        EXPECT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
+        emulator::sees_loads = nullptr;
+        EXPECT_GT(b.inside, 0) << kernel.name;
+        EXPECT_EQ(a.astray + b.astray, 0) << kernel.name << ": " << describe(fixture.call());
+        ++ran;
+      }
+    }
+    EXPECT_GT(ran, 0) << kernel.name;
   }
 }
 

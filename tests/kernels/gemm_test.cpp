@@ -52,6 +52,16 @@ TEST_P(GemmKernels, AreRight) {
 
 INSTANTIATE_TEST_SUITE_P(Cases, GemmKernels, testing::ValuesIn(gemm_cases()), testing::PrintToStringParamName());
 
+using PackedGemm = KernelTest;
+
+TEST_F(PackedGemm, FollowsUnalignedOperandsWhereABlockTakesSeveralStages) {
+  const GemmFixture fixture({.m = 3, .n = 27, .k = 16385, .b_along_k = false}, DType::f16);
+  const std::vector<Candidate> kernels = kernels_for(DType::f16);
+  const Candidate& kernel = *find_candidate(kernels, "f16_half2_64x64_packed");
+  ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
+  fixture.expect_right({typical_bound(kernel.precision, DType::f16), kernel.error_factor(fixture.call()), true});
+}
+
 class EveryGemmKernel : public KernelTest, public testing::WithParamInterface<DType> {};
 
 TEST_P(EveryGemmKernel, RepeatsBitForBit) {

@@ -75,6 +75,11 @@ TEST_F(Dispatching, AKernelWithScratchMustWinBackTheBorrowing) {
   EXPECT_EQ(who_runs(fake_call(800)), "narrow");
   world.seconds["narrow"] = 32e-6;
   EXPECT_EQ(who_runs(fake_call(100)), "half2");
+
+  const Verdict verdict{"vendor", {{"half2", 30}, {"narrow", 31}, {"split", 32}}};
+  std::vector<std::string_view> order;
+  for (const Candidate* candidate : ranking_of(verdict, candidates)) order.push_back(name_of(candidate));
+  EXPECT_THAT(order, ElementsAre("vendor", "narrow", "half2", "split"));
 }
 
 TEST_F(Dispatching, ClearLosersAreTimedOnceAndHopelessOnesNever) {

@@ -12,7 +12,7 @@ using Bytes = std::vector<unsigned char>;
 /// Repeated, it is a NaN of every type.
 inline constexpr unsigned char kNanByte = 0xff;
 
-/// It starts as NaN, and so do its margins, so a read of either shows in a result.
+/// It starts as NaN, and so do its margins, so a value from either shows in a result.
 class Buffer {
  public:
   explicit Buffer(std::size_t bytes = 0);

@@ -49,10 +49,11 @@ Storage& shared_memory() {
 
 template <class T>
 T load_readonly(const T* from) {
+  emulator::note_load(from, sizeof(T));
   return *from;
 }
 
-inline Chunk load_streaming(const Chunk* from) { return *from; }
+inline Chunk load_streaming(const Chunk* from) { return load_readonly(from); }
 inline void atomic_or(Word* target, Word bits) { *target |= bits; }
 
 template <class T>
