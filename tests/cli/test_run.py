@@ -102,6 +102,7 @@ for _ in range(2): print(signal.sigwaitinfo([15]).si_pid == os.getppid(), signal
 def test_a_hang_up_reaches_the_program(cmpshim):
     child, terminal = pty.fork()
     if child == 0:
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, it would be ignored
         os.execve(
             cmpshim.program,
             ["cmpshim", "run", "sh", "-c", "echo ready; exec sleep 30"],
