@@ -34,13 +34,7 @@ struct ImplicitConv {
   using Facts = TiledFacts<T, Policy, Tile, RunStages>;
 
   static Candidate candidate() {
-    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_" + Facts::name(), Facts::kPrecision);
-    c.supports = [](const Call& call) {
-      ConvCall conv = std::get<ConvCall>(call);
-      if (!is_within_limits(conv.problem)) return false;
-      conv.problem = largest_phase(conv.problem);
-      return conv.problem.depth() <= Facts::kLongestSum && tiles(conv.problem) <= kLargestGrid && Gather::plan(conv);
-    };
+    Candidate c = describe("");
     c.error_factor = [](const Call& call) { return Facts::error_factor(phase(call).depth()); };
     c.work = [](const Call& call, int sms) { return work(call, sms, 0); };
     c.launch = [](const Call& call, Scratch scratch) {
@@ -52,9 +46,8 @@ struct ImplicitConv {
 
   /// The same kernel, with scratch to split K.
   static Candidate splitting_k() {
-    Candidate c = candidate();
-    c.name += "_splitk";
-    c.error_factor = [](const Call& call) { return Facts::split_error_factor(phase(call).depth()); };
+    Candidate c = describe("_splitk");
+    c.launch = candidate().launch;
     c.work = [](const Call& call, int sms) { return work(call, sms, SIZE_MAX); };
     c.scratch = [](const Call& call, std::size_t limit) {
       const ConvProblem p = phase(call);
@@ -64,6 +57,19 @@ struct ImplicitConv {
   }
 
  protected:
+  /// It names no kernel, so none is built for it.
+  static Candidate describe(const char* suffix) {
+    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_" + Facts::name() + suffix, Facts::kPrecision);
+    c.supports = [](const Call& call) {
+      ConvCall conv = std::get<ConvCall>(call);
+      if (!is_within_limits(conv.problem)) return false;
+      conv.problem = largest_phase(conv.problem);
+      return conv.problem.depth() <= Facts::kLongestSum && tiles(conv.problem) <= kLargestGrid && Gather::plan(conv);
+    };
+    c.error_factor = [](const Call& call) { return Facts::split_error_factor(phase(call).depth()); };
+    return c;
+  }
+
   static ConvProblem phase(const Call& call) { return largest_phase(std::get<ConvCall>(call).problem); }
   static std::int64_t tile_rows(const ConvProblem& p) { return ceil_div<std::int64_t>(p.pixels(), Tile::kRows); }
   static std::int64_t tile_cols(const ConvProblem& p) { return ceil_div(p.out_channels, Tile::kCols); }

@@ -13,8 +13,7 @@ struct PackedConv : ImplicitConv<T, Half2Policy, Tile, 3> {
   using Facts = typename Base::Facts;
 
   static Candidate candidate() {
-    Candidate c = Base::splitting_k();
-    c.name = Base::candidate().name + "_packed";
+    Candidate c = Base::describe("_packed");
     c.work = [](const Call& call, int sms) { return Base::of_every_phase(call, work(Base::phase(call), sms)); };
     c.scratch = [](const Call& call, std::size_t limit) { return scratch(Base::phase(call), limit); };
     c.launch = [](const Call& call, Scratch scratch) {
