@@ -33,6 +33,40 @@ struct MainLoop {
   /// A run is `run_stages` stages long. The last two stages stay in shared memory, which must not be written before
   /// another barrier.
   CMPSHIM_DEVICE void run(int run_stages) {
+    multiply(run_stages);
+    sums.finish();
+  }
+
+ private:
+  /// A run's first step then has code of its own, which adds to zero without clearing a register. That gains 2% on
+  /// packed operands, and loses as much on others.
+  static constexpr bool kEndsRunsInside = kIsPacked<SourceA> && kIsHalf2<Policy>;
+
+  /// Whether the loop ends in the middle of a last stage whose second half lies past the end of K.
+  static constexpr bool kSkipsZeros = kEndsRunsInside && Unroll == Tile::kSteps;
+
+  struct Fragment {
+    Word a[Tile::kThreadRows];
+    Word b[Tile::kThreadCols];
+
+    CMPSHIM_DEVICE void read(Stage& stage, int place_a, int place_b, int step) {
+#pragma unroll
+      for (int i = 0; i < Tile::kThreadRows; i += 4) {
+        unpack(stage.a.template at<Chunk>(place_a, step, Tile::row(0, i)), a + i);
+      }
+#pragma unroll
+      for (int j = 0; j < Tile::kThreadCols; j += 4) {
+        unpack(stage.b.template at<Chunk>(place_b, step, Tile::col(0, j)), b + j);
+      }
+    }
+
+    static CMPSHIM_DEVICE void unpack(Chunk quad, Word* to) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) to[i] = quad.word[i];
+    }
+  };
+
+  CMPSHIM_DEVICE void multiply(int run_stages) {
     const int place_a = pinned(Tile::PanelA::offset(0, Tile::row(thread_index(), 0)));
     const int place_b = pinned(Tile::PanelB::offset(0, Tile::col(thread_index(), 0)));
     int current = 0;
@@ -77,40 +111,14 @@ struct MainLoop {
             } else {
               sums.step(fragments[step % 2].a, fragments[step % 2].b);
             }
+            if (kSkipsZeros && step == Unroll / 2 - 1 && k >= depth + kDepth / 2) return;
           }
         }
       } while ((--left > 0 || kEndsRunsInside) && k < depth);
       if (k >= depth) break;
       sums.end_run();
     }
-    sums.finish();
   }
-
- private:
-  /// A run's first step then has code of its own, which adds to zero without clearing a register. That gains 2% on
-  /// packed operands, and loses as much on others.
-  static constexpr bool kEndsRunsInside = kIsPacked<SourceA> && kIsHalf2<Policy>;
-
-  struct Fragment {
-    Word a[Tile::kThreadRows];
-    Word b[Tile::kThreadCols];
-
-    CMPSHIM_DEVICE void read(Stage& stage, int place_a, int place_b, int step) {
-#pragma unroll
-      for (int i = 0; i < Tile::kThreadRows; i += 4) {
-        unpack(stage.a.template at<Chunk>(place_a, step, Tile::row(0, i)), a + i);
-      }
-#pragma unroll
-      for (int j = 0; j < Tile::kThreadCols; j += 4) {
-        unpack(stage.b.template at<Chunk>(place_b, step, Tile::col(0, j)), b + j);
-      }
-    }
-
-    static CMPSHIM_DEVICE void unpack(Chunk quad, Word* to) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) to[i] = quad.word[i];
-    }
-  };
 
   CMPSHIM_DEVICE void fetch(int k) {
     a.fetch(k);

@@ -62,6 +62,19 @@ TEST_F(PackedGemm, FollowsUnalignedOperandsWhereABlockTakesSeveralStages) {
   fixture.expect_right({typical_bound(kernel.precision, DType::f16), kernel.error_factor(fixture.call()), true});
 }
 
+TEST_F(PackedGemm, KeepsEveryProductWhereverKEndsInAStage) {
+  for (const int k : {15, 16, 17, 32, 47, 48, 49, 96, 112, 113}) {
+    const GemmFixture fixture({.m = 5, .n = 9, .k = k, .a = constant(1), .b = constant(1)}, DType::f16);
+    for (const char* name : {"f16_half2_64x64_packed", "f16_half2_128x64_packed"}) {
+      SCOPED_TRACE(name + (" k=" + std::to_string(k)));
+      const std::vector<Candidate> kernels = kernels_for(DType::f16);
+      fixture.reset_output();
+      ASSERT_EQ(launch_with_scratch(*find_candidate(kernels, name), fixture.call()), 0);
+      EXPECT_EQ(fixture.output(), std::vector<double>(45, k));
+    }
+  }
+}
+
 class EveryGemmKernel : public KernelTest, public testing::WithParamInterface<DType> {};
 
 TEST_P(EveryGemmKernel, RepeatsBitForBit) {
