@@ -207,8 +207,16 @@ struct Epilogue {
       constexpr int kBatch = 8;
       const int col = thread_index() % Tile::kCols;
       const int end = col0 + col < cols ? smaller(rows - row0, Tile::kRows) : 0;
+      const int own = thread_index() / Tile::kCols;
+      if (end == Tile::kRows) {
+        auto* to = static_cast<typename T::Bits*>(d) + layout.d(row0 + own, col0 + col);
+        const auto step = layout.d(kAtOnce, 0);
+#pragma unroll
+        for (int i = 0; i < Tile::kRows; i += kAtOnce, to += step) *to = held[own + i][col];
+        return;
+      }
 #pragma unroll 1
-      for (int first = thread_index() / Tile::kCols; first < end; first += kBatch * kAtOnce) {
+      for (int first = own; first < end; first += kBatch * kAtOnce) {
         typename T::Bits batch[kBatch];
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) batch[i] = held[first + i * kAtOnce][col];
