@@ -153,9 +153,8 @@ struct GatherSource {
     return meets(row, tap) ? load_readonly(row.origin + tap.offset) : 0;
   }
 
-  CMPSHIM_DEVICE float at(int row, int k) const {
-    return to_float<T>(static_cast<Bits>(bits_at(row_at(row), tap_at(k))));
-  }
+  CMPSHIM_DEVICE Bits element(int row, int k) const { return static_cast<Bits>(bits_at(row_at(row), tap_at(k))); }
+  CMPSHIM_DEVICE float at(int row, int k) const { return to_float<T>(element(row, k)); }
 
   /// The same rows over `length` values of K, from `first` on.
   CMPSHIM_DEVICE GatherSource part(int first, int length) const {

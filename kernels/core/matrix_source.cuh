@@ -28,7 +28,8 @@ struct MatrixSource {
     return origin + (k_major ? row * stride + k : k * stride + row);
   }
 
-  CMPSHIM_DEVICE float at(int row, int k) const { return to_float<T>(load_readonly(address(row, k))); }
+  CMPSHIM_DEVICE Bits element(int row, int k) const { return load_readonly(address(row, k)); }
+  CMPSHIM_DEVICE float at(int row, int k) const { return to_float<T>(element(row, k)); }
 
   /// The same rows over `length` values of K, from `first_k` on.
   CMPSHIM_DEVICE MatrixSource part(int first_k, int length) const {

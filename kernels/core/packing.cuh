@@ -10,10 +10,10 @@ namespace cmpshim {
 
 /// This thread's part of a sample. Every block of the same rows takes the same, so they all find the same scale.
 template <int Rows, class Source>
-CMPSHIM_DEVICE float sampled_value(const Source& source) {
+CMPSHIM_DEVICE typename Source::Bits sampled_element(const Source& source) {
   const auto thread = static_cast<Word>(thread_index());
   const auto k = static_cast<int>(std::uint64_t{thread * 0x9e3779b9U} * source.depth >> 32);
-  return source.at(smaller(static_cast<int>(thread % Rows), source.rows - 1), k);
+  return source.element(smaller(static_cast<int>(thread % Rows), source.rows - 1), k);
 }
 
 template <class Tile>
@@ -43,8 +43,9 @@ struct PackingJob {
     const Source rest = source.part(first * kDepth, source.depth - first * kDepth);
     Feed<Half2Policy, Source, Packed, Tile::kThreads, ScalingF16::as_other_types> feed(rest);
     Packed* to = reinterpret_cast<Packed*>(packing.panels_of<Tile>(batch, line)) + first;
+    const auto sampled = sampled_element<Rows>(source);  // on its way during the fetch
     feed.fetch(0);
-    const float size = fabsf(sampled_value<Rows>(source));
+    const float size = fabsf(to_float<typename Source::Element>(sampled));
     float sample[2] = {size, size != 0 ? 1.0F : 0.0F};
     block_reduce(sample, shared.sample, Plus());
     int exponent = exponent_to_one(sample[0], sample[1]);
