@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/core/feed.cuh"
+#include "kernels/core/matrix_source.cuh"
 #include "kernels/core/packed_source.cuh"
 
 namespace cmpshim {
@@ -42,8 +43,10 @@ struct MainLoop {
   /// packed operands, and loses as much on others.
   static constexpr bool kEndsRunsInside = kIsPacked<SourceA> && kIsHalf2<Policy>;
 
-  /// Whether the loop ends in the middle of a last stage whose second half lies past the end of K.
-  static constexpr bool kSkipsZeros = kEndsRunsInside && Unroll == Tile::kSteps;
+  /// Whether the loop ends in the middle of a last stage whose second half lies past the end of K. A convolution
+  /// would spill for it on sm_86.
+  static constexpr bool kSkipsZeros =
+      kEndsRunsInside && Unroll == Tile::kSteps && std::is_base_of_v<MatrixSource<typename SourceA::Element>, SourceA>;
 
   struct Fragment {
     Word a[Tile::kThreadRows];
