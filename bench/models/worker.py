@@ -82,8 +82,10 @@ class Worker:
             self.build(model)
         self.run()
         assert self.step is not None
-        with torch.inference_mode(), DistinctCalls(marked) as distinct:
-            self.step()
+        # Under a dispatch mode PyTorch routes some products otherwise, and those must be tuned beforehand too.
+        for around in (contextlib.nullcontext, marked):
+            with torch.inference_mode(), DistinctCalls(around) as distinct:
+                self.step()
         torch.cuda.synchronize()
         Path(path).write_text(json.dumps(list(distinct.calls.values())))
 
