@@ -130,7 +130,7 @@ int explain(const Options& options) {
 
   const Request request = make_request(rules, call);
   const std::optional<Stored> stored = find_stored(rules, request, gpu.info);
-  const Ranking ranking = stored ? ranking_of(*stored->line.verdict, candidates) : Ranking();
+  const Ranking ranking = stored ? ranking_for(rules, request, *stored->line.verdict) : Ranking();
   const Choice choice = config.mode == Mode::vendor ? Choice{nullptr, Reason::mode} : decide(rules, request, &ranking);
   const bool untried =
       choice.reason == Reason::predicted && op > Op::conv && !may_gain(rules.rates, op) && !may_force_ours(config, op);

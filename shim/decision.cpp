@@ -120,6 +120,19 @@ Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates
   return ranking;
 }
 
+Ranking ranking_for(const Rules& rules, const Request& request, const Verdict& verdict) {
+  constexpr double kRemappingMicroseconds = 5000;
+  Ranking ranking = ranking_of(verdict, rules.candidates, request.host_seconds);
+  const auto& times = verdict.microseconds;
+  const bool from_pool = request.host_seconds == 0 && (request.facts.op == Op::gemm || request.facts.op == Op::conv);
+  if (!from_pool || rules.rates.throttled.any() || !times.contains("vendor")) return ranking;
+  std::erase_if(ranking, [&](const Candidate* c) {
+    return c != nullptr && c->scratch != nullptr && times.contains(c->name) &&
+           times.at("vendor") - times.at(c->name) < kRemappingMicroseconds;
+  });
+  return ranking;
+}
+
 Choice decide(const Rules& rules, const Request& request, const Ranking* ranking) {
   if (request.pin != nullptr && !request.pin->custom) return {request.pin->candidate, Reason::pin};
   if (ranking != nullptr) {

@@ -88,6 +88,10 @@ inline double trial_handicap(const Candidate* candidate, double host_seconds) {
 using Ranking = std::vector<const Candidate*>;
 Ranking ranking_of(const Verdict& verdict, std::span<const Candidate> candidates, double host_seconds = 0);
 
+/// The same for a request. Our pool gives its memory back at each wait for the GPU, and mapping it again can take
+/// milliseconds. So on a card that throttles nothing, a kernel that borrows from it must save that much in one call.
+Ranking ranking_for(const Rules& rules, const Request& request, const Verdict& verdict);
+
 struct Choice {
   const Candidate* candidate;
   Reason reason;

@@ -103,7 +103,7 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
       session_.report.add_problem(device_.info().ordinal, describe(request.call), std::move(text));
   Slot& slot = slots_[key];
   slot.problem = &problem;
-  if (verdict) adopt(slot, *verdict, request.host_seconds);
+  if (verdict) adopt(slot, *verdict, request);
   if (slots_.size() == limits_.keys)
     session_.log.warn(
         fmt::format("this process has met {} kinds of problem; new ones are no longer tuned", limits_.keys));
@@ -111,9 +111,9 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
 }
 
 /// The caller holds the lock. A ranking is published once and then never changed, so readers need none.
-void Dispatcher::adopt(Slot& slot, const Verdict& verdict, double host_seconds) {
+void Dispatcher::adopt(Slot& slot, const Verdict& verdict, const Request& request) {
   if (slot.ranking.load() != nullptr) return;
-  slot.storage = ranking_of(verdict, rules_.candidates, host_seconds);
+  slot.storage = ranking_for(rules_, request, verdict);
   if (slot.storage.empty()) return;
   const auto& times = verdict.microseconds;
   for (const Candidate* candidate : slot.storage) {
@@ -167,7 +167,7 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
     table_.store(key, describe(request.call), *verdict);
   }
   const std::lock_guard lock(mutex_);
-  adopt(slot, *verdict, request.host_seconds);
+  adopt(slot, *verdict, request);
   if (request.facts.plan != 0)
     finalists_.try_emplace({key_of(request.call), request.precision, request.field, 0}, slot.storage);
 }

@@ -103,7 +103,7 @@ class Dispatcher {
   };
 
   Slot& slot_for(const Request& request);
-  void adopt(Slot& slot, const Verdict& verdict, double host_seconds);
+  void adopt(Slot& slot, const Verdict& verdict, const Request& request);
   Served serve(const Request& request, Vendor vendor, const Acceptance& accepts);
   Choice choose(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts);
   [[nodiscard]] bool is_due(const Slot& slot) const;

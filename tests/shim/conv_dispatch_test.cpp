@@ -80,6 +80,24 @@ TEST_F(DispatchingConv, ShortOfMemoryItUsesLessScratchAndThenTheImplicitKernel) 
   EXPECT_THAT(messages, testing::IsEmpty());
 }
 
+TEST_F(DispatchingConv, OnAHealthyCardScratchMustSaveMoreThanMappingItAgain) {
+  start();
+  world.seconds["vendor"] = 5e-3;
+  EXPECT_EQ(who_runs(), "winograd") << "a throttled card takes any gain";
+
+  device.rates = healthy_rates();
+  start();
+  world.seconds["vendor"] = 5e-3;
+  EXPECT_EQ(who_runs(1), "implicit");
+  world.seconds["vendor"] = 1.5e-3;
+  EXPECT_EQ(who_runs(2), "vendor");
+  start();
+  world.scratch_requests = 0;
+  EXPECT_EQ(who_runs(1), "implicit") << "from the table too";
+  EXPECT_EQ(world.scratch_requests, 0);
+  EXPECT_EQ(who_runs(3), "winograd") << "it saves 8 ms";
+}
+
 TEST_F(DispatchingConv, AKernelThatTakesAnyScratchDoesNotAskForEverLess) {
   start();
   EXPECT_EQ(who_runs(), "winograd");
