@@ -71,6 +71,7 @@ std::string rule_in_words(const Rules& rules, const Request& request, Reason rea
 
 Json candidate_rows(const Rules& rules, const Request& request, const std::optional<Stored>& stored) {
   const Ranking timed = contenders(rules, request);
+  const Ranking ranked = stored ? ranking_for(rules, request, *stored->line.verdict) : Ranking();
   Json rows = Json::array();
   const auto add = [&](const Candidate* candidate) {
     const std::string name(name_of(candidate));
@@ -87,6 +88,8 @@ Json candidate_rows(const Rules& rules, const Request& request, const std::optio
                                              : candidate->work(request.call, rules.rates.sms);
       if (request.facts.op != Op::eigh) row["projected_us"] = 1e6 * predicted_seconds(work, rules.rates);
       if (std::ranges::count(timed, candidate) == 0) row["dropped"] = "projected far behind, so not timed";
+      if (row.contains("measured_us") && std::ranges::count(ranked, candidate) == 0)
+        row["dropped"] = "saves too little to borrow scratch on this card";
     }
     rows.push_back(row);
   };

@@ -169,7 +169,8 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
   const std::lock_guard lock(mutex_);
   adopt(slot, *verdict, request);
   if (request.facts.plan != 0)
-    finalists_.try_emplace({key_of(request.call), request.precision, request.field, 0}, slot.storage);
+    finalists_.try_emplace({key_of(request.call), request.precision, request.field, 0},
+                           ranking_of(*verdict, rules_.candidates, request.host_seconds));
 }
 
 /// An application that tries the vendor's plans one by one should not pay for all of our kernels each time. After the

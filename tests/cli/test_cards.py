@@ -79,6 +79,17 @@ def test_explain_shows_each_rule(on_a_50hx):
     assert on_a_50hx.json("explain", "gemm f32 m=1024 n=1024 k=1024", "--card", "40hx")["use"] == "vendor"
 
 
+def test_explain_says_why_a_healthy_card_passes_over_a_kernel_with_scratch(on_a_50hx):
+    del on_a_50hx.variables["EMULATED_CARD"]
+    key = on_a_50hx.json("explain", SQUARE)["key"]
+    use = "f16_half2_64x64_packed"
+    line = {"format": 1, "key": key, "problem": "it", "use": use, "us": {use: 44, "vendor": 60}}
+    on_a_50hx.write(f"{TABLE.replace('ffma+tensor', 'healthy')}.jsonl", json.dumps(line))
+    answer = on_a_50hx.json("explain", SQUARE)
+    assert (answer["use"], answer["reason"]) == ("vendor", "table")
+    assert "borrow scratch" in next(row["dropped"] for row in answer["candidates"] if row["name"] == use)
+
+
 @pytest.mark.parametrize(
     "problem",
     [

@@ -91,11 +91,12 @@ TEST_F(DispatchingConv, OnAHealthyCardScratchMustSaveMoreThanMappingItAgain) {
   EXPECT_EQ(who_runs(1), "implicit");
   world.seconds["vendor"] = 1.5e-3;
   EXPECT_EQ(who_runs(2), "vendor");
+  world.seconds["vendor"] = 9e-3;
+  EXPECT_EQ(who_runs(3), "winograd") << "it saves 8 ms against this plan";
   start();
   world.scratch_requests = 0;
   EXPECT_EQ(who_runs(1), "implicit") << "from the table too";
   EXPECT_EQ(world.scratch_requests, 0);
-  EXPECT_EQ(who_runs(3), "winograd") << "it saves 8 ms";
 }
 
 TEST_F(DispatchingConv, AKernelThatTakesAnyScratchDoesNotAskForEverLess) {
