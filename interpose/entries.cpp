@@ -26,7 +26,7 @@ struct Entry<Decoder> {
   static Status returned_by(Status (*prototype)(Parameters...));
   static constexpr std::size_t kArity = sizeof...(Parameters);
 
-  static int enter(const Site& site) {
+  [[gnu::hot]] static int enter(const Site& site) {
     const Gathered gathered = gather(Decoder, site.arguments);
     if constexpr (std::is_same_v<Gathered, cublas::Arguments>) {
       constexpr std::array kIsOutput{is_output<Parameters>()...};

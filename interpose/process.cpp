@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "interpose/shortcuts.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
 
@@ -17,6 +18,14 @@ constexpr double kLongestWaitAtExit = 2;
 std::atomic<Process*> instance = nullptr;
 std::atomic<bool> standing_aside = false;
 std::mutex making;
+
+std::atomic<int> devices = 0;  ///< 0 until one is open
+constinit thread_local Shortcuts shortcuts;
+
+/// The return address stands for the kind of caller.
+std::uint64_t shortcut_hash(const Site& site, std::uint64_t glance, int device) {
+  return mixed(mixed(mixed(glance, device), index_of(site.copy)), reinterpret_cast<std::uintptr_t>(site.caller)) | 1;
+}
 
 /// Threads that no longer exist may hold the parent's locks, so the child never touches its Process.
 void start_child() {
@@ -71,11 +80,16 @@ Process::DeviceSlot& Process::current_slot() {
   return slots_[ordinal >= 0 && ordinal < kMostDevices ? ordinal : kMostDevices];
 }
 
-LeftToVendor& Process::shortcut_for(std::uint64_t hash) {
-  thread_local std::array<std::pair<std::uint64_t, LeftToVendor>, 256> shortcuts;
-  auto& entry = shortcuts[hash >> 56];
-  if (entry.first != hash) entry = {hash, {}};
-  return entry.second;
+bool Process::takes_shortcut(const Site& site, Op op, std::uint64_t glance) {
+  const int count = devices.load(std::memory_order_relaxed);
+  if (glance == 0 || count == 0) return false;
+  const LeftToVendor* left = shortcuts.find(shortcut_hash(site, glance, count == 1 ? 0 : current_device()));
+  if (left != nullptr) session_.report.count(op, {nullptr, left->reason}, left->problem);
+  return left != nullptr;
+}
+
+void Process::add_shortcut(const Site& site, std::uint64_t glance, int device, LeftToVendor left) {
+  shortcuts.add(shortcut_hash(site, glance, device), left);
 }
 
 Dispatcher* Process::torch_dispatcher(Library (*describe_library)()) {
@@ -101,6 +115,7 @@ Dispatcher* Process::open_dispatcher(DeviceSlot& slot, std::size_t index,
       if (!retry) std::atexit(finish);
       slot.device = open_current_device();
       if (retry) std::atexit(finish);
+      devices = device_count();
     }
     if (&slot == &slots_.back()) throw DeviceError("the device's number is too high");
     Dispatcher& dispatcher =

@@ -17,17 +17,22 @@ class Process {
  public:
   /// Made on first use and never destroyed, so that threads can still call during exit. Null where we stand aside:
   /// after exit has begun, in the child of a fork that came after CUDA was in use, or if it could not be made.
-  static Process* get() noexcept;
+  [[gnu::hot]] static Process* get() noexcept;
 
-  /// The whole path of one intercepted call. `decode()` gives an optional Call; `describe_library()` a Library.
+  /// Where decoding is slow, `glance` is a quicker hash of the call, else 0. If a call with that hash has gone to the
+  /// vendor for good, this counts another, and the caller passes it on undecoded. That is safe however rough the hash:
+  /// the vendor is right for any call.
   ///
-  /// Where decoding is slow, `glance` is a quicker hash of the call, else 0. A call whose hash has gone to the vendor
-  /// for good goes there again undecoded. That is safe however rough the hash: the vendor is right for any call.
+  /// Between two calls of a model the CPU's caches lose our code, so each page that this path touches costs more than
+  /// its instructions. Its functions are marked hot, which puts them side by side.
+  [[gnu::hot]] bool takes_shortcut(const Site& site, Op op, std::uint64_t glance);
+
+  /// The path of any other intercepted call. `decode()` gives an optional Call; `describe_library()` a Library.
   template <class Decode, class DescribeLibrary>
   int intercept(const Site& site, Op op, const Decode& decode, const DescribeLibrary& describe_library, Vendor vendor,
                 const Acceptance& accepts = {}, std::uint64_t glance = 0) {
-    const auto pass_on = [&](Reason reason, Report::Problem* problem = nullptr) {
-      session_.report.count(op, {nullptr, reason}, problem);
+    const auto pass_on = [&](Reason reason) {
+      session_.report.count(op, {nullptr, reason});
       return site.pass_on();
     };
     note_call();
@@ -36,11 +41,6 @@ class Process {
     if (session_.config.mode == Mode::vendor) return pass_on(Reason::mode);
 
     DeviceSlot& slot = current_slot();
-    LeftToVendor* left = nullptr;
-    if (glance != 0) {
-      left = &shortcut_for(mixed(mixed(glance, &slot - slots_.data()), index_of(site.copy) << 8 | index_of(caller)));
-      if (left->problem != nullptr) return pass_on(left->reason, left->problem);
-    }
     const std::optional<Call> call = decode();
     if (!call) return pass_on(Reason::unknown_call);
 
@@ -48,8 +48,12 @@ class Process {
     if (dispatcher == nullptr)
       dispatcher = open_dispatcher(slot, index_of(site.copy), [&] { return describe_library(); });
     if (dispatcher == nullptr) return pass_on(Reason::no_device);
-    return dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : Precision::fast, left,
-                                accepts);
+    LeftToVendor left;
+    const int status = dispatcher->dispatch(
+        *call, vendor, caller == Caller::cusolver ? Precision::exact : Precision::fast, &left, accepts);
+    if (left.problem != nullptr && glance != 0)
+      add_shortcut(site, glance, static_cast<int>(&slot - slots_.data()), left);
+    return status;
   }
 
   /// The current device's dispatcher for PyTorch's own operations. Null if our kernels cannot run there.
@@ -82,8 +86,7 @@ class Process {
     if (!has_had_a_call()) called_ = true;
   }
 
-  /// This thread's entry for a hash. It is empty if the hash is new, or another has taken its place.
-  static LeftToVendor& shortcut_for(std::uint64_t hash);
+  static void add_shortcut(const Site& site, std::uint64_t glance, int device, LeftToVendor left);
 
   Dispatcher* open_dispatcher(DeviceSlot& slot, std::size_t index,
                               const std::function<Library()>& describe_library) noexcept;

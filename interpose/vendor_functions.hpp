@@ -19,7 +19,7 @@ namespace cmpshim {
 /// Threads that arrive together each look them up. A lock around dlsym could deadlock with a library that calls the
 /// vendor from its constructor.
 template <class Functions>
-const Functions* functions_of(const Site& site) {
+[[gnu::hot]] const Functions* functions_of(const Site& site) {
   static constinit std::array<std::atomic<const Functions*>, kCopyCount> slots{};
   std::atomic<const Functions*>& slot = slots[static_cast<std::size_t>(site.copy)];
   const Functions* known = slot.load(std::memory_order_acquire);

@@ -242,7 +242,9 @@ Dispatcher::Served Dispatcher::serve(const Request& request, Vendor vendor, cons
   try {
     Slot& slot = slot_for(request);
     served.slot = &slot;
-    served.choice = launch(choose(request, slot, vendor, accepts), request, slot, vendor);
+    const Choice chosen = choose(request, slot, vendor, accepts);
+    served.choice = launch(chosen, request, slot, vendor);
+    served.fell_back = served.choice.candidate != chosen.candidate;
     if (session_.log.shows(LogLevel::debug)) {
       session_.log.note(LogLevel::debug, "{}: {} ({})", describe(request.call), name_of(served.choice.candidate),
                         name_of(served.choice.reason));
@@ -256,10 +258,10 @@ Dispatcher::Served Dispatcher::serve(const Request& request, Vendor vendor, cons
 
 int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, LeftToVendor* left,
                          const Acceptance& accepts) {
-  const auto [choice, slot] = serve(make_request(rules_, call, loosest), vendor, accepts);
+  const auto [choice, slot, fell_back] = serve(make_request(rules_, call, loosest), vendor, accepts);
   if (choice.candidate != nullptr) return 0;
-  const bool lasting =
-      choice.reason == Reason::table || choice.reason == Reason::pin || choice.reason == Reason::no_candidate;
+  const bool lasting = !fell_back && (choice.reason == Reason::table || choice.reason == Reason::pin ||
+                                      choice.reason == Reason::no_candidate);
   if (left != nullptr && lasting && !session_.log.shows(LogLevel::debug)) *left = {slot->problem, choice.reason};
   return vendor(call);
 }
@@ -267,7 +269,7 @@ int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, Lef
 Choice Dispatcher::offer(const Call& call, Vendor vendor, double host_seconds) {
   Request request = make_request(rules_, call);
   request.host_seconds = host_seconds;
-  auto [choice, slot] = serve(request, vendor, {});
+  auto [choice, slot, fell_back] = serve(request, vendor, {});
   if (choice.candidate != nullptr && choice.reason == Reason::table) {
     const Ranking& ranking = slot->storage;
     choice.saved_seconds = slot->saved_seconds[std::ranges::find(ranking, choice.candidate) - ranking.begin()];

@@ -100,6 +100,7 @@ class Dispatcher {
   struct Served {
     Choice choice{nullptr, Reason::failed};
     const Slot* slot = nullptr;
+    bool fell_back = false;  ///< for want of scratch, or after a failed launch
   };
 
   Slot& slot_for(const Request& request);

@@ -20,7 +20,7 @@ std::string with_process_id(std::string path) {
 
 }  // namespace
 
-void Report::count(Op op, Choice choice, Problem* problem) {
+[[gnu::hot]] void Report::count(Op op, Choice choice, Problem* problem) {
   if (problem != nullptr) {
     problem->calls.fetch_add(1, std::memory_order_relaxed);
     problem->last_candidate.store(choice.candidate, std::memory_order_relaxed);

@@ -51,14 +51,8 @@ int run_in_f16(const Site& site, const Arguments& x, const GemmCall& call) {
                        CUBLAS_GEMM_DEFAULT);
 }
 
-}  // namespace
-
-int intercept(const Site& site, const Arguments& arguments, Layout layout) {
-  Process* process = Process::get();
-  if (process == nullptr) return site.pass_on();
-  const auto* functions = functions_of<Functions>(site);
-
-  const std::optional<HandleState> state = state_of(functions, arguments.handle);
+[[gnu::noinline]] int dispatch(Process& process, const Site& site, const Arguments& arguments, Layout layout,
+                               const std::optional<HandleState>& state, std::uint64_t hash) {
   std::optional<GemmCall> original;
   const auto decode = [&] {
     if (state) original = to_gemm(arguments, *state);
@@ -73,9 +67,19 @@ int intercept(const Site& site, const Arguments& arguments, Layout layout) {
     words[layout.output] += to_word(gemm.d) - to_word(original->d);
     return site.forward(site.copy, site.symbol, words.data());
   };
-  return process->intercept(
-      site, Op::gemm, decode, [&] { return blas::describe_library(functions->get_property); }, Vendor(&vendor), {},
-      state ? glance(arguments, *state) : 0);
+  const auto describe = [&] { return blas::describe_library(functions_of<Functions>(site)->get_property); };
+  return process.intercept(site, Op::gemm, decode, describe, Vendor(&vendor), {}, hash);
+}
+
+}  // namespace
+
+[[gnu::hot]] int intercept(const Site& site, const Arguments& arguments, Layout layout) {
+  Process* process = Process::get();
+  if (process == nullptr) return site.pass_on();
+  const std::optional<HandleState> state = state_of(functions_of<Functions>(site), arguments.handle);
+  const std::uint64_t hash = state ? glance(arguments, *state) : 0;
+  if (process->takes_shortcut(site, Op::gemm, hash)) return site.pass_on();
+  return dispatch(*process, site, arguments, layout, state, hash);
 }
 
 }  // namespace cmpshim::cublas

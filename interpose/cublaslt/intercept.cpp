@@ -36,13 +36,8 @@ int run_in_f16(const Site& site, const Functions& functions, Arguments x, const 
   return status;
 }
 
-}  // namespace
-
-int intercept(const Site& site, const Arguments& arguments) {
-  Process* process = Process::get();
-  if (process == nullptr) return site.pass_on();
-  const auto* functions = functions_of<Functions>(site);
-
+[[gnu::noinline]] int dispatch(Process& process, const Site& site, const Functions* functions,
+                               const Arguments& arguments, std::uint64_t hash) {
   VendorMath math{};
   const auto decode = [&] {
     const auto call = functions == nullptr ? std::nullopt : to_gemm(*functions, arguments);
@@ -56,9 +51,20 @@ int intercept(const Site& site, const Arguments& arguments) {
     changed.d = gemm.d;
     return gemm.problem.math == math ? forward(site, changed) : run_in_f16(site, *functions, changed, gemm);
   };
-  return process->intercept(
+  return process.intercept(
       site, Op::gemm, decode, [&] { return blas::describe_library(functions->get_property); }, Vendor(&vendor),
-      [&] { return vendor_accepts(*functions, arguments); }, functions == nullptr ? 0 : glance(*functions, arguments));
+      [&] { return vendor_accepts(*functions, arguments); }, hash);
+}
+
+}  // namespace
+
+[[gnu::hot]] int intercept(const Site& site, const Arguments& arguments) {
+  Process* process = Process::get();
+  if (process == nullptr) return site.pass_on();
+  const auto* functions = functions_of<Functions>(site);
+  const std::uint64_t hash = functions == nullptr ? 0 : glance(*functions, arguments);
+  if (process->takes_shortcut(site, Op::gemm, hash)) return site.pass_on();
+  return dispatch(*process, site, functions, arguments, hash);
 }
 
 }  // namespace cmpshim::cublaslt

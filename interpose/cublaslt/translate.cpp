@@ -145,7 +145,7 @@ bool vendor_accepts(const Functions& functions, const Arguments& x) {
          needs.workspaceSize <= x.workspace_size;
 }
 
-std::uint64_t glance(const Functions& functions, const Arguments& x) {
+[[gnu::hot, gnu::flatten]] std::uint64_t glance(const Functions& functions, const Arguments& x) {
   Reader description{functions.get, x.description};
   Reader a{functions.get_layout, x.a_layout};
   Reader b{functions.get_layout, x.b_layout};

@@ -201,14 +201,10 @@ std::optional<ConvGraph> to_conv_graph(const Snapshot& graph) {
   return add_terms(result, chain) ? std::optional(result) : std::nullopt;
 }
 
-std::optional<ConvCall> bind(const ConvGraph& graph, const Snapshot& pack) {
-  const Numbers& ids = pack[CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS].numbers;
-  const Numbers& pointers = pack[CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS].numbers;
-  const auto is_plain = [](const auto& entry) {
-    return entry.first == CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS || entry.first == CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS ||
-           entry.first == CUDNN_ATTR_VARIANT_PACK_WORKSPACE;
-  };
-  if (ids.size() != pointers.size() || !std::ranges::all_of(pack.attributes, is_plain)) return {};
+std::optional<ConvCall> bind(const ConvGraph& graph, const VariantPack& pack) {
+  const auto ids = pack.ids();
+  const auto pointers = pack.pointers();
+  if (!pack.is_plain()) return {};
   if (std::ranges::any_of(ids, [&](std::int64_t id) { return std::ranges::count(ids, id) > 1; })) return {};
   const auto buffer = [&](std::optional<ConvGraph::Buffer> wanted) -> void* {
     const auto found = wanted ? std::ranges::find(ids, wanted->id) : ids.end();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "interpose/cudnn/snapshot.hpp"
+#include "interpose/cudnn/variant_pack.hpp"
 
 namespace cmpshim::cudnn {
 
@@ -23,6 +24,6 @@ std::optional<ConvGraph> to_conv_graph(const Snapshot& graph);
 
 /// The call, with its buffers from a variant pack. Nothing if one is missing or misaligned, or the pack overrides
 /// anything.
-std::optional<ConvCall> bind(const ConvGraph& graph, const Snapshot& pack);
+std::optional<ConvCall> bind(const ConvGraph& graph, const VariantPack& pack);
 
 }  // namespace cmpshim::cudnn

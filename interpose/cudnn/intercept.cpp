@@ -15,7 +15,7 @@ Library describe_library(const Functions& functions) {
 }
 
 template <class DescriptorCall>
-void follow(const Site& site, const DescriptorCall& call) {
+[[gnu::hot]] void follow(const Site& site, const DescriptorCall& call) {
   Process* process = Process::get();
   const auto* functions = functions_of<Functions>(site);
   if (process == nullptr || functions == nullptr) return;
@@ -51,13 +51,13 @@ bool needs_workspace(const Functions& f, Descriptor plan) {
 /// Runs the plan with a variant pack of our own, which has the trial's output.
 int execute_trial(const Site& site, const Functions& f, const Execute& call, const Shadows::Execution& execution,
                   const ConvCall& trial) {
-  const Numbers& ids = (*execution.pack)[CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS].numbers;
-  Numbers pointers = (*execution.pack)[CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS].numbers;
+  const auto ids = execution.pack.ids();
+  Numbers pointers(execution.pack.pointers().begin(), execution.pack.pointers().end());
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (execution.graph->z && ids[i] == execution.graph->z->id) pointers[i] = std::bit_cast<std::int64_t>(trial.z);
     if (ids[i] == execution.graph->y.id) pointers[i] = std::bit_cast<std::int64_t>(trial.y);
   }
-  const std::int64_t workspace = execution.pack->number(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
+  const std::int64_t workspace = execution.pack.workspace();
   Descriptor pack = nullptr;
   int status = f.cudnnBackendCreateDescriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack);
   if (status != CUDNN_STATUS_SUCCESS) return status;
@@ -75,35 +75,38 @@ int execute_trial(const Site& site, const Functions& f, const Execute& call, con
   return status;
 }
 
+[[gnu::noinline]] int dispatch(Process& process, const Site& site, const Functions& functions, const Execute& call,
+                               const Shadows::Execution& execution) {
+  const std::optional<ConvCall> original = execution.call();
+  const auto vendor = [&](const Call& trial) {
+    const auto& conv = std::get<ConvCall>(trial);
+    return conv.y == original->y ? site.pass_on() : execute_trial(site, functions, call, execution, conv);
+  };
+  const auto accepts = [&] { return execution.pack.workspace() != 0 || !needs_workspace(functions, call.plan); };
+  return process.intercept(
+      site, Op::conv, [&] { return on_stream_of(functions, call.handle, original); },
+      [&] { return describe_library(functions); }, Vendor(&vendor), std::cref(accepts), execution.glance);
+}
+
 }  // namespace
 
-int intercept(const Site& site, const Create& call) { return pass_on_and_follow(site, call); }
-int intercept(const Site& site, const SetAttribute& call) { return pass_on_and_follow(site, call); }
+[[gnu::hot]] int intercept(const Site& site, const Create& call) { return pass_on_and_follow(site, call); }
+[[gnu::hot]] int intercept(const Site& site, const SetAttribute& call) { return pass_on_and_follow(site, call); }
 int intercept(const Site& site, const GetAttribute& call) { return pass_on_and_follow(site, call); }
-int intercept(const Site& site, const Finalize& call) { return pass_on_and_follow(site, call); }
+[[gnu::hot]] int intercept(const Site& site, const Finalize& call) { return pass_on_and_follow(site, call); }
 
-int intercept(const Site& site, const Destroy& call) {
+[[gnu::hot]] int intercept(const Site& site, const Destroy& call) {
   follow(site, call);
   return site.pass_on();
 }
 
-int intercept(const Site& site, const Execute& call) {
+[[gnu::hot]] int intercept(const Site& site, const Execute& call) {
   Process* process = Process::get();
   const auto* functions = functions_of<Functions>(site);
   if (process == nullptr || functions == nullptr) return site.pass_on();
   const Shadows::Execution execution = process->cudnn_shadows.decode(call);
-  if (!execution.is_convolution) return site.pass_on();
-
-  const auto vendor = [&](const Call& trial) {
-    const auto& conv = std::get<ConvCall>(trial);
-    return conv.y == execution.call->y ? site.pass_on() : execute_trial(site, *functions, call, execution, conv);
-  };
-  const auto accepts = [&] {
-    return execution.pack->number(CUDNN_ATTR_VARIANT_PACK_WORKSPACE) != 0 || !needs_workspace(*functions, call.plan);
-  };
-  return process->intercept(
-      site, Op::conv, [&] { return on_stream_of(*functions, call.handle, execution.call); },
-      [&] { return describe_library(*functions); }, Vendor(&vendor), std::cref(accepts));
+  if (!execution.is_convolution || process->takes_shortcut(site, Op::conv, execution.glance)) return site.pass_on();
+  return dispatch(*process, site, *functions, call, execution);
 }
 
 int intercept(const Site& site, const Legacy& call) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 namespace cmpshim::cudnn {
 namespace {
@@ -75,7 +76,7 @@ std::shared_ptr<Snapshot> holding(cudnnBackendDescriptorType_t type, int name, s
 
 }  // namespace
 
-Shadows::Shadow* Shadows::find(Descriptor descriptor) {
+[[gnu::hot]] Shadows::Shadow* Shadows::find(Descriptor descriptor) {
   const auto found = shadows_.find(descriptor);
   return found == shadows_.end() ? nullptr : &found->second;
 }
@@ -85,17 +86,35 @@ void Shadows::forget_all() noexcept {
   shadows_.clear();
 }
 
-void Shadows::follow(const Functions& /*functions*/, const Create& call) {
+[[gnu::hot]] void Shadows::follow(const Functions& /*functions*/, const Create& call) {
   const std::lock_guard lock(mutex_);
-  shadows_[*call.made] = {std::make_shared<Snapshot>(Snapshot{call.type, {}})};
+  if (spare_) {
+    spare_.key() = *call.made;
+    shadows_.insert(std::exchange(spare_, {}));
+  }
+  const bool is_pack = call.type == CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR;
+  shadows_[*call.made] = {is_pack ? nullptr : std::make_shared<Snapshot>(Snapshot{call.type, {}})};
 }
 
-void Shadows::follow(const Functions& /*functions*/, const Destroy& call) {
+[[gnu::hot]] void Shadows::follow(const Functions& /*functions*/, const Destroy& call) {
   const std::lock_guard lock(mutex_);
-  shadows_.erase(call.descriptor);
+  if (auto node = shadows_.extract(call.descriptor); node && node.mapped().snapshot == nullptr)
+    spare_ = std::move(node);
 }
 
-void Shadows::follow(const Functions& functions, const SetAttribute& call) {
+[[gnu::hot]] void Shadows::follow(const Functions& functions, const SetAttribute& call) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (Shadow* shadow = find(call.descriptor); shadow != nullptr && shadow->snapshot == nullptr) {
+      shadow->finalized = false;
+      shadow->pack.set(call);
+      return;
+    }
+  }
+  follow_snapshot(functions, call);
+}
+
+void Shadows::follow_snapshot(const Functions& functions, const SetAttribute& call) {
   Snapshot::Attribute value;
   std::unique_lock lock(mutex_);
   switch (call.values == nullptr || call.count < 0 ? CUDNN_TYPE_CHAR : call.type) {
@@ -138,7 +157,7 @@ void Shadows::follow(const Functions& functions, const SetAttribute& call) {
     }
   }
   Shadow* shadow = find(call.descriptor);
-  if (shadow == nullptr) return;
+  if (shadow == nullptr || shadow->snapshot == nullptr) return;
   if (shadow->snapshot.use_count() > 1) shadow->snapshot = std::make_shared<Snapshot>(*shadow->snapshot);
   *shadow = {shadow->snapshot};
   shadow->snapshot->attributes[call.name] = std::move(value);
@@ -171,11 +190,12 @@ void Shadows::follow(const Functions& /*functions*/, const GetAttribute& call) {
   }
 }
 
-void Shadows::follow(const Functions& /*functions*/, const Finalize& call) {
+[[gnu::hot]] void Shadows::follow(const Functions& /*functions*/, const Finalize& call) {
   const std::lock_guard lock(mutex_);
   Shadow* shadow = find(call.descriptor);
   if (shadow == nullptr) return;
   shadow->finalized = true;
+  if (shadow->snapshot == nullptr) return;
   const Snapshot& plan = *shadow->snapshot;
   const auto graph = graph_of_config(plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG));
   if (graph == nullptr || plan.attributes.contains(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION)) return;
@@ -183,17 +203,20 @@ void Shadows::follow(const Functions& /*functions*/, const Finalize& call) {
   if (auto conv = to_conv_graph(*graph)) {
     conv->call.plan = static_cast<std::uint32_t>(plan.number(kEngineIdentity));
     shadow->graph = std::make_shared<const ConvGraph>(*conv);
+    shadow->serial = ++plans_;
   }
 }
 
-Shadows::Execution Shadows::decode(const Execute& call) {
+[[gnu::hot]] Shadows::Execution Shadows::decode(const Execute& call) {
   const std::lock_guard lock(mutex_);
   const Shadow* plan = find(call.plan);
   const Shadow* pack = find(call.pack);
-  Execution execution;
-  execution.is_convolution = plan != nullptr && plan->is_convolution;
-  if (plan == nullptr || plan->graph == nullptr || pack == nullptr || !pack->finalized) return execution;
-  return {true, bind(*plan->graph, *pack->snapshot), pack->snapshot, plan->graph};
+  if (plan == nullptr || plan->graph == nullptr || pack == nullptr || !pack->finalized || !pack->pack.is_plain())
+    return {plan != nullptr && plan->is_convolution};
+  std::uint64_t glance = mixed(0, plan->serial);
+  for (const std::int64_t id : pack->pack.ids()) glance = mixed(glance, id);
+  for (const std::int64_t address : pack->pack.pointers()) glance = mixed(glance, address == 0 ? -1 : address % 16);
+  return {true, plan->graph, pack->pack, glance};
 }
 
 }  // namespace cmpshim::cudnn

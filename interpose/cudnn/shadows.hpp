@@ -29,25 +29,35 @@ class Shadows {
 
   struct Execution {
     bool is_convolution = false;
-    std::optional<ConvCall> call;  ///< without its stream
-    std::shared_ptr<const Snapshot> pack;
-    std::shared_ptr<const ConvGraph> graph;
+    std::shared_ptr<const ConvGraph> graph{};  ///< null if we cannot run it
+    VariantPack pack{};
+    std::uint64_t glance = 0;  ///< a hash of the plan and of what its buffers add to the table key; 0 if there is none
+
+    /// Without its stream.
+    [[nodiscard]] std::optional<ConvCall> call() const { return graph == nullptr ? std::nullopt : bind(*graph, pack); }
   };
 
   Execution decode(const Execute& call);
 
  private:
   struct Shadow {
-    std::shared_ptr<Snapshot> snapshot;  ///< copied before a change, if another holds it
+    std::shared_ptr<Snapshot> snapshot;  ///< copied before a change, if another holds it; null for a variant pack
     bool finalized = false;
     bool is_convolution = false;
     std::shared_ptr<const ConvGraph> graph{};  ///< of a plan that we can run
+    std::uint64_t serial = 0;                  ///< of that plan; unlike its address, it is never used again
+    VariantPack pack{};
   };
 
+  using ByAddress = std::unordered_map<Descriptor, Shadow>;
+
   Shadow* find(Descriptor descriptor);
+  void follow_snapshot(const Functions& functions, const SetAttribute& call);
 
   std::mutex mutex_;
-  std::unordered_map<Descriptor, Shadow> shadows_;
+  ByAddress shadows_;
+  ByAddress::node_type spare_;  ///< the memory of a variant pack that was destroyed, for the next descriptor
+  std::uint64_t plans_ = 0;
 };
 
 }  // namespace cmpshim::cudnn

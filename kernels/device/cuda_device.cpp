@@ -91,6 +91,11 @@ int current_device() {
   return cudaGetDevice(&ordinal) == cudaSuccess ? ordinal : -1;
 }
 
+int device_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
 Context current_context() {
   const int ordinal = current_device();
   static auto* const get_id = [] {

@@ -11,6 +11,9 @@ namespace cmpshim {
 /// The calling thread's device, or a negative number if CUDA cannot be used.
 int current_device();
 
+/// How many devices this process can see. 0 if CUDA cannot be used.
+int device_count();
+
 struct Context {
   int device;
   std::uint64_t id;  ///< the driver's

@@ -59,7 +59,9 @@ std::optional<Call> on_stream_of(cudnnHandle_t handle, std::optional<ConvCall> c
 std::optional<Call> decode(const cudnn::Legacy& call) {
   return on_stream_of(call.handle, to_conv(cudnn_functions(), call));
 }
-std::optional<Call> decode(const cudnn::Execute& call) { return on_stream_of(call.handle, shadows.decode(call).call); }
+std::optional<Call> decode(const cudnn::Execute& call) {
+  return on_stream_of(call.handle, shadows.decode(call).call());
+}
 
 template <class DescriptorCall>
 std::optional<Call> decode(const DescriptorCall& call) {

@@ -2,6 +2,9 @@
 // steps are told to the shadows alone.
 #include <gtest/gtest.h>
 
+#include <numeric>
+
+#include "bench/allocations.hpp"
 #include "interpose/cudnn/legacy.hpp"
 #include "interpose/cudnn/shadows.hpp"
 #include "tests/support/conv_fixture.hpp"
@@ -141,7 +144,7 @@ class CudnnGraph : public testing::Test {
 
   Shadows::Execution execute(Descriptor plan, const Numbers& ids = {kBias, kY, kZ, kW, kX}) {
     std::vector<void*> pointers;
-    for (const auto id : ids) pointers.push_back(&memory[id]);
+    for (const auto id : ids) pointers.push_back(&memory[id + offset]);
     Descriptor pack = make(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     set(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids);
     set(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers);
@@ -152,19 +155,20 @@ class CudnnGraph : public testing::Test {
   std::vector<Descriptor> all;
   cudnnDataType_t type = CUDNN_DATA_HALF;
   int alignment = 8;
+  int offset = 0;  ///< of every buffer, in doubles
   bool clip = false;
   bool dynamic = false;
 };
 
 TEST_F(CudnnGraph, APlanOutlivesItsSourcesAndMapsBuffersByRole) {
-  const ConvCall call = execute(plan_of({convolution(kY)})).call.value();
+  const ConvCall call = execute(plan_of({convolution(kY)})).call().value();
   EXPECT_EQ(call.problem, expected_problem());
   EXPECT_EQ(std::tuple(call.x, call.w, call.y, call.bias), std::tuple(&memory[kX], &memory[kW], &memory[kY], nullptr));
   EXPECT_EQ(std::pair(call.alpha, call.beta), std::pair(2.0F, 0.0F));
 }
 
 TEST_F(CudnnGraph, BackwardDataIsATransposedConvolution) {
-  const ConvCall call = execute(plan_of({convolution(kY, true)})).call.value();
+  const ConvCall call = execute(plan_of({convolution(kY, true)})).call().value();
   const ConvProblem& p = call.problem;
   EXPECT_EQ(std::pair(call.x, call.y), (std::pair<const void*, void*>(&memory[kY], &memory[kX])));
   EXPECT_EQ(std::tuple(p.transposed, p.in_channels, p.out_channels, p.w.n, p.w.c, p.w_group),
@@ -177,7 +181,8 @@ TEST_F(CudnnGraph, AnAddedTensorABiasAndAnActivationInAnyOrder) {
       execute(plan_of({pointwise(CUDNN_POINTWISE_RELU_FWD, kVirtual + 2, kY),
                        pointwise(CUDNN_POINTWISE_ADD, kVirtual, kVirtual + 1, output(kZ), 3), convolution(kVirtual),
                        pointwise(CUDNN_POINTWISE_ADD, kVirtual + 1, kVirtual + 2, tensor(kBias, {1, 6, 1, 1}))}))
-          .call.value();
+          .call()
+          .value();
   EXPECT_EQ(std::tuple(call.y, call.z, call.bias, call.beta),
             std::tuple(&memory[kY], &memory[kZ], &memory[kBias], 3.0F));
   EXPECT_EQ(call.problem.activation, Activation::max0);
@@ -186,7 +191,7 @@ TEST_F(CudnnGraph, AnAddedTensorABiasAndAnActivationInAnyOrder) {
 TEST_F(CudnnGraph, WhatWeDoNotKnowIsLeftToTheVendor) {
   const auto expect_left = [](const Shadows::Execution& execution) {
     EXPECT_TRUE(execution.is_convolution);
-    EXPECT_FALSE(execution.call);
+    EXPECT_FALSE(execution.call());
   };
   expect_left(execute(plan_of({convolution(kY)}), {kX, kY}));
   expect_left(execute(plan_of({convolution(kY)}), {kX, kW, kY, kW}));
@@ -214,7 +219,52 @@ TEST_F(CudnnGraph, AnAddressThatIsUsedAgainStartsEmpty) {
   Descriptor plan = plan_of({convolution(kY)});
   shadows.follow(kFunctions, Destroy{plan});
   shadows.follow(kFunctions, Create{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &plan});
-  EXPECT_FALSE(execute(finish(plan, false)).call);
+  EXPECT_FALSE(execute(finish(plan, false)).call());
+}
+
+TEST_F(CudnnGraph, AGlanceTellsPlansAndAlignmentsApartButNotAddresses) {
+  Descriptor plan = plan_of({convolution(kY)});
+  const std::uint64_t first = execute(plan).glance;
+  EXPECT_NE(first, 0U);
+  offset = 2;
+  EXPECT_EQ(execute(plan).glance, first);
+  offset = 1;
+  EXPECT_NE(execute(plan).glance, first);
+  offset = 0;
+  EXPECT_NE(execute(plan, {kX, kY}).glance, first);
+  EXPECT_NE(execute(plan_of({convolution(kY)})).glance, first);
+}
+
+TEST_F(CudnnGraph, APackThatOverridesOrOverflowsIsLeftToTheVendor) {
+  Descriptor plan = plan_of({convolution(kY)});
+  Numbers ids(17);
+  std::iota(ids.begin(), ids.end(), 1);
+  EXPECT_FALSE(execute(plan, ids).call());
+  ids.pop_back();
+  EXPECT_TRUE(execute(plan, ids).call());
+
+  Descriptor pack = all.back();
+  set(pack, CUDNN_ATTR_VARIANT_PACK_INTERMEDIATES, CUDNN_TYPE_INT64, Numbers{0}, false);
+  const Shadows::Execution execution = shadows.decode({nullptr, plan, finish(pack, false)});
+  EXPECT_EQ(std::tuple(execution.is_convolution, execution.call().has_value(), execution.glance),
+            std::tuple(true, false, 0U));
+}
+
+TEST_F(CudnnGraph, ANewPackForEachCallAllocatesNothingAndStartsEmpty) {
+  Descriptor plan = plan_of({convolution(kY)});
+  ASSERT_TRUE(execute(plan).call());
+  Descriptor pack = all.back();
+  const std::array<std::int64_t, 3> ids{kX, kW, kY};
+  const std::array<void*, 3> pointers{&memory[1], &memory[2], &memory[3]};
+  const std::size_t before = bench::allocations();
+  shadows.follow(kFunctions, Destroy{pack});
+  shadows.follow(kFunctions, Create{CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack});
+  EXPECT_FALSE(shadows.decode({nullptr, plan, finish(pack, false)}).call());
+  shadows.follow(kFunctions, SetAttribute{pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, 3, ids.data()});
+  shadows.follow(kFunctions,
+                 SetAttribute{pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3, pointers.data()});
+  EXPECT_TRUE(shadows.decode({nullptr, plan, finish(pack, false)}).call());
+  EXPECT_EQ(bench::allocations(), before);
 }
 
 class CudnnLegacy : public testing::Test {

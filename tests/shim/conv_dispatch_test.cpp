@@ -58,12 +58,13 @@ class DispatchingConv : public FakeTest {
     call.y = &caller_output;
     call.plan = plan;
     world.real_runs.clear();
-    EXPECT_EQ(dispatcher->dispatch(call, Vendor(&kFakeVendor)), 0);
+    EXPECT_EQ(dispatcher->dispatch(call, Vendor(&kFakeVendor), Precision::fast, &left), 0);
     EXPECT_EQ(world.real_runs.size(), 1U);
     return world.real_runs.at(0);
   }
 
   FakeDevice device;
+  LeftToVendor left;
   std::optional<Session> session;
   std::optional<Dispatcher> dispatcher;
 };
@@ -97,6 +98,19 @@ TEST_F(DispatchingConv, OnAHealthyCardScratchMustSaveMoreThanMappingItAgain) {
   world.scratch_requests = 0;
   EXPECT_EQ(who_runs(1), "implicit") << "from the table too";
   EXPECT_EQ(world.scratch_requests, 0);
+}
+
+TEST_F(DispatchingConv, TheVendorDoesNotKeepACallThatItGotForWantOfScratch) {
+  start();
+  world.seconds["vendor"] = 1.5e-3;
+  EXPECT_EQ(who_runs(), "winograd");
+  world.free_bytes = 0;
+  EXPECT_EQ(who_runs(), "vendor");
+  EXPECT_EQ(left.problem, nullptr);
+  world.seconds["vendor"] = 1e-4;
+  world.free_bytes = 1000 * kMebibyte;
+  EXPECT_EQ(who_runs(2), "vendor");
+  EXPECT_NE(left.problem, nullptr);
 }
 
 TEST_F(DispatchingConv, AKernelThatTakesAnyScratchDoesNotAskForEverLess) {

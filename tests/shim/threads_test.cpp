@@ -245,9 +245,9 @@ TEST(ShadowThreads, EachGetsItsOwnPlansAndNothingOutlivesItsDescriptors) {
     for (int round = 0; round < 20; ++round) {
       const int length = 1 + 100 * number + round;
       const auto execution = PlanBuilder(shadows, std::uintptr_t{100} * length).execute(length);
-      ASSERT_TRUE(execution.call);
-      EXPECT_EQ(execution.call->problem.axis[2].in, length);
-      EXPECT_EQ(std::pair(execution.pack.use_count(), execution.graph.use_count()), std::pair(1L, 1L));
+      ASSERT_TRUE(execution.call());
+      EXPECT_EQ(execution.call()->problem.axis[2].in, length);
+      EXPECT_EQ(execution.graph.use_count(), 1);
     }
   });
 }
