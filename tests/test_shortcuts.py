@@ -33,7 +33,7 @@ def calls(shim, tmp_path):
             *(sys.executable, "-c", PROGRAM, tmp_path / "libcublas.so.13", core, devices_and_sizes),
             preload=(runtimes, preload),
             env=variables | {"EMULATED_CARD": cards},
-            config=f'[[pin]]\nuse = "vendor"\n{pin}\n[[pin]]\nuse = "f32_fmul_fadd_64x64"\n',
+            config=f'[[pin]]\nuse = "vendor"\n{pin}\n[[pin]]\nuse = "f32_split_64x64"\n',
         )
         assert done.warnings == []
         return [int(status) == VENDORS_STATUS for status in done.stdout.split()], done
@@ -48,7 +48,7 @@ def test_a_call_that_the_vendor_keeps_on_one_card_is_still_ours_on_another(calls
 
 
 def test_each_repeat_counts_for_its_own_problem_and_other_sizes_stay_ours(calls):
-    to_vendor, run = calls("50hx", "k = [1, 8]", [(0, 8), (0, 16), (0, 2), (0, 8)] * 3)
+    to_vendor, run = calls("50hx", "k = { max = 8 }", [(0, 8), (0, 16), (0, 2), (0, 8)] * 3)
     assert to_vendor == [True, False, True, True] * 3
     assert [(problem["calls"], problem["use"] == "vendor") for problem in run.report["problems"]] == [
         (6, True),
