@@ -69,9 +69,9 @@ std::string rule_in_words(const Rules& rules, const Request& request, Reason rea
   return "prediction, until a call of it is tuned";
 }
 
-Json candidate_rows(const Rules& rules, const Request& request, const std::optional<Stored>& stored) {
+Json candidate_rows(const Rules& rules, const Request& request, const std::optional<Stored>& stored,
+                    const Ranking& ranked) {
   const Ranking timed = contenders(rules, request);
-  const Ranking ranked = stored ? ranking_for(rules, request, *stored->line.verdict) : Ranking();
   Json rows = Json::array();
   const auto add = [&](const Candidate* candidate) {
     const std::string name(name_of(candidate));
@@ -142,7 +142,7 @@ int explain(const Options& options) {
                   {"card", config.assume_card ? fmt::format("{}, at the published rates of a {}", gpu.info.name,
                                                             name_of(*config.assume_card))
                                               : gpu.info.name},
-                  {"candidates", candidate_rows(rules, request, stored)},
+                  {"candidates", candidate_rows(rules, request, stored, ranking)},
                   {"use", name_of(choice.candidate)},
                   {"reason", name_of(choice.reason)},
                   {"rule", untried ? "this card throttles nothing that PyTorch's kernel needs"
