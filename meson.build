@@ -83,7 +83,7 @@ preload = shared_library(
     dependencies: dl,
     cpp_args: ['-fno-exceptions', '-fno-rtti'],
     gnu_symbol_visibility: 'inlineshidden',
-    override_options: ['optimization=2'],
+    override_options: as_one + ['optimization=2'],
     link_args: preload_link_args,
     link_depends: preload_map,
     install: true,

@@ -62,7 +62,7 @@ Process* Process::get() noexcept {
   return process != nullptr ? process : make();
 }
 
-Process* Process::make() noexcept {
+[[gnu::cold, gnu::noinline]] Process* Process::make() noexcept {
   const std::lock_guard lock(making);
   if (instance != nullptr || standing_aside) return instance;
   try {

@@ -14,22 +14,33 @@ namespace cmpshim {
 /// Looks a function up by its name in the vendor's header, which also gives its type.
 #define CMPSHIM_FIND(library, function) reinterpret_cast<decltype(&(function))>(dlsym(library, #function))
 
-/// `Functions::find(handle)` for the site's copy, remembered. Null if the library lacks one of them.
-///
+template <class Functions>
+struct FoundFunctions {
+  Functions functions;
+  bool complete = functions.is_complete();
+};
+
 /// Threads that arrive together each look them up. A lock around dlsym could deadlock with a library that calls the
 /// vendor from its constructor.
 template <class Functions>
-[[gnu::hot]] const Functions* functions_of(const Site& site) {
-  static constinit std::array<std::atomic<const Functions*>, kCopyCount> slots{};
-  std::atomic<const Functions*>& slot = slots[static_cast<std::size_t>(site.copy)];
-  const Functions* known = slot.load(std::memory_order_acquire);
-  if (known == nullptr) {
-    std::unique_ptr<const Functions> found(new (std::nothrow) Functions(Functions::find(site.library)));
-    if (found == nullptr) return nullptr;
-    if (!found->is_complete()) dlerror();
-    if (slot.compare_exchange_strong(known, found.get())) known = found.release();
-  }
-  return known->is_complete() ? known : nullptr;
+[[gnu::cold, gnu::noinline]] const FoundFunctions<Functions>* find_once(
+    std::atomic<const FoundFunctions<Functions>*>& slot, void* library) {
+  std::unique_ptr<const FoundFunctions<Functions>> found(new (std::nothrow)
+                                                             FoundFunctions<Functions>{Functions::find(library)});
+  if (found == nullptr) return nullptr;
+  if (!found->complete) dlerror();
+  const FoundFunctions<Functions>* known = nullptr;
+  return slot.compare_exchange_strong(known, found.get()) ? found.release() : known;
+}
+
+/// `Functions::find(handle)` for the site's copy, remembered. Null if the library lacks one of them.
+template <class Functions>
+const Functions* functions_of(const Site& site) {
+  static constinit std::array<std::atomic<const FoundFunctions<Functions>*>, kCopyCount> slots{};
+  auto& slot = slots[static_cast<std::size_t>(site.copy)];
+  const FoundFunctions<Functions>* known = slot.load(std::memory_order_acquire);
+  if (known == nullptr) known = find_once(slot, site.library);
+  return known != nullptr && known->complete ? &known->functions : nullptr;
 }
 
 }  // namespace cmpshim

@@ -25,10 +25,10 @@ struct Functions {
   }
 };
 
-std::optional<HandleState> state_of(const Functions* functions, cublasHandle_t handle) {
+/// Without the stream, which a glance does not need.
+std::optional<HandleState> modes_of(const Functions* functions, cublasHandle_t handle) {
   HandleState state;
   const bool known = functions != nullptr && handle != nullptr &&
-                     functions->get_stream(handle, &state.stream) == CUBLAS_STATUS_SUCCESS &&
                      functions->get_pointer_mode(handle, &state.pointer_mode) == CUBLAS_STATUS_SUCCESS &&
                      functions->get_math_mode(handle, &state.math) == CUBLAS_STATUS_SUCCESS;
   return known ? std::optional(state) : std::nullopt;
@@ -52,10 +52,12 @@ int run_in_f16(const Site& site, const Arguments& x, const GemmCall& call) {
 }
 
 [[gnu::noinline]] int dispatch(Process& process, const Site& site, const Arguments& arguments, Layout layout,
-                               const std::optional<HandleState>& state, std::uint64_t hash) {
+                               std::optional<HandleState> state, std::uint64_t hash) {
+  const auto* functions = functions_of<Functions>(site);
   std::optional<GemmCall> original;
   const auto decode = [&] {
-    if (state) original = to_gemm(arguments, *state);
+    if (state && functions->get_stream(arguments.handle, &state->stream) == CUBLAS_STATUS_SUCCESS)
+      original = to_gemm(arguments, *state);
     return std::optional<Call>(original);
   };
   const auto vendor = [&](const Call& call) {
@@ -67,16 +69,16 @@ int run_in_f16(const Site& site, const Arguments& x, const GemmCall& call) {
     words[layout.output] += to_word(gemm.d) - to_word(original->d);
     return site.forward(site.copy, site.symbol, words.data());
   };
-  const auto describe = [&] { return blas::describe_library(functions_of<Functions>(site)->get_property); };
+  const auto describe = [&] { return blas::describe_library(functions->get_property); };
   return process.intercept(site, Op::gemm, decode, describe, Vendor(&vendor), {}, hash);
 }
 
 }  // namespace
 
-[[gnu::hot]] int intercept(const Site& site, const Arguments& arguments, Layout layout) {
+[[gnu::hot, gnu::flatten]] int intercept(const Site& site, const Arguments& arguments, Layout layout) {
   Process* process = Process::get();
   if (process == nullptr) return site.pass_on();
-  const std::optional<HandleState> state = state_of(functions_of<Functions>(site), arguments.handle);
+  const std::optional<HandleState> state = modes_of(functions_of<Functions>(site), arguments.handle);
   const std::uint64_t hash = state ? glance(arguments, *state) : 0;
   if (process->takes_shortcut(site, Op::gemm, hash)) return site.pass_on();
   return dispatch(*process, site, arguments, layout, state, hash);

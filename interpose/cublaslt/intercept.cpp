@@ -58,7 +58,7 @@ int run_in_f16(const Site& site, const Functions& functions, Arguments x, const 
 
 }  // namespace
 
-[[gnu::hot]] int intercept(const Site& site, const Arguments& arguments) {
+[[gnu::hot, gnu::flatten]] int intercept(const Site& site, const Arguments& arguments) {
   Process* process = Process::get();
   if (process == nullptr) return site.pass_on();
   const auto* functions = functions_of<Functions>(site);

@@ -100,7 +100,7 @@ int intercept(const Site& site, const GetAttribute& call) { return pass_on_and_f
   return site.pass_on();
 }
 
-[[gnu::hot]] int intercept(const Site& site, const Execute& call) {
+[[gnu::hot, gnu::flatten]] int intercept(const Site& site, const Execute& call) {
   Process* process = Process::get();
   const auto* functions = functions_of<Functions>(site);
   if (process == nullptr || functions == nullptr) return site.pass_on();

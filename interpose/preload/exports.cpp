@@ -9,7 +9,7 @@
 namespace cmpshim::preload {
 namespace {
 
-[[gnu::hot]] int enter_core(const Site& site) {
+int enter_core(const Site& site) {
   const CoreEntries* entries = site.library == nullptr || inside ? nullptr : core();
   if (entries == nullptr) return site.pass_on();
   inside = true;
@@ -18,7 +18,8 @@ namespace {
   return status;
 }
 
-[[gnu::hot]] int enter(Copy named, Symbol symbol, const void* caller, const Argument* arguments) {
+[[gnu::hot, gnu::flatten, gnu::noinline]] int enter(Copy named, Symbol symbol, const void* caller,
+                                                    const Argument* arguments) {
   const auto [copy, elsewhere] = route(named, symbol, caller);
   if (copy == Copy::count) return call_with(elsewhere, symbol, arguments);
   return enter_core({symbol, copy, loaded_library(copy), caller, arguments, forward});

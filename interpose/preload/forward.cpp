@@ -59,7 +59,7 @@ bool is_vendors(void* function, const char* soname) {
   return std::strncmp(slash == nullptr ? info.dli_fname : slash + 1, soname, std::strcspn(soname, "L.")) == 0;
 }
 
-[[gnu::cold]] void* resolve(Copy copy, Symbol symbol) {
+[[gnu::cold, gnu::noinline]] void* resolve(Copy copy, Symbol symbol) {
   const char* soname = kCopies[static_cast<std::size_t>(copy)].soname;
   const char* name = name_of(symbol);
   void* next = quietly(look_up(RTLD_NEXT, name));
@@ -88,7 +88,7 @@ void* bound_without_us(const void* caller, const char* name, const char* version
   return is_ours ? nullptr : found;
 }
 
-[[gnu::cold]] Route find_route(Copy named, Symbol symbol, const void* caller) {
+[[gnu::cold, gnu::noinline]] Route find_route(Copy named, Symbol symbol, const void* caller) {
   const SymbolFacts& facts = kSymbols[static_cast<std::size_t>(symbol)];
   const bool versioned = named != Copy::count;
   void* bound =
@@ -106,7 +106,7 @@ void* bound_without_us(const void* caller, const char* name, const char* version
 
 }  // namespace
 
-[[gnu::hot]] void* loaded_library(Copy copy) {
+void* loaded_library(Copy copy) {
   std::atomic<void*>& slot = libraries[static_cast<std::size_t>(copy)];
   void* library = slot.load(std::memory_order_acquire);
   if (library == nullptr) {
@@ -117,14 +117,14 @@ void* bound_without_us(const void* caller, const char* name, const char* version
   return library;
 }
 
-[[gnu::hot]] int call_with(void* function, Symbol symbol, const Argument* arguments) {
+int call_with(void* function, Symbol symbol, const Argument* arguments) {
   if (function != nullptr) return kSymbols[static_cast<std::size_t>(symbol)].call(function, arguments);
   static std::atomic<bool> warned;
   if (!warned.exchange(true)) warn("no loaded library provides", name_of(symbol));
   return kStatusNotInitialized;
 }
 
-[[gnu::hot]] int forward(Copy copy, Symbol symbol, const Argument* arguments) {
+[[gnu::hot, gnu::flatten]] int forward(Copy copy, Symbol symbol, const Argument* arguments) {
   std::atomic<void*>& slot = targets[static_cast<std::size_t>(copy)][static_cast<std::size_t>(symbol)];
   void* target = slot.load(std::memory_order_acquire);
   if (target == nullptr) {
@@ -161,7 +161,7 @@ void* entry_for_look_up(void* handle, const char* name, const void* caller) {
   return nullptr;
 }
 
-[[gnu::hot]] Route route(Copy named, Symbol symbol, const void* caller) {
+Route route(Copy named, Symbol symbol, const void* caller) {
   struct Known {
     std::atomic<std::uint64_t> key;
     std::atomic<bool> ready;

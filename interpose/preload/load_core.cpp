@@ -19,7 +19,7 @@ std::atomic<const CoreEntries*> loaded;
 std::atomic<bool> failed;
 
 /// Returns null after setting `cause`.
-[[gnu::cold]] const CoreEntries* load(const char*& cause) {
+[[gnu::cold, gnu::noinline]] const CoreEntries* load(const char*& cause) {
   char folder[PATH_MAX];
   cause = "libcmpshim.so is no longer where it was loaded from";
   if (!find_own_folder(folder)) return nullptr;
@@ -47,7 +47,7 @@ bool find_own_folder(char (&folder)[PATH_MAX]) {
   return true;
 }
 
-void warn(const char* what, const char* detail) {
+[[gnu::cold, gnu::noinline]] void warn(const char* what, const char* detail) {
   const HeldSignals held;
   const char* level = secure_getenv("CMPSHIM_LOG");
   if (level == nullptr || strncasecmp(level + std::strspn(level, " \t\"'"), "off", 3) != 0)
@@ -56,7 +56,7 @@ void warn(const char* what, const char* detail) {
 
 // Threads that arrive together each call dlopen, which gives all of them the same library. A lock of our own around it
 // could deadlock with a library that calls cuBLAS from its constructor.
-[[gnu::hot]] const CoreEntries* core() {
+const CoreEntries* core() {
   const CoreEntries* entries = loaded.load(std::memory_order_acquire);
   if (entries != nullptr || failed.load(std::memory_order_relaxed) || is_privileged()) return entries;
   const char* cause = nullptr;
