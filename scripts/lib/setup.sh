@@ -56,17 +56,19 @@ need_python_packages() {
   cp "$list" "$stamp"
 }
 
-# Each release of PyTorch gets an environment of its own, of about 5 GB. uv unpacks that with a third less work than pip,
-# but does not know a mirror that only pip's settings name.
+# Each release of PyTorch gets an environment of its own, of about 5 GB. uv unpacks that with less work than pip, but
+# does not know a mirror that only pip's settings name.
 need_torch() {
   local home=$VENV/torch-$1 packages=("torch==$1" numpy pytest)
   [[ -f $home/installed ]] && return
   say "installing into .venv/torch-$1 with uv: ${packages[*]}"
   python3 -m venv --clear --without-pip "$home" >&2
-  "$VENV/bin/uv" pip install --quiet --no-cache --python "$home/bin/python" "${packages[@]}" >&2 ||
-    "$VENV/bin/python" -m pip --python "$home/bin/python" install --quiet --no-compile "${packages[@]}" >&2 ||
-    fail "neither uv nor pip could install torch $1. Name another release in TORCH_RELEASES, or set it empty to skip" \
-      "those tests."
+  if ! "$VENV/bin/uv" pip install --quiet --no-cache --python "$home/bin/python" "${packages[@]}" >&2; then
+    say "trying again with pip"
+    python3 -m venv --clear "$home" >&2
+    "$home/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${packages[@]}" >&2 ||
+      fail "could not install torch $1. Name another release in TORCH_RELEASES, or set it empty to skip those tests."
+  fi
   touch "$home/installed"
 }
 
