@@ -109,8 +109,9 @@ def test_a_call_that_the_table_sends_to_the_vendor_allocates_nothing(shim):
     run = shim(BUILD / "bench/overhead", preload=(SHIM, BUILD / "bench/libidle_vendor.so"))
     assert list(run.gemm["vendor_reasons"]) == ["table"]
     assert list(run.report["ops"]["conv"]["vendor_reasons"]) == ["table"]
-    allocations = dict(re.findall(r"^\| (\w+) \| \S+ \| (\d+) \|$", run.stdout, re.MULTILINE))
-    assert [allocations[name] for name in ("cublasGemmEx", "cublasLtMatmul", "cudnnBackendExecute")] == ["0"] * 3
+    allocations = dict(re.findall(r"^\| (.+) \| \S+ \| (\d+) \|$", run.stdout, re.MULTILINE))
+    del allocations["cudnnConvolutionForward"]
+    assert list(allocations.values()) == ["0"] * 4
 
 
 def convolutions(shim, test, **options):

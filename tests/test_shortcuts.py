@@ -16,7 +16,8 @@ one, zero = ctypes.byref(ctypes.c_float(1)), ctypes.byref(ctypes.c_float(0))
 a, c = (ctypes.c_float * 256)(*[1] * 256), (ctypes.c_float * 256)()
 for device, size in eval(sys.argv[3]):
     core.cudaSetDevice(device)
-    print(cublas.cublasSgemm_v2(a, 0, 0, size, size, size, one, a, 16, a, 16, zero, c, 16))"""
+    print(cublas.cublasSgemm_v2(a, 0, 0, size, size, size, one, a, 16, a, 16, zero, c, 16))
+print(cublas.cublasGetStreamQueries())"""
 
 
 @pytest.fixture
@@ -36,20 +37,23 @@ def calls(shim, tmp_path):
             config=f'[[pin]]\nuse = "vendor"\n{pin}\n[[pin]]\nuse = "f32_split_64x64"\n',
         )
         assert done.warnings == []
-        return [int(status) == VENDORS_STATUS for status in done.stdout.split()], done
+        *statuses, decoded = map(int, done.stdout.split())  # only decoding asks for the stream
+        return [status == VENDORS_STATUS for status in statuses], decoded, done
 
     return run
 
 
 def test_a_call_that_the_vendor_keeps_on_one_card_is_still_ours_on_another(calls):
-    to_vendor, run = calls("50hx,50hx", "device = 0", [(0, 8), (1, 8)] * 3)
+    to_vendor, decoded, run = calls("50hx,50hx", "device = 0", [(0, 8), (1, 8)] * 3)
     assert to_vendor == [True, False] * 3
+    assert decoded == 1 + 3
     assert (run.gemm["custom"], run.gemm["vendor_reasons"]) == (3, {"pin": 3})
 
 
 def test_each_repeat_counts_for_its_own_problem_and_other_sizes_stay_ours(calls):
-    to_vendor, run = calls("50hx", "k = { max = 8 }", [(0, 8), (0, 16), (0, 2), (0, 8)] * 3)
+    to_vendor, decoded, run = calls("50hx", "k = { max = 8 }", [(0, 8), (0, 16), (0, 2), (0, 8)] * 3)
     assert to_vendor == [True, False, True, True] * 3
+    assert decoded == 2 + 3
     assert [(problem["calls"], problem["use"] == "vendor") for problem in run.report["problems"]] == [
         (6, True),
         (3, False),

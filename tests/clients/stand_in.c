@@ -3,7 +3,13 @@
 int cublasSgemm_v2(void) { return STATUS; }
 int cublasLtMatmul(void) { return STATUS; }
 
-int cublasGetStream_v2(void) { return 0; }
+static int stream_queries;
+int cublasGetStreamQueries(void) { return stream_queries; }
+int cublasGetStream_v2(void) {
+  ++stream_queries;
+  return 0;
+}
+
 int cublasGetPointerMode_v2(void) { return 0; }
 int cublasGetMathMode(void) { return 0; }
 int cublasGetProperty(void) { return 0; }

@@ -124,8 +124,8 @@ class CudnnGraph : public testing::Test {
     return finish(op);
   }
 
-  /// By way of a heuristic, as PyTorch makes its plans. Everything that it was made from is destroyed.
-  Descriptor plan_of(std::vector<Descriptor> operations) {
+  /// By way of a heuristic, as PyTorch makes its plans.
+  Descriptor config_of(std::vector<Descriptor> operations) {
     Descriptor graph = make(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     link(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, std::move(operations), false);
     if (dynamic) set(graph, CUDNN_ATTR_OPERATIONGRAPH_OPS + 2, CUDNN_TYPE_BOOLEAN, std::vector<std::uint8_t>{1}, false);
@@ -134,6 +134,12 @@ class CudnnGraph : public testing::Test {
     Descriptor config = make(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
     shadows.follow(kFunctions, GetAttribute{heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
                                             nullptr, &config});
+    return config;
+  }
+
+  /// Everything that it was made from is destroyed.
+  Descriptor plan_of(std::vector<Descriptor> operations) {
+    Descriptor config = config_of(std::move(operations));
     Descriptor plan = make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     link(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {config}, false);
     all.pop_back();
@@ -233,6 +239,18 @@ TEST_F(CudnnGraph, AGlanceTellsPlansAndAlignmentsApartButNotAddresses) {
   offset = 0;
   EXPECT_NE(execute(plan, {kX, kY}).glance, first);
   EXPECT_NE(execute(plan_of({convolution(kY)})).glance, first);
+}
+
+TEST_F(CudnnGraph, APlanAtAnAddressThatIsUsedAgainHasANewGlance) {
+  const auto glance_of_a_new_plan = [&] {
+    Descriptor plan = memory.data();
+    shadows.follow(kFunctions, Create{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &plan});
+    link(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {config_of({convolution(kY)})}, false);
+    const std::uint64_t glance = execute(finish(plan, false)).glance;
+    shadows.follow(kFunctions, Destroy{plan});
+    return glance;
+  };
+  EXPECT_NE(glance_of_a_new_plan(), glance_of_a_new_plan());
 }
 
 TEST_F(CudnnGraph, APackThatOverridesOrOverflowsIsLeftToTheVendor) {
