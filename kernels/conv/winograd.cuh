@@ -5,6 +5,8 @@
 // matrix product, so all of them together are one batched GEMM. Its results are transformed back to a tile of outputs.
 #pragma once
 
+#include <utility>
+
 #include "kernels/conv/direct.cuh"
 #include "kernels/conv/pieces.hpp"
 
@@ -54,26 +56,35 @@ struct Minimal<4> {
 };
 // clang-format on
 
-/// Applies a matrix along the middle one of three axes. Unrolled, its zeros and ones cost nothing.
+/// Calls f<i>() for each i below N. An unrolled loop gives the same machine code, but takes four times as long to
+/// compile.
+template <int N, class F>
+CMPSHIM_DEVICE void for_each_constant(F f) {
+  [&]<int... I>(std::integer_sequence<int, I...>) {
+    (f.template operator()<I>(), ...);
+  }(std::make_integer_sequence<int, N>());
+}
+
+/// Applies a matrix along the middle one of three axes. Its zeros and ones cost nothing.
 template <auto Matrix, int Outer, int Inner>
 CMPSHIM_DEVICE void apply_along(const float* from, float* to) {
+  constexpr int kRows = decltype(Matrix())::kRows;
+  constexpr int kCols = decltype(Matrix())::kCols;
   for_each_cell<Outer, Inner>([&](int outer, int inner) {
-    constexpr auto kMatrix = Matrix();
-#pragma unroll
-    for (int row = 0; row < kMatrix.kRows; ++row) {
+    for_each_constant<kRows>([&]<int Row>() {
       float sum = 0;
       bool started = false;
-#pragma unroll
-      for (int col = 0; col < kMatrix.kCols; ++col) {
-        const float weight = kMatrix.at[row][col];
-        if (weight == 0) continue;
-        const float value = from[(outer * kMatrix.kCols + col) * Inner + inner];
-        const float term = weight == 1 ? value : weight == -1 ? -value : mul(weight, value);
-        sum = started ? add(sum, term) : term;
-        started = true;
-      }
-      to[(outer * kMatrix.kRows + row) * Inner + inner] = sum;
-    }
+      for_each_constant<kCols>([&]<int Col>() {
+        constexpr float kWeight = Matrix().at[Row][Col];
+        if constexpr (kWeight != 0) {
+          const float value = from[(outer * kCols + Col) * Inner + inner];
+          const float term = kWeight == 1 ? value : kWeight == -1 ? -value : mul(kWeight, value);
+          sum = started ? add(sum, term) : term;
+          started = true;
+        }
+      });
+      to[(outer * kRows + Row) * Inner + inner] = sum;
+    });
   });
 }
 
