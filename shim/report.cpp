@@ -59,7 +59,7 @@ void Report::set_times(Problem& problem, const Verdict& verdict) {
   problem.microseconds = verdict.microseconds;
 }
 
-std::string Report::json(const Config& config) const {
+std::string Report::json(const Config& config, bool problems) const {
   Json root{{"format", 1},
             {"pid", ::getpid()},
             {"mode", name_of(config.mode)},
@@ -67,8 +67,7 @@ std::string Report::json(const Config& config) const {
             {"assume_card", config.assume_card ? Json(name_of(*config.assume_card)) : Json()},
             {"tuning_seconds", tuning_seconds()},
             {"ops", Json::object()},
-            {"devices", Json::array()},
-            {"problems", Json::array()}};
+            {"devices", Json::array()}};
 
   for (std::size_t op = 0; op < kCount<Op>; ++op) {
     const auto of_this_op = [&](const Candidate& c) { return index_of(c.op) == op; };
@@ -100,14 +99,17 @@ std::string Report::json(const Config& config) const {
                                {"throttled", d.throttled},
                                {"fingerprint", d.fingerprint}});
   }
-  for (const Problem& p : problems_) {
-    root["problems"].push_back({{"device", p.device},
-                                {"problem", p.first_call},
-                                {"key", p.key},
-                                {"calls", p.calls.load()},
-                                {"use", name_of(p.last_candidate.load())},
-                                {"reason", name_of(p.last_reason.load())},
-                                {"us", p.microseconds}});
+  if (problems) {
+    root["problems"] = Json::array();
+    for (const Problem& p : problems_) {
+      root["problems"].push_back({{"device", p.device},
+                                  {"problem", p.first_call},
+                                  {"key", p.key},
+                                  {"calls", p.calls.load()},
+                                  {"use", name_of(p.last_candidate.load())},
+                                  {"reason", name_of(p.last_reason.load())},
+                                  {"us", p.microseconds}});
+    }
   }
   return root.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

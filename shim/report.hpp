@@ -40,7 +40,8 @@ class Report {
   Problem& add_problem(int device, std::string first_call, std::string key);
   void set_times(Problem& problem, const Verdict& verdict);
 
-  [[nodiscard]] std::string json(const Config& config) const;
+  /// Without `problems`, that list is left out, and the time does not grow with it.
+  [[nodiscard]] std::string json(const Config& config, bool problems = true) const;
 
   /// Writes to the configured file, if there is one and any call was counted.
   void write(const Config& config, Log& log) const;

@@ -67,6 +67,17 @@ Result guarded(Result otherwise, F f) noexcept {
   }
 }
 
+/// Copies as much as fits, and returns the whole size.
+std::size_t copy_report(char* to, std::size_t capacity, bool problems) {
+  return guarded(std::size_t{0}, [&] {
+    Process* process = Process::get();
+    const std::string text =
+        process == nullptr ? "" : process->session().report.json(process->session().config, problems);
+    text.copy(to, capacity);
+    return text.size();
+  });
+}
+
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -115,15 +126,10 @@ void cmpshim_torch_decline(int op) {
     process->session().report.count(static_cast<Op>(op), {nullptr, Reason::unknown_call});
 }
 
-/// Copies as much of the report as fits, and returns its whole size.
-std::size_t cmpshim_torch_report(char* to, std::size_t capacity) {
-  return guarded(std::size_t{0}, [&] {
-    Process* process = Process::get();
-    const std::string text = process == nullptr ? "" : process->session().report.json(process->session().config);
-    text.copy(to, capacity);
-    return text.size();
-  });
-}
+std::size_t cmpshim_torch_report(char* to, std::size_t capacity) { return copy_report(to, capacity, true); }
+
+/// The report without its problems.
+std::size_t cmpshim_torch_summary(char* to, std::size_t capacity) { return copy_report(to, capacity, false); }
 }
 #pragma GCC visibility pop
 

@@ -27,7 +27,7 @@ def unaligned(x):
 
 
 def counts(op):
-    return cmpshim.report()["ops"][op]
+    return cmpshim.report(problems=False)["ops"][op]
 
 
 @contextlib.contextmanager

@@ -71,7 +71,7 @@ OPERATIONS = {name: operation for name, operation in EVERY_KIND.items() if ON_GP
 
 
 def total(field):
-    return sum(op[field] for op in cmpshim.report()["ops"].values())
+    return sum(op[field] for op in cmpshim.report(problems=False)["ops"].values())
 
 
 def run_on_ours(operation, inputs):

@@ -1,6 +1,7 @@
 """What a long run with ever-changing shapes leaves behind."""
 
 import gc
+import json
 import os
 import sys
 from pathlib import Path
@@ -31,6 +32,14 @@ def test_new_shapes_cost_no_python_objects_and_few_keys():
         later_blocks, later_keys = decode(range(128, 384))
     assert 0 < later_blocks < blocks + 16
     assert keys < later_keys <= keys + 4 * 8
+
+
+def test_the_report_is_whole_at_any_length_and_can_leave_out_its_problems():
+    for width in range(1, 200):
+        F.layer_norm(normal((2, width), "float32"), (width,))
+    whole = cmpshim.report()
+    assert len(json.dumps(whole.pop("problems"))) > 1 << 14
+    assert cmpshim.report(problems=False) == whole
 
 
 @pytest.mark.process(fresh=True, config="log = 'warn'")

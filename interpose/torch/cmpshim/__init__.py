@@ -34,11 +34,11 @@ def overrides() -> list[str]:
     return adapter.active_names() if adapter else []
 
 
-def report() -> dict[str, Any]:
-    """What CMPSHIM_REPORT would hold if the process ended now."""
+def report(*, problems: bool = True) -> dict[str, Any]:
+    """What CMPSHIM_REPORT would hold if the process ended now. Without `problems`, it is cheap to ask often."""
     from ._core import Core
 
-    return Core.shared().report()
+    return Core.shared().report(problems=problems)
 
 
 def _give_up(error: Exception) -> None:

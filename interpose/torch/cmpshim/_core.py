@@ -64,6 +64,7 @@ class Core:
         self._demands = function("demands", ctypes.c_int, text)
         self._log = function("log", ctypes.c_int, ctypes.c_int, text)
         self._report = function("report", size, text, size)
+        self._summary = function("summary", size, text, size)
 
     @staticmethod
     @functools.cache
@@ -79,9 +80,10 @@ class Core:
     def log(self, text: str, *, warning: bool) -> None:
         self._log(1 if warning else 2, text.encode(errors="replace"))
 
-    def report(self) -> dict[str, Any]:
-        text = ctypes.create_string_buffer(1)
-        while (size := self._report(text, len(text) - 1)) >= len(text):
+    def report(self, *, problems: bool) -> dict[str, Any]:
+        copy = self._report if problems else self._summary
+        text = ctypes.create_string_buffer(1 << 14)
+        while (size := copy(text, len(text) - 1)) >= len(text):
             text = ctypes.create_string_buffer(2 * size)
         result: dict[str, Any] = json.loads(text.value or b"{}")
         return result
