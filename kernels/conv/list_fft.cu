@@ -82,9 +82,12 @@ template <class T>
 int queue(const ConvCall& call, Scratch scratch) {
   const ConvProblem& p = call.problem;
   const FftPlan f = plan(p, scratch.bytes).value();
-  auto* const filters = reinterpret_cast<float*>(static_cast<char*>(scratch.data) + f.work_bytes());
-  float* const inputs = filters + f.pieces.filter_bytes / sizeof(float);
-  float* const outputs = inputs + f.pieces.input_bytes / sizeof(float);
+  const auto after = [](void* start, std::size_t bytes) {
+    return reinterpret_cast<float*>(static_cast<char*>(start) + bytes);
+  };
+  float* const filters = after(scratch.data, f.work_bytes());
+  float* const inputs = after(filters, f.pieces.filter_bytes);
+  float* const outputs = after(inputs, f.pieces.input_bytes);
   const auto batches = [&](const Piece& piece) {
     return std::array{FftBatch{f.window, piece.channels * p.in_channels, false},
                       FftBatch{f.window, piece.tiles * p.in_channels, false},

@@ -4,6 +4,8 @@
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 VENV=$ROOT/.venv
 BUILD=$ROOT/build
+# From 22 on, clang-tidy passes over the system's headers, which halves its time.
+TIDY_RELEASE=${TIDY_RELEASE:-22}
 
 say() { echo "cmpshim: $*" >&2; }
 
@@ -77,14 +79,16 @@ build_for_tests() {
   local release install installs=()
   need_cuda
   need_system_packages python3-venv
+  need_python_packages build
   need_python_packages test
+  # The preload is tested against both major versions of cuBLAS. The toolkit has one of them.
+  need_python_packages "cublas$(($(cuda_major) == 12 ? 13 : 12))" &
+  installs+=($!)
   for release in ${TORCH_RELEASES-2.16.0}; do
     need_torch "$release" &
     installs+=($!)
   done
   build_targets tests
-  # The preload is tested against both major versions of cuBLAS. The toolkit has one of them.
-  if [[ $(cuda_major) == 12 ]]; then need_python_packages cublas13; else need_python_packages cublas12; fi
   for install in "${installs[@]}"; do wait "$install"; done
 }
 
@@ -110,7 +114,7 @@ build_targets() {
 
 # The kernels are checked as the C++ that the emulator compiles, since this clang cannot read CUDA 13's headers.
 run_clang_tidy() {
-  nice run-clang-tidy-19 -quiet -p "$BUILD" -j "$(nproc)" -extra-arg=-Wno-unused-command-line-argument \
+  nice "run-clang-tidy-$TIDY_RELEASE" -quiet -p "$BUILD" -j "$(nproc)" -extra-arg=-Wno-unused-command-line-argument \
     '^(?!.*/libchecked_).*\.cpp$' >"$BUILD/clang-tidy.log" 2>&1 || {
     grep -A3 -E '(error|warning): ' "$BUILD/clang-tidy.log" >&2
     fail "clang-tidy found faults"
