@@ -71,6 +71,14 @@ kernel_tests = static_library(
     build_by_default: false,
 )
 
+# It touches none of a kernel's memory, and so needs no sanitizer.
+scheduler = static_library(
+    'scheduler',
+    'emulator/block.cpp',
+    include_directories: root,
+    override_options: ['optimization=2'],
+    build_by_default: false,
+)
 # The kernels' own source, compiled as C++ against the emulator's intrinsics.
 emulated_sources = []
 foreach source : portable_kernel_sources
@@ -82,10 +90,10 @@ emulated = static_library(
     'emulated',
     emulated_sources,
     candidates_source,
-    'emulator/block.cpp',
     'emulator/fft_library.cpp',
     'emulator/solver_library.cpp',
     include_directories: 'emulator',
+    link_whole: scheduler,
     cpp_args: sanitize + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0'] + cpp.get_supported_arguments(
         '-mf16c',
     ),
@@ -148,17 +156,24 @@ kernels_on_gpu = executable(
 )
 
 googletest = [gtest, dependency('gmock')]
-host_tests = executable(
-    'host_tests',
+# Ninja starts a library's sources before a program's, and these would otherwise compile last, alone.
+host_test_code = static_library(
+    'host_test_code',
     file_test_sources,
     interpose_test_sources,
     shim_test_sources,
     thread_test_sources,
     'sanitizers.cpp',
     'support/memory_host.cpp',
-    link_with: [checked_cli, fixtures, kernels],
     dependencies: [googletest, cudart, cudnn, checked['memory']],
     override_options: quickly,
+    build_by_default: false,
+)
+host_tests = executable(
+    'host_tests',
+    link_whole: host_test_code,
+    link_with: [checked_cli, fixtures, kernels],
+    dependencies: [googletest, cudart, cudnn, checked['memory']],
     link_language: 'cpp',
     build_by_default: false,
 )

@@ -22,12 +22,12 @@ struct Meeting {
 };
 
 /// swapcontext makes a system call and has AddressSanitizer wipe the whole stack's shadow. These jumps do neither,
-/// which is sound because stacks are not instrumented.
+/// which is sound because stacks are not instrumented. Without `noipa`, a caller would trust registers to survive them.
 using Place = std::array<void*, 5>;
 
-[[gnu::noinline, gnu::no_sanitize_address]] void jump(Place& to) { __builtin_longjmp(to.data(), 1); }
+[[gnu::noipa]] void jump(Place& to) { __builtin_longjmp(to.data(), 1); }
 
-[[gnu::noinline, gnu::no_sanitize_address]] void switch_places(Place& from, Place& to) {
+[[gnu::noipa]] void switch_places(Place& from, Place& to) {
   if (__builtin_setjmp(from.data()) == 0) jump(to);
 }
 
@@ -67,7 +67,7 @@ void fiber_main() {
   }
 }
 
-[[gnu::noinline, gnu::no_sanitize_address]] void add_fiber() {
+[[gnu::noipa]] void add_fiber() {
   ucontext_t start{};
   getcontext(&start);
   start.uc_stack = {fibers.emplace_back().stack.data(), 0, kStackBytes};
