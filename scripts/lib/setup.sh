@@ -74,12 +74,19 @@ need_torch() {
   touch "$home/installed"
 }
 
+need_build_tools() {
+  need_cuda
+  need_system_packages g++ pkg-config python3-venv libcli11-dev libfmt-dev libtoml11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
+  need_python_packages build
+  if [[ ! -f $BUILD/build.ninja ]] && ! nvcc -E -x c++ -include cudnn.h /dev/null >/dev/null 2>&1; then
+    need_python_packages "cudnn-cu$(cuda_major)"
+  fi
+}
+
 # What the tests need besides the build. TORCH_RELEASES lists the releases of PyTorch. They arrive during the build.
 build_for_tests() {
   local release install installs=()
-  need_cuda
-  need_system_packages python3-venv
-  need_python_packages build
+  need_build_tools # first, so that only one pip writes to .venv at a time
   need_python_packages test
   # The preload is tested against both major versions of cuBLAS. The toolkit has one of them.
   need_python_packages "cublas$(($(cuda_major) == 12 ? 13 : 12))" &
@@ -96,12 +103,7 @@ build_for_tests() {
 # HOST_OPTIMIZATION sets the level for host code, and changes no kernel.
 build_targets() {
   local options=()
-  need_cuda
-  need_system_packages g++ pkg-config python3-venv libcli11-dev libfmt-dev libtoml11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
-  need_python_packages build
-  if [[ ! -f $BUILD/build.ninja ]] && ! nvcc -E -x c++ -include cudnn.h /dev/null >/dev/null 2>&1; then
-    need_python_packages "cudnn-cu$(cuda_major)"
-  fi
+  need_build_tools
   [[ -z ${CUDA_ARCHS:-} ]] || options+=("-Dcuda-archs=$CUDA_ARCHS")
   [[ -z ${HOST_OPTIMIZATION:-} ]] || options+=("-Doptimization=$HOST_OPTIMIZATION")
   if [[ ! -f $BUILD/build.ninja ]]; then
