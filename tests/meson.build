@@ -71,7 +71,7 @@ kernel_tests = static_library(
     build_by_default: false,
 )
 
-# It touches none of a kernel's memory, and so needs no sanitizer.
+# It runs none of a kernel's loads and stores, so it needs no sanitizer. What it allocates is guarded all the same.
 scheduler = static_library(
     'scheduler',
     'emulator/block.cpp',

@@ -1,6 +1,7 @@
 """What a long run with ever-changing shapes leaves behind."""
 
 import gc
+import itertools
 import json
 import os
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from .checks import F, cmpshim, normal, on_our_kernels
+from .checks import TYPES, F, cmpshim, normal, on_our_kernels
 
 pytestmark = pytest.mark.every_release
 
@@ -34,9 +35,12 @@ def test_new_shapes_cost_no_python_objects_and_few_keys():
     assert keys < later_keys <= keys + 4 * 8
 
 
+@pytest.mark.process(mode="custom", assume_card="50hx", tune_budget=0, fresh=True)
 def test_the_report_is_whole_at_any_length_and_can_leave_out_its_problems():
-    for width in range(1, 200):
-        F.layer_norm(normal((2, width), "float32"), (width,))
+    sizes = [2**power for power in range(7)]  # sizes that are closer share a key
+    with on_our_kernels("norm"):
+        for rows, width, dtype in itertools.product(sizes, sizes, TYPES):
+            F.layer_norm(normal((rows, 8 * width), dtype), (8 * width,))
     whole = cmpshim.report()
     assert len(json.dumps(whole.pop("problems"))) > 1 << 14
     assert cmpshim.report(problems=False) == whole
