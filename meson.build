@@ -1,6 +1,6 @@
 project(
     'cmpshim',
-    ['cpp', 'cuda'],
+    'cpp',
     version: '0.1.0',
     license: 'MIT',
     meson_version: '>=1.10',
@@ -20,33 +20,7 @@ cpp.has_header('toml.hpp', required: true)
 dl = dependency('dl')
 threads = dependency('threads')
 
-cudart = dependency('cuda', version: '>=12', modules: ['cudart_static'], static: true, include_type: 'system')
-cuda_headers = cudart.partial_dependency(includes: true, compile_args: true)
-# Only programs that play the application link to the vendor's libraries.
-cublas = dependency('cuda', modules: ['cublas', 'cublasLt'], static: false, include_type: 'system')
-
-# No symbol of it is used: it stands for the copy that an application would have loaded.
-cufft = declare_dependency(dependencies: cublas, link_args: ['-Wl,--no-as-needed,-lcufft,--as-needed'])
-
-# cuDNN, from the system or else from NVIDIA's pip package. The libraries need only its headers.
-if cpp.has_header('cudnn.h', dependencies: cuda_headers)
-    cudnn_headers = declare_dependency()
-    cudnn = declare_dependency(dependencies: cublas, link_args: '-lcudnn')
-else
-    in_pip = 'import nvidia.cudnn; print(*list(nvidia.cudnn.__path__)[:1])'
-    found = run_command(python, '-c', in_pip, check: false)
-    if found.returncode() != 0
-        error(
-            'cudnn.h was not found. Install libcudnn9-dev-cuda-13 (or -12), or with pip, nvidia-cudnn-cu13 (or -cu12).',
-        )
-    endif
-    folder = found.stdout().strip()
-    cudnn_headers = declare_dependency(compile_args: ['-isystem', folder / 'include'])
-    cudnn = declare_dependency(
-        dependencies: [cudnn_headers, cublas],
-        link_args: [folder / 'lib/libcudnn.so.9', '-Wl,-rpath,' + folder / 'lib'],
-    )
-endif
+subdir('toolkit')
 
 # -l:libstdc++.a comes before the -lstdc++ that meson adds for CUDA.
 static_runtime = ['-static-libstdc++', '-l:libstdc++.a', '-static-libgcc']

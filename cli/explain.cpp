@@ -16,7 +16,7 @@ namespace {
 void load_a_cuda_runtime(const Options& options) {
   std::vector<std::string> folders;
   try {
-    folders = replay(options, {}).at("folders");
+    replay(options, {}).at("folders").get_to(folders);
   } catch (const std::runtime_error& error) {
     fmt::print(stderr, "cmpshim: warning: {}\n", error.what());
   }

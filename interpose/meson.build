@@ -12,11 +12,11 @@ decoder_sources = files(
 decoders = static_library(
     'decoders',
     decoder_sources,
-    dependencies: [shim_dep, cuda_headers, cudnn_headers],
+    dependencies: [shim_dep, cuda_headers],
     gnu_symbol_visibility: 'inlineshidden',
     override_options: as_one,
 )
-decoders_dep = declare_dependency(link_with: decoders, dependencies: [shim_dep, cuda_headers, cudnn_headers, dl])
+decoders_dep = declare_dependency(link_with: decoders, dependencies: [shim_dep, cuda_headers, dl])
 
 adapter_sources = files('process.cpp', 'torch/exports.cpp')
 core_sources = adapter_sources + files(

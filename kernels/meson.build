@@ -9,7 +9,7 @@ endforeach
 nvidia_smi = find_program('nvidia-smi', required: false)
 if cuda_archs.length() == 0 and nvidia_smi.found()
     present = run_command(nvidia_smi, '--query-gpu=compute_cap', '--format=csv,noheader', check: false)
-    known = run_command(meson.get_compiler('cuda').cmd_array(), '--list-gpu-arch', check: true).stdout().split()
+    known = run_command(nvcc, '--list-gpu-arch', check: true).stdout().split()
     foreach capability : present.returncode() == 0 ? present.stdout().split() : []
         arch = capability.replace('.', '')
         if 'compute_' + arch in known and capability.version_compare('>=7.5') and arch not in cuda_archs

@@ -16,7 +16,7 @@ subdir('support')
 
 # The host code once more for each kind of sanitizer. The linter passes over targets named checked_*.
 quickly = as_one + ['optimization=0']
-host_headers = [shim_headers, cuda_headers, cudnn_headers, json, dl]
+host_headers = [shim_headers, cuda_headers, json, dl]
 host_parts = shim_parts + {'decoders': decoder_sources}
 sanitizers = {
     'memory': [
@@ -84,6 +84,8 @@ emulated_sources = []
 foreach source : portable_kernel_sources
     emulated_sources += fs.copyfile(source, fs.name(fs.parent(source)) + '_' + fs.stem(source) + '.cpp')
 endforeach
+# It makes the emulator's fp16 several times faster, but needs AVX, which a mining rig's Celeron lacks.
+f16c = cpp.get_define('__F16C__', args: cpp.get_supported_arguments('-march=native')) == '1' ? ['-mf16c'] : []
 # The tiled ones come first, and so compile together.
 tiled_count = tiled_sources.length()
 emulated = static_library(
@@ -94,10 +96,8 @@ emulated = static_library(
     'emulator/solver_library.cpp',
     include_directories: 'emulator',
     link_whole: scheduler,
-    cpp_args: sanitize + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0'] + cpp.get_supported_arguments(
-        '-mf16c',
-    ),
-    dependencies: shim_headers,
+    cpp_args: sanitize + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0'] + f16c,
+    dependencies: [shim_headers, cuda_headers],
     gnu_symbol_visibility: 'inlineshidden',
     override_options: ['unity=on', f'unity_size=@tiled_count@', 'optimization=2'],
     build_by_default: false,

@@ -1,10 +1,10 @@
 // One decoder for each cuDNN prototype. Each has the vendor's parameter list, and only gathers the arguments.
 #pragma once
 
-#include <cudnn.h>
-
 #include <cstddef>
 #include <cstdint>
+
+#include "interpose/cudnn/api.hpp"
 
 namespace cmpshim::cudnn {
 
@@ -102,7 +102,7 @@ inline Legacy forward(cudnnHandle_t handle, const void* alpha, cudnnTensorDescri
           filter,
           w,
           convolution,
-          algorithm,
+          static_cast<int>(algorithm),
           {workspace, workspace_bytes},
           beta,
           {y_descriptor, y},
@@ -121,7 +121,7 @@ inline Legacy backward_data(cudnnHandle_t handle, const void* alpha, cudnnFilter
           filter,
           w,
           convolution,
-          algorithm,
+          static_cast<int>(algorithm),
           {workspace, workspace_bytes},
           beta,
           {dx_descriptor, dx},
@@ -143,7 +143,7 @@ inline Legacy bias_activation(cudnnHandle_t handle, const void* alpha, cudnnTens
           filter,
           w,
           convolution,
-          algorithm,
+          static_cast<int>(algorithm),
           {workspace, workspace_bytes},
           beta,
           {z_descriptor, z},

@@ -1,8 +1,7 @@
 // The functions of the application's cuDNN that we call ourselves.
 #pragma once
 
-#include <cudnn.h>
-
+#include "interpose/cudnn/api.hpp"
 #include "interpose/vendor_functions.hpp"
 
 namespace cmpshim::cudnn {

@@ -57,7 +57,8 @@ std::uint32_t identity_of(const Functions& functions, Descriptor config) {
   const Temporaries engines(functions, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
   for (Descriptor engine : engines.fill_from(config, CUDNN_ATTR_ENGINECFG_ENGINE))
     add(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64);
-  const Temporaries knobs(functions, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, CUDNN_KNOB_TYPE_COUNTS);
+  constexpr int kMostKnobs = 44;  // the kinds that cuDNN 9.19 has; an engine uses a few
+  const Temporaries knobs(functions, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, kMostKnobs);
   for (Descriptor knob : knobs.fill_from(config, CUDNN_ATTR_ENGINECFG_KNOB_CHOICES)) {
     add(knob, CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE);
     add(knob, CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64);

@@ -1,11 +1,10 @@
 // From the terms that cuDNN's two interfaces share to a ConvProblem. Whatever is invalid or unknown gives nothing.
 #pragma once
 
-#include <cudnn.h>
-
 #include <optional>
 #include <vector>
 
+#include "interpose/cudnn/api.hpp"
 #include "shim/ops/conv_call.hpp"
 
 namespace cmpshim::cudnn {

@@ -60,7 +60,7 @@ struct Gather {
       shift += 2 * width;
     }
     order.back() = {p.in_channels, p.x.c, p.w.c, 0};
-    if (p.w.c == 1 || p.x.c == 1) std::ranges::rotate(order, order.end() - 1);
+    if (p.w.c == 1 || p.x.c == 1) std::rotate(order.begin(), order.end() - 1, order.end());
 
     std::int64_t x_reach = 0;
     std::int64_t w_reach = 0;

@@ -14,14 +14,22 @@ fail() {
   exit 1
 }
 
+has_new_nvcc() { [[ $("$1" --version 2>/dev/null) == *release\ 1[2-9]* ]]; }
+
+# Ubuntu 22.04's own nvcc is too old, and comes before NVIDIA's in PATH.
 need_cuda() {
   local folder
   for folder in "${CUDA_HOME:-}" /usr/local/cuda; do
-    if ! command -v nvcc >/dev/null && [[ -x $folder/bin/nvcc ]]; then PATH=$folder/bin:$PATH; fi
+    if ! has_new_nvcc nvcc && has_new_nvcc "$folder/bin/nvcc"; then PATH=$folder/bin:$PATH; fi
   done
-  [[ $(nvcc --version 2>/dev/null) == *release\ 1[2-9]* ]] ||
+  has_new_nvcc nvcc ||
     fail "no nvcc of CUDA 12 or later was found. Install the package cuda-toolkit from NVIDIA's repository," \
       "and put its bin folder first in PATH."
+}
+
+# One for each core, and for each gigabyte of memory.
+build_jobs() {
+  awk -v cores="$(nproc)" '/^MemTotal/ { fit = int($2 / 1000000); print fit < 1 ? 1 : fit < cores ? fit : cores }' /proc/meminfo
 }
 
 cuda_major() { nvcc --version | sed -n 's/.*release \([0-9]*\).*/\1/p'; }
@@ -78,15 +86,39 @@ need_build_tools() {
   need_cuda
   need_system_packages g++ pkg-config python3-venv libcli11-dev libfmt-dev libtoml11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
   need_python_packages build
-  if [[ ! -f $BUILD/build.ninja ]] && ! nvcc -E -x c++ -include cudnn.h /dev/null >/dev/null 2>&1; then
-    need_python_packages "cudnn-cu$(cuda_major)"
-  fi
+}
+
+# Only the tests and the benchmarks need it.
+need_cudnn() {
+  need_build_tools
+  [[ ! -f $VENV/cudnn-cu$(cuda_major).installed ]] || return 0
+  ! nvcc -E -x c++ -include cudnn.h /dev/null >/dev/null 2>&1 || return 0
+  need_python_packages "cudnn-cu$(cuda_major)"
+  [[ ! -f $BUILD/build.ninja ]] || PATH=$VENV/bin:$PATH meson setup --reconfigure "$BUILD" "$ROOT" >&2
+}
+
+# Takes the name of a list in scripts/requirements, and options for micromamba. It installs into that folder of .venv.
+need_conda_packages() {
+  local list=$ROOT/scripts/requirements/$1.txt home=$VENV/$1
+  cmp -s "$list" "$home/installed" && return
+  command -v micromamba >/dev/null || fail "micromamba was not found. See https://mamba.readthedocs.io for how to install it."
+  say "installing into .venv/$1 with micromamba: $(grep -v '^#' "$list" | xargs)"
+  rm -rf "$home"
+  micromamba create --quiet --yes --prefix "$home" --override-channels --channel conda-forge --file "$list" "${@:2}" >&2
+  cp "$list" "$home/installed"
+}
+
+# Makes the compilers and libraries of such a folder the ones in use.
+use_conda_tools() {
+  export PATH=$VENV/bin:$1/bin:$1/nvvm/bin:$PATH CXX=$1/bin/x86_64-conda-linux-gnu-g++
+  export NVCC_PREPEND_FLAGS="-ccbin $CXX -isystem $1/include" CPPFLAGS="-isystem $1/include"
+  export PKG_CONFIG_LIBDIR=$1/lib/pkgconfig:$1/share/pkgconfig
 }
 
 # What the tests need besides the build. TORCH_RELEASES lists the releases of PyTorch. They arrive during the build.
 build_for_tests() {
   local release install installs=()
-  need_build_tools # first, so that only one pip writes to .venv at a time
+  need_cudnn # first, so that only one pip writes to .venv at a time
   need_python_packages test
   # The preload is tested against both major versions of cuBLAS. The toolkit has one of them.
   need_python_packages "cublas$(($(cuda_major) == 12 ? 13 : 12))" &
@@ -111,7 +143,7 @@ build_targets() {
   elif ((${#options[@]})); then
     PATH=$VENV/bin:$PATH meson configure "${options[@]}" "$BUILD" >&2
   fi
-  PATH=$VENV/bin:$PATH ninja -C "$BUILD" -j "$(nproc)" all "$@" >&2
+  PATH=$VENV/bin:$PATH ninja -C "$BUILD" -j "$(build_jobs)" all "$@" >&2
 }
 
 # The kernels are checked as the C++ that the emulator compiles, since this clang cannot read CUDA 13's headers.

@@ -2,6 +2,7 @@
 // matrix, and all of it captured into a graph.
 #include <cublas_v2.h>
 #include <cuda_fp16.h>
+#include <cuda_runtime_api.h>
 
 #include <vector>
 

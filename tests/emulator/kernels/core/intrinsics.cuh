@@ -10,6 +10,8 @@
 
 #ifdef __F16C__
 #include <immintrin.h>
+#else
+#include <cuda_fp16.h>
 #endif
 
 #define CMPSHIM_DEVICE inline
@@ -74,6 +76,7 @@ inline double add(double a, double b) { return a + b; }
 inline float fused_mul_add(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
 inline float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
 inline float approx_exp2(float x) { return flushed(std::exp2(x)); }
+inline float approx_log2(float x) { return std::log2(flushed(x)); }
 inline float approx_reciprocal(float x) { return flushed(1 / flushed(x)); }
 inline float approx_inverse_root(float x) { return 1 / std::sqrt(x); }
 inline float gradual_exp2(float x) { return std::exp2(x); }
@@ -87,12 +90,12 @@ inline Lanes widened(Word pair) { return _mm_cvtph_ps(_mm_cvtsi32_si128(static_c
 inline Word rounded(Lanes lanes) { return _mm_cvtsi128_si32(_mm_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT)); }
 #else
 inline Lanes widened(Word pair) {
-  const auto one = [](Word bits) -> float { return std::bit_cast<_Float16>(static_cast<std::uint16_t>(bits)); };
+  const auto one = [](Word bits) { return __half2float(__half_raw{static_cast<std::uint16_t>(bits)}); };
   return Lanes{one(pair), one(pair >> 16)};
 }
 
 inline Word rounded(Lanes lanes) {
-  const auto one = [](float value) { return std::bit_cast<std::uint16_t>(static_cast<_Float16>(value)); };
+  const auto one = [](float value) { return __half_raw(__float2half_rn(value)).x; };
   return low_halves(one(lanes[0]), one(lanes[1]));
 }
 #endif
