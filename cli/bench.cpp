@@ -89,6 +89,7 @@ int bench(const Options& options) {
   const std::string card(config.assume_card ? name_of(*config.assume_card) : "none");
   const Variables variables{{"CMPSHIM_MODE", "auto"},
                             {"CMPSHIM_TUNE_BUDGET", "1e9"},
+                            {"CMPSHIM_TUNE_EFFORT", "full"},
                             {"CMPSHIM_CACHE_DIR", folder.path},
                             {"XDG_CONFIG_HOME", folder.path},
                             {"CMPSHIM_CONFIG", folder.path / "config.toml"},

@@ -16,10 +16,12 @@ struct Options {
   std::string dtype;
   std::string card;
   std::optional<double> budget;
+  std::optional<int> process;
   int device = 0;
 };
 
 int run_command(const Options& options);
+int show_status(const Options& options);
 int doctor(const Options& options);
 int tune_ahead(const Options& options);
 int bench(const Options& options);

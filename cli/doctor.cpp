@@ -2,6 +2,9 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <set>
+
+#include "cli/advice.hpp"
 #include "cli/configuration.hpp"
 #include "cli/gpus.hpp"
 #include "cli/replay.hpp"
@@ -143,6 +146,8 @@ void print_checkup(const Json& report, const Finding& finding) {
                                        cache["writable"] ? "" : " (not writable)", cache["choices"].dump())});
   print_columns(rows);
   for (const Json& gpu : report["gpus"]) print_gpu(gpu);
+  if (!report["advice"].empty()) fmt::print("\nIf you run ComfyUI:\n");
+  for (const Json& line : report["advice"]) fmt::print("  {}\n", line.get<std::string>());
   fmt::print("\n{}\nNext: {}\n", coloured(finding.colour, finding.verdict), finding.next);
 }
 
@@ -176,6 +181,11 @@ int doctor(const Options& options) {
   std::vector<Gpu> gpus(count_gpus(no_gpu));
   for (int ordinal = 0; ordinal < std::ssize(gpus); ++ordinal)
     report["gpus"].push_back(describe_gpu(gpus[ordinal] = probe_gpu(ordinal)));
+  std::set<std::string> advice;
+  for (const Gpu& gpu : gpus) {
+    for (const std::string& line : advice_for_card(gpu.info, gpu.rates.throttled.any())) advice.insert(line);
+  }
+  report["advice"] = advice;
   const Finding finding = judge(report, config, gpus, no_gpu);
   report["verdict"] = finding.verdict;
   report["next"] = finding.next;

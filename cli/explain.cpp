@@ -72,6 +72,7 @@ std::string rule_in_words(const Rules& rules, const Request& request, Reason rea
 Json candidate_rows(const Rules& rules, const Request& request, const std::optional<Stored>& stored,
                     const Ranking& ranked) {
   const Ranking timed = contenders(rules, request);
+  const bool all_exact = is_too_short_to_gain(rules, request);
   Json rows = Json::array();
   const auto add = [&](const Candidate* candidate) {
     const std::string name(name_of(candidate));
@@ -84,10 +85,11 @@ Json candidate_rows(const Rules& rules, const Request& request, const std::optio
     if (!against.empty()) {
       row["dropped"] = against;
     } else if (candidate == nullptr || candidate->is_ours()) {
-      const Work work = candidate == nullptr ? vendor_work(request.call, rules.rates)
-                                             : candidate->work(request.call, rules.rates.sms);
-      if (request.facts.op != Op::eigh) row["projected_us"] = 1e6 * predicted_seconds(work, rules.rates);
-      if (std::ranges::count(timed, candidate) == 0) row["dropped"] = "projected far behind, so not timed";
+      if (request.facts.op != Op::eigh) row["projected_us"] = 1e6 * projected_seconds(rules, request.call, candidate);
+      if (std::ranges::count(timed, candidate) == 0) {
+        row["dropped"] = candidate->precision != Precision::exact && all_exact ? "the call is too short to gain from it"
+                                                                               : "projected far behind, so not timed";
+      }
       if (row.contains("measured_us") && std::ranges::count(ranked, candidate) == 0)
         row["dropped"] = "saves too little to borrow scratch on this card";
     }

@@ -71,6 +71,10 @@ class CommandLine {
     add(&app_, "run", "Run a program under cmpshim, and sum up what it did", run_command,
         {"run -- python main.py --listen"}, false)
         ->add_option("program", options_.words, "The program and its arguments");
+    add(&app_, "status", "Show what the programs that run under cmpshim are doing", show_status,
+        {"status", "status 4242 --json"})
+        ->add_option("pid", options_.process, "Only this process")
+        ->check(CLI::PositiveNumber);
     add_python(add(&app_, "doctor", "Check the cards and this install, and say what to do next", doctor,
                    {"doctor", "doctor --python ~/ComfyUI/venv/bin/python"}));
     add(&app_, "env", "Print what LD_PRELOAD must hold, for a shell", print_environment, {"env", "env >> ~/.profile"});

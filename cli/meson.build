@@ -1,5 +1,6 @@
 # The cmpshim command.
 cli_sources = files(
+    'advice.cpp',
     'bench.cpp',
     'child.cpp',
     'configuration.cpp',
@@ -15,6 +16,7 @@ cli_sources = files(
     'replay.cpp',
     'run.cpp',
     'signals.cpp',
+    'status.cpp',
     'tables.cpp',
     'tune.cpp',
 )

@@ -1,6 +1,7 @@
 // `cmpshim run`. It stays beside the program only to pass signals on, and to sum up its reports.
 #include <sys/wait.h>
 
+#include "cli/advice.hpp"
 #include "cli/child.hpp"
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
@@ -60,9 +61,13 @@ void sum_up(const std::vector<Json>& reports, bool was_killed) {
     remark("cmpshim: {}\n", was_killed ? "the program was killed, so there is no summary" : "no GPU call was reported");
     return;
   }
-  remark("cmpshim: calls on our kernels: {}\n", fmt::join(parts, ", "));
+  remark("cmpshim: calls on our kernels{}: {}\n", was_killed ? ", until shortly before the end" : "",
+         fmt::join(parts, ", "));
   if (tuned > 0) remark("cmpshim: tuned {} new problem{} in {:.1f} s\n", tuned, tuned == 1 ? "" : "s", seconds);
   if (healthy) remark("cmpshim: this card is not throttled, so there is little to gain\n");
+  for (const Json& report : reports) {
+    for (const std::string& line : advice_for_run(report)) remark("cmpshim: {}\n", line);
+  }
 }
 
 }  // namespace
@@ -71,10 +76,6 @@ int run_command(const Options& options) {
   if (options.words.empty()) throw BadValue("name a program, as in: cmpshim run -- python app.py");
   const Config config = load_config(std::getenv);
   const bool talks = config.log != LogLevel::off;
-  if (talks && config.mode == Mode::automatic && table_files(config.cache_dir, kTableExtension).empty()) {
-    remark(
-        "cmpshim: the table is empty, so new shapes will pause to be tuned; `cmpshim tune` does that ahead of time\n");
-  }
   Variables variables = with_preload();
   std::optional<TemporaryFolder> folder;
   std::filesystem::path report = config.report;

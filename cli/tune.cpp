@@ -55,10 +55,12 @@ int tune_ahead(const Options& options) {
     throw BadValue(config.cache_dir.string() + " cannot be written; set CMPSHIM_CACHE_DIR");
   const Gpu gpu = usable_gpu(options.device);
 
+  const int capability =
+      config.assume_card ? published_rates(*config.assume_card).compute_capability : gpu.info.compute_capability;
   std::vector<std::string> problems =
       options.words.empty() ? recorded_problems(config, gpu) : std::vector<std::string>();
   for (const std::string& preset : options.words) {
-    for (const Workload& workload : read_preset(preset, gpu.info.compute_capability, options.dtype))
+    for (const Workload& workload : read_preset(preset, capability, options.dtype))
       problems.push_back(workload.problem);
   }
   if (options.words.empty() &&
@@ -78,7 +80,8 @@ int tune_ahead(const Options& options) {
               {"problems", Json::array()}};
   std::map<std::string, int> causes;
   const Variables variables{{"CMPSHIM_MODE", config.mode == Mode::custom ? "custom" : "auto"},
-                            {"CMPSHIM_TUNE_BUDGET", "1e9"}};
+                            {"CMPSHIM_TUNE_BUDGET", "1e9"},
+                            {"CMPSHIM_TUNE_EFFORT", "full"}};
   const auto listen = [&](std::size_t i, Json answer) {
     const std::string status = answer.at("status");
     result[status] = result[status].get<int>() + 1;

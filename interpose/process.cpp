@@ -46,6 +46,7 @@ void finish() {
   Session& session = process->session();
   session.gate.close(kLongestWaitAtExit);
   try {
+    process->status().finish();
     session.report.write(session.config, session.log);
   } catch (const std::exception& error) {
     session.log.warn_of(error);

@@ -10,6 +10,7 @@
 #include "interpose/core_abi.hpp"
 #include "interpose/cudnn/shadows.hpp"
 #include "shim/dispatcher.hpp"
+#include "shim/status.hpp"
 
 namespace cmpshim {
 
@@ -28,9 +29,10 @@ class Process {
   [[gnu::hot]] bool takes_shortcut(const Site& site, Op op, std::uint64_t glance);
 
   /// The path of any other intercepted call. `decode()` gives an optional Call; `describe_library()` a Library.
+  /// `loosest` is the precision that the caller has asked for in the vendor's terms.
   template <class Decode, class DescribeLibrary>
   int intercept(const Site& site, Op op, const Decode& decode, const DescribeLibrary& describe_library, Vendor vendor,
-                const Acceptance& accepts = {}, std::uint64_t glance = 0) {
+                const Acceptance& accepts = {}, std::uint64_t glance = 0, Precision loosest = Precision::fast) {
     const auto pass_on = [&](Reason reason) {
       session_.report.count(op, {nullptr, reason});
       return site.pass_on();
@@ -49,8 +51,8 @@ class Process {
       dispatcher = open_dispatcher(slot, index_of(site.copy), [&] { return describe_library(); });
     if (dispatcher == nullptr) return pass_on(Reason::no_device);
     LeftToVendor left;
-    const int status = dispatcher->dispatch(
-        *call, vendor, caller == Caller::cusolver ? Precision::exact : Precision::fast, &left, accepts);
+    const int status =
+        dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : loosest, &left, accepts);
     if (left.problem != nullptr && glance != 0)
       add_shortcut(site, glance, static_cast<int>(&slot - slots_.data()), left);
     return status;
@@ -63,6 +65,7 @@ class Process {
   static bool has_had_a_call() { return called_.load(std::memory_order_relaxed); }
 
   Session& session() { return session_; }
+  StatusWriter& status() { return status_; }
 
   cudnn::Shadows cudnn_shadows;
 
@@ -82,8 +85,8 @@ class Process {
   static Process* make() noexcept;
   DeviceSlot& current_slot();
 
-  static void note_call() {
-    if (!has_had_a_call()) called_ = true;
+  void note_call() {
+    if (!has_had_a_call() && !called_.exchange(true)) status_.start();
   }
 
   static void add_shortcut(const Site& site, std::uint64_t glance, int device, LeftToVendor left);
@@ -93,6 +96,7 @@ class Process {
 
   static inline std::atomic<bool> called_ = false;
   Session session_;
+  StatusWriter status_{session_.config, session_.report, session_.log};
   std::array<DeviceSlot, kMostDevices + 1> slots_;  ///< the last is for calls with no usable device
 };
 

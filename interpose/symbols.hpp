@@ -31,6 +31,7 @@
   X(cublas, cublasSgemvStridedBatched,        16, cublas::gemv_strided<int>)                     \
   X(cublas, cublasSgemvStridedBatched_64,     16, cublas::gemv_strided<int64_t>)                 \
   X(cublaslt, cublasLtMatmul,                 16, cublaslt::matmul)                              \
+  X(cublaslt, cublasLtMatmulAlgoGetHeuristic, 10, cublaslt::search)                              \
   X(cudnn, cudnnBackendCreateDescriptor,       2, cudnn::create)                                 \
   X(cudnn, cudnnBackendDestroyDescriptor,      1, cudnn::destroy)                                \
   X(cudnn, cudnnBackendSetAttribute,           5, cudnn::set_attribute)                          \
@@ -59,7 +60,8 @@
 #define CMPSHIM_WORDS_3(T) T a0, T a1, T a2
 #define CMPSHIM_WORDS_5(T) CMPSHIM_WORDS_3(T), T a3, T a4
 #define CMPSHIM_WORDS_6(T) CMPSHIM_WORDS_5(T), T a5
-#define CMPSHIM_WORDS_12(T) CMPSHIM_WORDS_6(T), T a6, T a7, T a8, T a9, T a10, T a11
+#define CMPSHIM_WORDS_10(T) CMPSHIM_WORDS_6(T), T a6, T a7, T a8, T a9
+#define CMPSHIM_WORDS_12(T) CMPSHIM_WORDS_10(T), T a10, T a11
 #define CMPSHIM_WORDS_13(T) CMPSHIM_WORDS_12(T), T a12
 #define CMPSHIM_WORDS_14(T) CMPSHIM_WORDS_13(T), T a13
 #define CMPSHIM_WORDS_15(T) CMPSHIM_WORDS_14(T), T a14

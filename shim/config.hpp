@@ -19,6 +19,12 @@ enum class Mode : std::uint8_t { automatic, frozen, record, vendor, custom };
 template <>
 inline constexpr auto kNames<Mode> = names("auto", "frozen", "record", "vendor", "custom");
 
+/// `quick` times few kernels, on a slice of a long call. `full` times every contender on the whole call.
+enum class Effort : std::uint8_t { quick, full };
+
+template <>
+inline constexpr auto kNames<Effort> = names("quick", "full");
+
 struct Config {
   Mode mode = Mode::automatic;
   Precision precision = Precision::balanced;
@@ -26,6 +32,7 @@ struct Config {
   bool allow_unguarded = false;
   bool torch_adapter = true;
   double tune_budget = 120;
+  Effort tune_effort = Effort::quick;
   std::size_t scratch_bytes = std::size_t{128} << 20;
   std::filesystem::path cache_dir;  ///< empty if there is nowhere to keep a table
   LogLevel log = LogLevel::warn;

@@ -135,6 +135,7 @@ void set_pin_key(Pin& pin, const std::string& key, const toml::value& value) {
     pin.dtype = parse_name<DType>(text_of(value));
   } else if (key == "device") {
     pin.device = folded(text_of(value));
+    if (pin.device.empty()) throw BadValue("it is empty; name a device, or leave the key out to match them all");
   } else if (key == "use") {
     pin.use = folded(text_of(value));
   } else if (const auto dim = find_name<Dim>(key)) {

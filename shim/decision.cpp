@@ -6,30 +6,28 @@
 namespace cmpshim {
 namespace {
 
-double predicted_seconds(const Rules& rules, const Request& request, const Candidate& candidate) {
-  return predicted_seconds(candidate.work(request.call, rules.rates.sms), rules.rates);
-}
+/// A program takes about this long to make its next call, so a shorter one leaves the GPU idle.
+constexpr double kTooShortToGain = 10e-6;
 
 struct Predicted {
   const Candidate* candidate = nullptr;
   double seconds = std::numeric_limits<double>::infinity();
+  bool exact_only = false;
 };
 
+/// A call that is too short to gain from a looser kernel does not pay for one in accuracy.
 Predicted best_of_ours(const Rules& rules, const Request& request) {
   Predicted best;
+  Predicted exact{.exact_only = true};
   for (const Candidate& candidate : rules.candidates) {
     if (!candidate.is_ours() || !objection(rules, request, candidate).empty()) continue;
-    const double seconds = predicted_seconds(rules, request, candidate);
+    const double seconds = projected_seconds(rules, request.call, &candidate);
     if (seconds < best.seconds) best = {&candidate, seconds};
+    if (candidate.precision == Precision::exact && seconds < exact.seconds) exact = {&candidate, seconds, true};
   }
-  return best;
-}
-
-bool leans_on_throttled(const Work& work, const Rates& rates) {
-  for (std::size_t f = 0; f < kCount<Family>; ++f) {
-    if (work.operations.values[f] > 0 && rates.throttled[f]) return true;
-  }
-  return false;
+  const bool vendor_is_short = request.field != Field::custom && is_throttled(rules, request.call, nullptr) &&
+                               projected_seconds(rules, request.call, nullptr) <= kTooShortToGain;
+  return exact.seconds <= kTooShortToGain || vendor_is_short ? exact : best;
 }
 
 Choice predict(const Rules& rules, const Request& request) {
@@ -38,10 +36,9 @@ Choice predict(const Rules& rules, const Request& request) {
   if (request.field == Field::custom) return {best_of_ours(rules, request).candidate, Reason::predicted};
 
   // The models are too rough to find a win over an unthrottled vendor. Only measurement may.
-  const Work vendor = vendor_work(request.call, rules.rates);
-  if (!leans_on_throttled(vendor, rules.rates)) return {nullptr, Reason::predicted};
+  if (!is_throttled(rules, request.call, nullptr)) return {nullptr, Reason::predicted};
   const Predicted ours = best_of_ours(rules, request);
-  const double theirs = predicted_seconds(vendor, rules.rates);
+  const double theirs = projected_seconds(rules, request.call, nullptr);
   if (ours.seconds + host_handicap(ours.candidate, request.host_seconds) >= kWinningShare * theirs)
     return {nullptr, Reason::predicted};
   return {ours.candidate, Reason::predicted, theirs - ours.seconds};
@@ -61,6 +58,19 @@ Rules::Rules(const Config& config, std::span<const Candidate> candidates, const 
       pins.push_back(resolved);
     }
   }
+}
+
+Work work_of(const Rules& rules, const Call& call, const Candidate* candidate) {
+  if (candidate != nullptr && candidate->is_ours()) return candidate->work(call, rules.rates.sms);
+  return vendor_work(candidate == nullptr ? call : with_vendor_math(call, *candidate->vendor_math), rules.rates);
+}
+
+bool is_throttled(const Rules& rules, const Call& call, const Candidate* candidate) {
+  const Work work = work_of(rules, call, candidate);
+  for (std::size_t f = 0; f < kCount<Family>; ++f) {
+    if (work.operations.values[f] > 0 && rules.rates.throttled[f]) return true;
+  }
+  return false;
 }
 
 Request make_request(const Rules& rules, const Call& call, Precision loosest, std::size_t most_scratch) {
@@ -156,9 +166,13 @@ bool may_gain(const Rates& rates, Op op) {
   return rates.throttled[index_of(Family::ffma)] || (op == Op::attention && rates.throttled[index_of(Family::tensor)]);
 }
 
+bool is_too_short_to_gain(const Rules& rules, const Request& request) {
+  return best_of_ours(rules, request).exact_only;
+}
+
 Ranking contenders(const Rules& rules, const Request& request) {
   constexpr double kHopeless = 5;
-  const double best = best_of_ours(rules, request).seconds;
+  const Predicted best = best_of_ours(rules, request);
   // The ranking must also hold a kernel for the calls that can have no scratch.
   Request without_scratch = request;
   without_scratch.scratch_limit = 0;
@@ -167,8 +181,9 @@ Ranking contenders(const Rules& rules, const Request& request) {
   if (request.field != Field::custom) list.push_back(nullptr);
   for (const Candidate& candidate : rules.candidates) {
     if (!objection(rules, request, candidate).empty()) continue;
+    if (best.exact_only && candidate.precision != Precision::exact && &candidate != stand_in) continue;
     if (!candidate.is_ours() || &candidate == stand_in ||
-        predicted_seconds(rules, request, candidate) <= kHopeless * best) {
+        projected_seconds(rules, request.call, &candidate) <= kHopeless * best.seconds) {
       list.push_back(&candidate);
     }
   }

@@ -53,6 +53,16 @@ struct Rules {
   std::vector<ResolvedPin> pins;
 };
 
+/// The candidate may be the vendor's routine, in any of its modes.
+Work work_of(const Rules& rules, const Call& call, const Candidate* candidate);
+
+inline double projected_seconds(const Rules& rules, const Call& call, const Candidate* candidate) {
+  return predicted_seconds(work_of(rules, call, candidate), rules.rates);
+}
+
+/// Whether the candidate uses an instruction that the card throttles.
+bool is_throttled(const Rules& rules, const Call& call, const Candidate* candidate);
+
 /// One call, with what the config says about it.
 struct Request {
   const Call& call;
@@ -70,6 +80,8 @@ Request make_request(const Rules& rules, const Call& call, Precision loosest = P
 
 /// Why the candidate may not run the request; empty if it may.
 std::string_view objection(const Rules& rules, const Request& request, const Candidate& candidate);
+
+inline bool is_ours(const Candidate* candidate) { return candidate != nullptr && candidate->is_ours(); }
 
 /// What the CPU's time counts against a candidate. Borrowing scratch from the caller about doubles it.
 inline double host_handicap(const Candidate* candidate, double host_seconds) {
@@ -107,6 +119,9 @@ bool may_force_ours(const Config& config, Op op);
 
 /// False for an operation of PyTorch's whose own kernels lean on nothing that this card throttles.
 bool may_gain(const Rates& rates, Op op);
+
+/// Whether only exact kernels are considered for the call, whatever its precision admits.
+bool is_too_short_to_gain(const Rules& rules, const Request& request);
 
 /// Who is worth timing: the vendor if it competes, and each admitted candidate that is not predicted far behind.
 Ranking contenders(const Rules& rules, const Request& request);

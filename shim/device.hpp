@@ -42,9 +42,9 @@ class Workbench {
   /// False if an input holds Inf or NaN, or nothing but zeros.
   virtual bool has_ordinary_data() = 0;
 
-  /// The call to run trials with: the call itself if that is harmless, else one that writes to scratch memory.
-  /// Nothing if there is no memory for that.
-  virtual std::optional<Call> prepare_trial() = 0;
+  /// From here on, works on `part`, which is the call or a slice of it. Returns what to run trials with: `part` itself
+  /// if that is harmless, else a copy that writes to scratch memory. Nothing if there is no memory for that.
+  virtual std::optional<Call> prepare_trial(const Call& part) = 0;
 
   virtual std::vector<Expected> expected() = 0;
 

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "shim/text.hpp"
-#include "shim/tuner.hpp"
 
 namespace cmpshim {
 namespace {
@@ -99,8 +98,7 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
   const std::lock_guard lock(mutex_);
   if (const auto found = slots_.find(key); found != slots_.end()) return found->second;
   if (slots_.size() >= limits_.keys) return overflow_;
-  Report::Problem& problem =
-      session_.report.add_problem(device_.info().ordinal, describe(request.call), std::move(text));
+  Report::Problem& problem = session_.report.add_problem(device_.info().ordinal, request.call, std::move(text));
   Slot& slot = slots_[key];
   slot.problem = &problem;
   if (verdict) adopt(slot, *verdict, request);
@@ -110,19 +108,19 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
   return slot;
 }
 
-/// The caller holds the lock. A ranking is published once and then never changed, so readers need none.
-void Dispatcher::adopt(Slot& slot, const Verdict& verdict, const Request& request) {
-  if (slot.ranking.load() != nullptr) return;
-  slot.storage = ranking_for(rules_, request, verdict);
-  if (slot.storage.empty()) return;
-  const auto& times = verdict.microseconds;
-  for (const Candidate* candidate : slot.storage) {
+/// The caller holds the lock.
+void Dispatcher::adopt(Slot& slot, const Verdict& verdict, const Request& request, bool lasting) {
+  Preference preference{ranking_for(rules_, request, verdict), {}, lasting};
+  if (slot.is_settled() || preference.ranking.empty()) return;
+  const Microseconds& times = verdict.microseconds;
+  const Microseconds& vendors = times.contains("vendor") ? times : verdict.projected;
+  for (const Candidate* candidate : preference.ranking) {
     const auto own = times.find(std::string(name_of(candidate)));
-    const bool timed = own != times.end() && times.contains("vendor");
-    slot.saved_seconds.push_back(timed ? 1e-6 * (times.at("vendor") - own->second) : 0);
+    const bool timed = own != times.end() && vendors.contains("vendor");
+    preference.saved_seconds.push_back(timed ? 1e-6 * (vendors.at("vendor") - own->second) : 0);
   }
   session_.report.set_times(*slot.problem, verdict);
-  slot.ranking.store(&slot.storage);
+  slot.preference = &slot.storage.emplace_front(std::move(preference));
 }
 
 bool Dispatcher::is_due(const Slot& slot) const {
@@ -141,52 +139,52 @@ bool Dispatcher::wait_for_stream(Workbench& workbench) {
 
 void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) {
   const std::unique_ptr<Workbench> workbench = device_.open_workbench(request.call);
-  if (workbench == nullptr || slot.ranking.load() != nullptr) return;
+  if (workbench == nullptr || slot.is_settled()) return;
 
-  // Should this attempt give no verdict, the next ones come after 1, 2, 4, ... calls.
-  slot.tune_from_call = slot.problem->calls.load(kRelaxed) + (std::uint64_t{1} << std::min(slot.failed_tunings++, 40));
-  const std::string& key = slot.problem->key;
-  std::optional<Verdict> verdict = table_.find(key);
-  if (!verdict || ranking_of(*verdict, rules_.candidates).empty()) {
-    const ProfilerRange range(device_, ("tuning " + describe(request.call)).c_str());
-    const Tuning tuning = wait_for_stream(*workbench)
-                              ? tune(device_, *workbench, request, contenders_for(request), vendor, session_.gate)
-                              : Tuning{.obstacle = "the stream's earlier work has not ended"};
-    session_.report.count_tuning(request.facts.op, tuning.verdict.has_value(), tuning.seconds);
+  // Should this attempt give no lasting verdict, the next ones come after 1, 2, 4, ... calls. Attempts that get as far
+  // as a verdict cost more, and come after 1, 8, 64, ... calls.
+  slot.tune_from_call = slot.problem->calls.load(kRelaxed) + (std::uint64_t{1} << std::min(slot.doublings.load(), 40));
+  ++slot.doublings;
+  Tuning tuning{table_.find(slot.problem->key)};
+  if (!tuning.verdict || ranking_of(*tuning.verdict, rules_.candidates).empty()) {
+    tuning = tune_and_tell(*workbench, request, *slot.problem, vendor);
     slot.vendor_refused = tuning.vendor_refused;
-    for (const Candidate* wrong : tuning.wrong) {
-      session_.log.warn(fmt::format("{} failed its check in tuning, and is not used for such problems", wrong->name));
-    }
-    verdict = tuning.verdict;
-    if (!verdict) {
-      session_.log.note(LogLevel::info, "{}: not tuned, as {}", describe(request.call), tuning.obstacle);
-      return;
-    }
-    session_.log.note(LogLevel::info, "{}: tuned, and uses {}; microseconds: {}", describe(request.call), verdict->use,
-                      verdict->microseconds);
-    table_.store(key, describe(request.call), *verdict);
+    if (tuning.verdict) slot.doublings += 2;
+    if (tuning.is_lasting()) table_.store(slot.problem->key, describe(request.call), *tuning.verdict);
   }
   const std::lock_guard lock(mutex_);
-  adopt(slot, *verdict, request);
-  if (request.facts.plan != 0)
-    finalists_.try_emplace({key_of(request.call), request.precision, request.field, 0},
-                           ranking_of(*verdict, rules_.candidates, request.host_seconds));
+  if (tuning.verdict) adopt(slot, *tuning.verdict, request, tuning.is_lasting());
 }
 
-/// An application that tries the vendor's plans one by one should not pay for all of our kernels each time. After the
-/// first, the vendor meets only our best, and our best that needs no scratch.
-Ranking Dispatcher::contenders_for(const Request& request) {
-  Ranking all = contenders(rules_, request);
-  const std::shared_lock lock(mutex_);
-  const auto known = finalists_.find({key_of(request.call), request.precision, request.field, 0});
-  if (known == finalists_.end()) return all;
-  Ranking few{nullptr};
-  for (const Candidate* candidate : known->second) {
-    if (candidate == nullptr || std::ranges::count(all, candidate) == 0) continue;
-    if (few.size() == 1 || candidate->scratch == nullptr) few.push_back(candidate);
-    if (candidate->scratch == nullptr) break;
+Tuning Dispatcher::tune_and_tell(Workbench& workbench, const Request& request, Report::Problem& problem,
+                                 Vendor vendor) {
+  const Config& config = session_.config;
+  Log& log = session_.log;
+  const std::string call = describe(request.call);
+  if (config.tune_effort == Effort::quick)
+    log.announce("tuning is under way: each new shape pauses briefly, once. `cmpshim tune` does this ahead of time");
+  const ProfilerRange range(device_, ("tuning " + call).c_str());
+  Tuning tuning = wait_for_stream(workbench) ? tune(device_, workbench, rules_, request,
+                                                    table_.calibration_for(problem.key), vendor, session_.gate)
+                                             : Tuning{.obstacle = "the stream's earlier work has not ended"};
+  session_.report.count_tuning(request.facts.op, problem, tuning);
+
+  for (const Candidate* wrong : tuning.wrong)
+    log.warn(fmt::format("{} failed its check in tuning, and is not used for such data", wrong->name));
+  if (tuning.is_lasting()) {
+    log.note(LogLevel::info, "{}: tuned, and uses {}; microseconds: {}", call, tuning.verdict->use,
+             tuning.verdict->microseconds);
+  } else if (tuning.verdict) {
+    log.note(LogLevel::info, "{}: uses {} only for now, as {}", call, tuning.verdict->use, tuning.obstacle);
+  } else {
+    log.note(LogLevel::info, "{}: not tuned, as {}", call, tuning.obstacle);
   }
-  return few.size() > 1 ? few : all;
+  if (session_.report.tuning_seconds() >= config.tune_budget) {
+    log.warn(fmt::format(
+        "tuning has spent its budget of {} s, so new shapes now get a predicted kernel; raise tune_budget, or restart",
+        config.tune_budget));
+  }
+  return tuning;
 }
 
 /// Runs the choice unless it is the vendor's own routine, and returns who has the call in the end. Where scratch is
@@ -207,7 +205,7 @@ Choice Dispatcher::launch(Choice choice, const Request& request, const Slot& slo
     Request smaller = make_request(rules_, request.call, request.precision,
                                    memory == nullptr && bytes >= kLeastHalved ? bytes / 2 : 0);
     smaller.host_seconds = request.host_seconds;
-    return launch(decide(rules_, smaller, slot.ranking.load(std::memory_order_acquire)), smaller, slot, vendor);
+    return launch(decide(rules_, smaller, slot.ranking()), smaller, slot, vendor);
   }
   const int result = run(candidate, request.call, vendor);
   if (result == 0) return choice;
@@ -217,9 +215,9 @@ Choice Dispatcher::launch(Choice choice, const Request& request, const Slot& slo
 }
 
 Choice Dispatcher::choose(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts) {
-  const Ranking* ranking = slot.ranking.load(std::memory_order_acquire);
+  const Ranking* ranking = slot.ranking();
   const Choice choice = decide(rules_, request, ranking);
-  const bool untuned = ranking == nullptr && choice.reason == Reason::predicted;
+  const bool untuned = !slot.is_settled() && (choice.reason == Reason::predicted || choice.reason == Reason::table);
   const bool due = untuned && is_due(slot);
   if ((due || choice.candidate != nullptr) && accepts && !accepts()) return {nullptr, Reason::unknown_call};
   if (!untuned) return choice;
@@ -231,8 +229,7 @@ Choice Dispatcher::choose(const Request& request, Slot& slot, Vendor vendor, con
     return {nullptr, Reason::failed};
   }
   if (slot.vendor_refused) return {nullptr, Reason::unknown_call};
-  ranking = slot.ranking.load(std::memory_order_acquire);
-  return ranking == nullptr ? choice : decide(rules_, request, ranking);
+  return slot.ranking() == ranking ? choice : decide(rules_, request, slot.ranking());
 }
 
 Dispatcher::Served Dispatcher::serve(const Request& request, Vendor vendor, const Acceptance& accepts) {
@@ -260,8 +257,8 @@ int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, Lef
                          const Acceptance& accepts) {
   const auto [choice, slot, fell_back] = serve(make_request(rules_, call, loosest), vendor, accepts);
   if (choice.candidate != nullptr) return 0;
-  const bool lasting = !fell_back && (choice.reason == Reason::table || choice.reason == Reason::pin ||
-                                      choice.reason == Reason::no_candidate);
+  const bool lasting = !fell_back && ((choice.reason == Reason::table && slot->is_settled()) ||
+                                      choice.reason == Reason::pin || choice.reason == Reason::no_candidate);
   if (left != nullptr && lasting && !session_.log.shows(LogLevel::debug)) *left = {slot->problem, choice.reason};
   return vendor(call);
 }
@@ -271,8 +268,10 @@ Choice Dispatcher::offer(const Call& call, Vendor vendor, double host_seconds) {
   request.host_seconds = host_seconds;
   auto [choice, slot, fell_back] = serve(request, vendor, {});
   if (choice.candidate != nullptr && choice.reason == Reason::table) {
-    const Ranking& ranking = slot->storage;
-    choice.saved_seconds = slot->saved_seconds[std::ranges::find(ranking, choice.candidate) - ranking.begin()];
+    const Preference& preference = *slot->preference.load(std::memory_order_acquire);
+    const auto place = std::ranges::find(preference.ranking, choice.candidate);
+    if (place != preference.ranking.end())
+      choice.saved_seconds = preference.saved_seconds[place - preference.ranking.begin()];
   }
   return choice;
 }

@@ -1,6 +1,7 @@
 // Sends each call on one device, for one vendor library, to the candidate that the decision names.
 #pragma once
 
+#include <forward_list>
 #include <shared_mutex>
 #include <unordered_map>
 
@@ -86,15 +87,31 @@ class Dispatcher {
     std::size_t operator()(const Key& key) const;
   };
 
+  /// A verdict as calls use it. It never changes once it is published, so readers need no lock.
+  struct Preference {
+    Ranking ranking;
+    std::vector<double> saved_seconds;  ///< by each of the ranking
+    bool lasting;                       ///< else it holds only until the key is tuned again
+  };
+
   /// What is known of one key.
   struct Slot {
     Report::Problem* problem = nullptr;  ///< null in `overflow_`
-    std::atomic<const Ranking*> ranking = nullptr;
+    std::atomic<const Preference*> preference = nullptr;
     std::atomic<std::uint64_t> tune_from_call = 0;
-    std::atomic<int> failed_tunings = 0;
+    std::atomic<int> doublings = 0;
     std::atomic<bool> vendor_refused = false;
-    Ranking storage;
-    std::vector<double> saved_seconds;  ///< by each of the ranking
+    std::forward_list<Preference> storage;
+
+    [[nodiscard]] const Ranking* ranking() const {
+      const Preference* known = preference.load(std::memory_order_acquire);
+      return known == nullptr ? nullptr : &known->ranking;
+    }
+
+    [[nodiscard]] bool is_settled() const {
+      const Preference* known = preference.load(std::memory_order_acquire);
+      return known != nullptr && known->lasting;
+    }
   };
 
   struct Served {
@@ -104,14 +121,14 @@ class Dispatcher {
   };
 
   Slot& slot_for(const Request& request);
-  void adopt(Slot& slot, const Verdict& verdict, const Request& request);
+  void adopt(Slot& slot, const Verdict& verdict, const Request& request, bool lasting = true);
   Served serve(const Request& request, Vendor vendor, const Acceptance& accepts);
   Choice choose(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts);
   [[nodiscard]] bool is_due(const Slot& slot) const;
   bool wait_for_stream(Workbench& workbench);
-  Ranking contenders_for(const Request& request);
   Choice launch(Choice choice, const Request& request, const Slot& slot, Vendor vendor);
   void try_to_tune(const Request& request, Slot& slot, Vendor vendor);
+  Tuning tune_and_tell(Workbench& workbench, const Request& request, Report::Problem& problem, Vendor vendor);
 
   Session& session_;
   Device& device_;
@@ -123,7 +140,6 @@ class Dispatcher {
   std::shared_mutex mutex_;
   std::unordered_map<Key, Slot, KeyHash> slots_;
   Slot overflow_;  ///< stands for every key past the limit, and never has a ranking
-  std::unordered_map<Key, Ranking, KeyHash> finalists_;  ///< by key without its plan
 };
 
 }  // namespace cmpshim

@@ -83,7 +83,7 @@ std::optional<int> own_stream_at(const std::filesystem::path& path) {
 }
 
 /// Returns false, having changed nothing, where a new file cannot stand for the old one.
-bool replace_by_renaming(const std::filesystem::path& path, std::string_view text) {
+bool replace_by_renaming(const std::filesystem::path& path, std::string_view text, mode_t new_mode = 0666) {
   struct stat old{};
   const bool exists = ::lstat(path.c_str(), &old) == 0;
   // An empty file has nothing to lose, and whoever made it may be holding it open.
@@ -92,7 +92,7 @@ bool replace_by_renaming(const std::filesystem::path& path, std::string_view tex
     return false;
   const auto now = std::chrono::steady_clock::now().time_since_epoch().count();
   const std::filesystem::path draft = path.parent_path() / fmt::format(".cmpshim-{}-{}.tmp", ::getpid(), now);
-  const File file(draft, O_WRONLY | O_CREAT | O_EXCL, exists ? 0600 : 0666);
+  const File file(draft, O_WRONLY | O_CREAT | O_EXCL, exists ? 0600 : new_mode);
   if (!file.is_open()) {
     if (errno == ENOSPC || errno == EDQUOT) throw_errno();
     return false;
@@ -172,6 +172,17 @@ void append_line(const std::filesystem::path& path, std::string_view line, std::
     if (file.starts_line(::lseek(file.descriptor(), 0, SEEK_CUR) - std::ssize(alone))) return;
   }
   if (!write_all(file.descriptor(), after_cut)) throw_errno();
+}
+
+void try_to_replace(const std::filesystem::path& path, std::string_view text) {
+  if (own_stream_at(path)) return;
+  std::filesystem::create_directories(path.parent_path());
+  replace_by_renaming(path, text);
+}
+
+void replace_private_file(const std::filesystem::path& path, std::string_view text) {
+  make_private_folders(path.parent_path());
+  if (!replace_by_renaming(path, text, 0600)) throw FileError("it cannot be replaced");
 }
 
 void replace_contents(const std::filesystem::path& path, std::string_view text) {

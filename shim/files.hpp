@@ -33,6 +33,12 @@ void append_line(const std::filesystem::path& path, std::string_view line, std::
 /// empty file is written through.
 void replace_contents(const std::filesystem::path& path, std::string_view text);
 
+/// The same, but it changes nothing where it would have to write through.
+void try_to_replace(const std::filesystem::path& path, std::string_view text);
+
+/// Replaces a file of ours whole, or not at all. It and any new folder are private to the user.
+void replace_private_file(const std::filesystem::path& path, std::string_view text);
+
 /// Returns false, with errno set, if not all was written. It waits `patience_ms` each time that a pipe is full.
 bool write_all(int descriptor, std::string_view text, int patience_ms = 0);
 

@@ -8,13 +8,17 @@ namespace cmpshim {
 
 void write_to_stderr(const std::string& line) { write_all(STDERR_FILENO, line); }
 
+bool Log::is_new(const std::string& text) {
+  const std::lock_guard lock(mutex_);
+  return warned_.insert(text).second;
+}
+
 void Log::warn(const std::string& text) {
-  if (!shows(LogLevel::warn)) return;
-  {
-    const std::lock_guard lock(mutex_);
-    if (!warned_.insert(text).second) return;
-  }
-  write(LogLevel::warn, text);
+  if (shows(LogLevel::warn) && is_new(text)) write(LogLevel::warn, text);
+}
+
+void Log::announce(const std::string& text) {
+  if (shows(LogLevel::warn) && is_new(text)) sink_(fmt::format("cmpshim: note: {}\n", text));
 }
 
 void Log::warn_of(const std::exception& error) noexcept {

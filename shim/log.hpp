@@ -30,6 +30,9 @@ class Log {
   /// Says each distinct text once, so a text should name a cause and not one call.
   void warn(const std::string& text);
 
+  /// The same for what is no fault, but which the user should see.
+  void announce(const std::string& text);
+
   /// For the last handler before the application's code, where even the warning may find no memory.
   void warn_of(const std::exception& error) noexcept;
 
@@ -40,6 +43,7 @@ class Log {
 
  private:
   void write(LogLevel level, const std::string& text);
+  bool is_new(const std::string& text);
 
   LogLevel level_;
   Sink sink_;

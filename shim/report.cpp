@@ -12,13 +12,53 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string with_process_id(std::string path) {
+Json json_of(const Report::Problem& p) {
+  return {{"device", p.device},
+          {"problem", p.first_call},
+          {"key", p.key},
+          {"calls", p.calls.load()},
+          {"use", name_of(p.last_candidate.load())},
+          {"reason", name_of(p.last_reason.load())},
+          {"us", p.verdict.microseconds},
+          {"projected_us", p.verdict.projected},
+          {"tuning_seconds", p.tuning_seconds},
+          {"trial_runs", p.trial_runs}};
+}
+
+Json product_gigaflop(const std::deque<Report::Problem>& problems) {
+  std::array<double, kCount<DType>> flop{};
+  for (const Report::Problem& p : problems) flop[index_of(p.type)] += p.product_flop * static_cast<double>(p.calls);
+  Json by_type = Json::object();
+  for (std::size_t type = 0; type < flop.size(); ++type) {
+    if (flop[type] > 0) by_type[std::string(kNames<DType>[type])] = 1e-9 * flop[type];
+  }
+  return by_type;
+}
+
+/// All, or those that the vendor has had most often.
+Json list_of(const std::deque<Report::Problem>& problems, bool all) {
+  constexpr std::size_t kMostInBrief = 5;
+  std::vector<std::pair<std::uint64_t, const Report::Problem*>> listed;
+  for (const Report::Problem& p : problems) {
+    if (all || (p.calls > 0 && !is_ours(p.last_candidate))) listed.emplace_back(p.calls, &p);
+  }
+  if (!all) {
+    std::ranges::stable_sort(listed, std::greater(), [](const auto& entry) { return entry.first; });
+    listed.resize(std::min(listed.size(), kMostInBrief));
+  }
+  Json list = Json::array();
+  for (const auto& entry : listed) list.push_back(json_of(*entry.second));
+  return list;
+}
+
+}  // namespace
+
+std::filesystem::path report_path(const Config& config) {
+  std::string path = config.report;
   const std::string id = std::to_string(::getpid());
   for (std::size_t at = path.find("%p"); at != std::string::npos; at = path.find("%p", at)) path.replace(at, 2, id);
   return path;
 }
-
-}  // namespace
 
 [[gnu::hot]] void Report::count(Op op, Choice choice, Problem* problem) {
   if (problem != nullptr) {
@@ -35,9 +75,13 @@ std::string with_process_id(std::string path) {
   }
 }
 
-void Report::count_tuning(Op op, bool gave_verdict, double seconds) {
-  ops_[index_of(op)].tuned += gave_verdict ? 1 : 0;
-  tuning_seconds_ += seconds;
+void Report::count_tuning(Op op, Problem& problem, const Tuning& tuning) {
+  ops_[index_of(op)].tuned += tuning.is_lasting() ? 1 : 0;
+  tuning_seconds_ += tuning.seconds;
+  const std::lock_guard lock(mutex_);
+  longest_tuning_ = std::max(longest_tuning_, tuning.seconds);
+  problem.tuning_seconds += tuning.seconds;
+  for (const auto& [name, runs] : tuning.runs) problem.trial_runs[name] += runs;
 }
 
 void Report::add_device(DeviceEntry device) {
@@ -45,27 +89,38 @@ void Report::add_device(DeviceEntry device) {
   devices_.push_back(std::move(device));
 }
 
-Report::Problem& Report::add_problem(int device, std::string first_call, std::string key) {
+Report::Problem& Report::add_problem(int device, const Call& first_call, std::string key) {
+  const Facts facts = facts_of(first_call);
   const std::lock_guard lock(mutex_);
   Problem& problem = problems_.emplace_back();
   problem.device = device;
-  problem.first_call = std::move(first_call);
+  problem.first_call = describe(first_call);
+  problem.type = facts.input;
+  if (facts.op == Op::gemm) {
+    problem.product_flop = 2;
+    for (const std::int64_t size : facts.sizes) problem.product_flop *= static_cast<double>(size);
+  }
   problem.key = std::move(key);
   return problem;
 }
 
 void Report::set_times(Problem& problem, const Verdict& verdict) {
   const std::lock_guard lock(mutex_);
-  problem.microseconds = verdict.microseconds;
+  problem.verdict = verdict;
 }
 
-std::string Report::json(const Config& config, bool problems) const {
+std::string Report::json(const Config& config, Detail detail) const {
+  const char* application = application_;
   Json root{{"format", 1},
             {"pid", ::getpid()},
+            {"program", program_invocation_short_name},
+            {"application", application == nullptr ? Json() : Json(application)},
             {"mode", name_of(config.mode)},
             {"precision", name_of(config.precision)},
             {"assume_card", config.assume_card ? Json(name_of(*config.assume_card)) : Json()},
+            {"tune_budget", config.tune_budget},
             {"tuning_seconds", tuning_seconds()},
+            {"longest_tuning_seconds", 0},
             {"ops", Json::object()},
             {"devices", Json::array()}};
 
@@ -93,34 +148,29 @@ std::string Report::json(const Config& config, bool problems) const {
   }
 
   const std::lock_guard lock(mutex_);
+  root["longest_tuning_seconds"] = longest_tuning_;
   for (const DeviceEntry& d : devices_) {
     root["devices"].push_back({{"device", d.info.ordinal},
                                {"name", d.info.name},
+                               {"compute_capability", d.info.compute_capability},
+                               {"sms", d.info.sms},
                                {"throttled", d.throttled},
                                {"fingerprint", d.fingerprint}});
   }
-  if (problems) {
-    root["problems"] = Json::array();
-    for (const Problem& p : problems_) {
-      root["problems"].push_back({{"device", p.device},
-                                  {"problem", p.first_call},
-                                  {"key", p.key},
-                                  {"calls", p.calls.load()},
-                                  {"use", name_of(p.last_candidate.load())},
-                                  {"reason", name_of(p.last_reason.load())},
-                                  {"us", p.microseconds}});
-    }
-  }
+  root["product_gflop"] = product_gigaflop(problems_);
+  if (detail != Detail::summary) root["problems"] = list_of(problems_, detail == Detail::full);
   return root.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-void Report::write(const Config& config, Log& log) const {
+bool Report::has_calls() const {
   const auto counted = [](const Counter& counter) { return counter > 0; };
-  const bool any = std::ranges::any_of(by_candidate_, counted) || std::ranges::any_of(ops_, [&](const OpCounts& op) {
-                     return std::ranges::any_of(op.vendor, counted);
-                   });
-  if (config.report.empty() || !any) return;
-  const std::string path = with_process_id(config.report.string());
+  return std::ranges::any_of(by_candidate_, counted) ||
+         std::ranges::any_of(ops_, [&](const OpCounts& op) { return std::ranges::any_of(op.vendor, counted); });
+}
+
+void Report::write(const Config& config, Log& log) const {
+  if (config.report.empty() || !has_calls()) return;
+  const std::string path = report_path(config);
   try {
     replace_contents(path, json(config));
   } catch (const FileError& error) {

@@ -75,6 +75,7 @@ constexpr std::array kSettings{
     value_setting<&Config::allow_unguarded, parse_switch>("allow_unguarded", "CMPSHIM_ALLOW_UNGUARDED"),
     value_setting<&Config::torch_adapter, parse_switch>("torch_adapter", "CMPSHIM_TORCH_ADAPTER"),
     value_setting<&Config::tune_budget, parse_seconds>("tune_budget", "CMPSHIM_TUNE_BUDGET"),
+    value_setting<&Config::tune_effort, parse_name<Effort>>("tune_effort", "CMPSHIM_TUNE_EFFORT"),
     value_setting<&Config::scratch_bytes, parse_mebibytes>("scratch_mb", "CMPSHIM_SCRATCH_MB"),
     path_setting<&Config::cache_dir>("cache_dir", "CMPSHIM_CACHE_DIR"),
     value_setting<&Config::log, parse_name<LogLevel>>("log", "CMPSHIM_LOG"),

@@ -47,6 +47,11 @@ std::optional<Verdict> Table::find(const std::string& key) {
   return found == verdicts_.end() ? std::nullopt : std::optional(found->second);
 }
 
+Calibration Table::calibration_for(const std::string& key) {
+  const std::lock_guard lock(mutex_);
+  return calibrate(key, verdicts_);
+}
+
 bool Table::store(const std::string& key, const std::string& problem, const Verdict& verdict) {
   const std::lock_guard lock(mutex_);
   const bool may_append = catch_up(verdict_file_);

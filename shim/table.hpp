@@ -5,6 +5,7 @@
 #include <set>
 
 #include "shim/journal.hpp"
+#include "shim/neighbours.hpp"
 
 namespace cmpshim {
 
@@ -16,6 +17,9 @@ class Table {
 
   /// Also sees what other processes have added since the last look.
   std::optional<Verdict> find(const std::string& key);
+
+  /// What the verdicts that have been read say of a key that has none.
+  Calibration calibration_for(const std::string& key);
 
   /// Returns whether it reached the file.
   bool store(const std::string& key, const std::string& problem, const Verdict& verdict);

@@ -53,6 +53,11 @@ std::string text_or_empty(const nlohmann::ordered_json& field) {
 
 Verdict parse_verdict(const nlohmann::ordered_json& line) {
   Verdict verdict{text_field(line, "use"), {}};
+  if (line.contains("projected_us") && line["projected_us"].is_object()) {
+    for (const auto& [name, time] : line["projected_us"].items()) {
+      if (time.is_number()) verdict.projected[name] = time;
+    }
+  }
   if (!line.contains("us")) return verdict;
   if (!line["us"].is_object()) throw BadValue("\"us\" is not an object");
   for (const auto& [name, time] : line["us"].items()) {
@@ -60,6 +65,13 @@ Verdict parse_verdict(const nlohmann::ordered_json& line) {
     verdict.microseconds[name] = time;
   }
   return verdict;
+}
+
+void add_times(nlohmann::ordered_json& line, const char* field, const Microseconds& times) {
+  for (const auto& [name, time] : times) {
+    const double rounded = std::isfinite(time * 100) ? std::round(time * 100) / 100 : time;
+    if (std::isfinite(rounded)) line[field][name] = rounded;
+  }
 }
 
 }  // namespace
@@ -92,10 +104,8 @@ std::string format_table_line(const TableLine& line) {
   nlohmann::ordered_json json{{"format", kTableFormat}, {"key", line.key}, {"problem", line.problem}};
   if (line.verdict) {
     json["use"] = line.verdict->use;
-    for (const auto& [name, time] : line.verdict->microseconds) {
-      const double rounded = std::isfinite(time * 100) ? std::round(time * 100) / 100 : time;
-      if (std::isfinite(rounded)) json["us"][name] = rounded;
-    }
+    add_times(json, "us", line.verdict->microseconds);
+    add_times(json, "projected_us", line.verdict->projected);
   }
   if (line.fingerprint) json["fingerprint"] = *line.fingerprint;
   std::string text = json.dump();

@@ -12,9 +12,13 @@ inline constexpr std::size_t kTableSizeLimit = std::size_t{64} << 20;
 inline constexpr std::size_t kTableLineLimit = std::size_t{16} << 10;
 inline constexpr int kTableNestingLimit = 16;
 
+/// By a candidate's name.
+using Microseconds = std::map<std::string, double>;
+
 struct Verdict {
   std::string use;
-  std::map<std::string, double> microseconds;  ///< of each candidate that was timed, and right
+  Microseconds microseconds;  ///< of each candidate that was timed, and right
+  Microseconds projected{};   ///< what the card's rates predicted for those, and for the vendor
 
   bool operator==(const Verdict&) const = default;
 };

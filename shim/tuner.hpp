@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "shim/decision.hpp"
 #include "shim/gate.hpp"
+#include "shim/trial_plan.hpp"
 
 namespace cmpshim {
 
@@ -13,10 +13,13 @@ inline constexpr int kVendorOutOfMemory = -1;
 
 struct Tuning {
   std::optional<Verdict> verdict;
-  std::string_view obstacle;  ///< why there is no verdict
+  std::string_view obstacle;  ///< why there is no verdict, or why it must not last
   Ranking wrong;              ///< those that gave a wrong result
   double seconds = 0;         ///< without the wait for the application's earlier work
   bool vendor_refused = false;
+  std::map<std::string, int> runs{};  ///< by candidate
+
+  [[nodiscard]] bool is_lasting() const { return verdict && obstacle.empty(); }
 };
 
 /// From the caller if it lends, since a framework's cache may hold all free memory; else from the device.
@@ -27,7 +30,7 @@ inline std::shared_ptr<void> take_scratch(Device& device, Vendor vendor, std::si
 
 /// Leaves the call's inputs as they were, and its output still to be computed. It gives up when `gate` closes. Throws
 /// DeviceError.
-Tuning tune(Device& device, Workbench& workbench, const Request& request, const Ranking& contenders, Vendor vendor,
-            const Gate& gate);
+Tuning tune(Device& device, Workbench& workbench, const Rules& rules, const Request& request, Calibration calibration,
+            Vendor vendor, const Gate& gate);
 
 }  // namespace cmpshim

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 SHIM = BUILD / "libcmpshim.so"
 SLOW_VENDOR = BUILD / "tests/libslow_vendor.so"
+TUNING_NOTE = "cmpshim: note: tuning is under way"
 
 #: The Python of each release of PyTorch that scripts/test has installed, oldest first.
 RELEASES = {
@@ -65,7 +66,7 @@ class Run:
 
     @property
     def warnings(self):
-        return [line for line in self.stderr.splitlines() if line.startswith("cmpshim:")]
+        return [line for line in self.stderr.splitlines() if line.startswith("cmpshim:") and TUNING_NOTE not in line]
 
 
 class Shim:

@@ -13,6 +13,11 @@ struct HandleState {
   cudaStream_t stream = nullptr;
   cublasPointerMode_t pointer_mode = CUBLAS_POINTER_MODE_HOST;
   cublasMath_t math = CUBLAS_DEFAULT_MATH;
+
+  /// half2 sums in fp16, which a caller may have forbidden.
+  [[nodiscard]] Precision loosest() const {
+    return (math & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) != 0 ? Precision::exact : Precision::fast;
+  }
 };
 
 /// Nothing for a call that is invalid, empty, or of a kind that we do not handle.

@@ -70,7 +70,8 @@ int run_in_f16(const Site& site, const Arguments& x, const GemmCall& call) {
     return site.forward(site.copy, site.symbol, words.data());
   };
   const auto describe = [&] { return blas::describe_library(functions->get_property); };
-  return process.intercept(site, Op::gemm, decode, describe, Vendor(&vendor), {}, hash);
+  return process.intercept(site, Op::gemm, decode, describe, Vendor(&vendor), {}, hash,
+                           state.value_or(HandleState()).loosest());
 }
 
 }  // namespace

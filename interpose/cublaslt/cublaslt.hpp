@@ -38,6 +38,19 @@ inline Arguments matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t descriptio
           c,      c_layout,    d,     d_layout, algo,     workspace, workspace_size, stream};
 }
 
+/// A search for an algorithm. Its preference is the only place where a caller can forbid sums in the output's type.
+struct Search {
+  cublasLtMatmulDesc_t description;
+  cublasLtMatmulPreference_t preference;
+};
+
+inline Search search(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t description, cublasLtMatrixLayout_t /*a*/,
+                     cublasLtMatrixLayout_t /*b*/, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t /*d*/,
+                     cublasLtMatmulPreference_t preference, int /*wanted*/,
+                     cublasLtMatmulHeuristicResult_t* /*results*/, int* /*found*/) {
+  return {description, preference};
+}
+
 struct Functions {
   decltype(&cublasLtMatmulDescGetAttribute) get;
   decltype(&cublasLtMatrixLayoutGetAttribute) get_layout;
@@ -46,6 +59,7 @@ struct Functions {
   decltype(&cublasLtMatmulDescDestroy) destroy;
   decltype(&cublasLtGetProperty) get_property;
   decltype(&cublasLtMatmulAlgoCheck) check_algorithm;
+  decltype(&cublasLtMatmulPreferenceGetAttribute) get_preference;
 
   static Functions find(void* library);
   [[nodiscard]] bool is_complete() const;
@@ -62,6 +76,9 @@ bool vendor_accepts(const Functions& functions, const Arguments& arguments);
 /// is none.
 std::uint64_t glance(const Functions& functions, const Arguments& arguments);
 
+bool forbids_reduced_precision(const Functions& functions, const Search& search);
+
 int intercept(const Site& site, const Arguments& arguments);
+int intercept(const Site& site, const Search& search);
 
 }  // namespace cmpshim::cublaslt

@@ -7,6 +7,9 @@
 namespace cmpshim::cublaslt {
 namespace {
 
+/// The product of this thread's last search for an algorithm, if that forbade sums in reduced precision.
+constinit thread_local cublasLtMatmulDesc_t wants_exact = nullptr;
+
 int forward(const Site& site, const Arguments& x) {
   return forward_typed(site, Symbol::cublasLtMatmul, x.handle, x.description, x.alpha, x.a, x.a_layout, x.b, x.b_layout,
                        x.beta, x.c, x.c_layout, x.d, x.d_layout, x.algo, x.workspace, x.workspace_size, x.stream);
@@ -53,7 +56,8 @@ int run_in_f16(const Site& site, const Functions& functions, Arguments x, const 
   };
   return process.intercept(
       site, Op::gemm, decode, [&] { return blas::describe_library(functions->get_property); }, Vendor(&vendor),
-      [&] { return vendor_accepts(*functions, arguments); }, hash);
+      [&] { return vendor_accepts(*functions, arguments); }, hash,
+      arguments.description == wants_exact ? Precision::exact : Precision::fast);
 }
 
 }  // namespace
@@ -65,6 +69,13 @@ int run_in_f16(const Site& site, const Functions& functions, Arguments x, const 
   const std::uint64_t hash = functions == nullptr ? 0 : glance(*functions, arguments);
   if (process->takes_shortcut(site, Op::gemm, hash)) return site.pass_on();
   return dispatch(*process, site, functions, arguments, hash);
+}
+
+[[gnu::hot, gnu::flatten]] int intercept(const Site& site, const Search& search) {
+  const int status = site.pass_on();
+  const auto* functions = status == CUBLAS_STATUS_SUCCESS ? functions_of<Functions>(site) : nullptr;
+  wants_exact = functions != nullptr && forbids_reduced_precision(*functions, search) ? search.description : nullptr;
+  return status;
 }
 
 }  // namespace cmpshim::cublaslt

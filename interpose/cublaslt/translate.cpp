@@ -51,10 +51,11 @@ std::optional<Layout> read_layout(const Functions& functions, cublasLtMatrixLayo
   const auto plane_offset = reader.get<std::int64_t>(CUBLASLT_MATRIX_LAYOUT_PLANE_OFFSET);
   if (!reader.ok || plane_offset != 0 || reader.get<std::uint32_t>(kBatchMode) != 0) return std::nullopt;
 
-  if (order == CUBLASLT_ORDER_COL && leading >= rows)
-    return Layout{{data, type, rows, cols, {1, leading, stride}}, batch, true};
-  if (order == CUBLASLT_ORDER_ROW && leading >= cols)
-    return Layout{{data, type, rows, cols, {leading, 1, stride}}, batch, false};
+  // No element of a single line uses the leading dimension, and Inductor leaves it 0 there.
+  if (order == CUBLASLT_ORDER_COL && (leading >= rows || (cols == 1 && leading == 0)))
+    return Layout{{data, type, rows, cols, {1, std::max(leading, rows), stride}}, batch, true};
+  if (order == CUBLASLT_ORDER_ROW && (leading >= cols || (rows == 1 && leading == 0)))
+    return Layout{{data, type, rows, cols, {std::max(leading, cols), 1, stride}}, batch, false};
   return std::nullopt;
 }
 
@@ -123,16 +124,25 @@ bool read_bias(DescriptionReader& reader, cudaDataType output, GemmCall& call) {
 }  // namespace
 
 Functions Functions::find(void* library) {
-  return {
-      CMPSHIM_FIND(library, cublasLtMatmulDescGetAttribute), CMPSHIM_FIND(library, cublasLtMatrixLayoutGetAttribute),
-      CMPSHIM_FIND(library, cublasLtMatmulDescSetAttribute), CMPSHIM_FIND(library, cublasLtMatmulDescCreate),
-      CMPSHIM_FIND(library, cublasLtMatmulDescDestroy),      CMPSHIM_FIND(library, cublasLtGetProperty),
-      CMPSHIM_FIND(library, cublasLtMatmulAlgoCheck)};
+  return {CMPSHIM_FIND(library, cublasLtMatmulDescGetAttribute),
+          CMPSHIM_FIND(library, cublasLtMatrixLayoutGetAttribute),
+          CMPSHIM_FIND(library, cublasLtMatmulDescSetAttribute),
+          CMPSHIM_FIND(library, cublasLtMatmulDescCreate),
+          CMPSHIM_FIND(library, cublasLtMatmulDescDestroy),
+          CMPSHIM_FIND(library, cublasLtGetProperty),
+          CMPSHIM_FIND(library, cublasLtMatmulAlgoCheck),
+          CMPSHIM_FIND(library, cublasLtMatmulPreferenceGetAttribute)};
 }
 
 bool Functions::is_complete() const {
   return get != nullptr && get_layout != nullptr && set != nullptr && create != nullptr && destroy != nullptr &&
-         get_property != nullptr && check_algorithm != nullptr;
+         get_property != nullptr && check_algorithm != nullptr && get_preference != nullptr;
+}
+
+bool forbids_reduced_precision(const Functions& functions, const Search& search) {
+  Reader reader{functions.get_preference, search.preference};
+  const auto schemes = reader.get<std::uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK);
+  return reader.ok && (schemes & (CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE)) == 0;
 }
 
 bool vendor_accepts(const Functions& functions, const Arguments& x) {

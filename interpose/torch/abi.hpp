@@ -10,7 +10,7 @@
 namespace cmpshim::torch {
 
 /// Raise it with any change to this file, and `ABI` in cmpshim/_core.py with it.
-inline constexpr int kAbi = 2;
+inline constexpr int kAbi = 3;
 
 using Number = std::int64_t;
 
@@ -27,6 +27,7 @@ struct PackedAttention {
   Number type, mask_kind, mask_type, batch, heads, kv_heads, queries, keys, dim, value_dim, plan;
   double scale;
   PackedHeads q, k, v, mask, out;
+  float* log_sums;
 };
 
 struct PackedNorm {

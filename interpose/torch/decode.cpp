@@ -41,7 +41,8 @@ std::optional<Call> to_call(const PackedAttention& p, Stream stream) {
                        heads(p.mask),
                        heads(p.out),
                        static_cast<std::uint32_t>(p.plan),
-                       stream};
+                       stream,
+                       p.log_sums};
 }
 
 Call to_call(const PackedNorm& p, Stream stream) {

@@ -8,6 +8,7 @@
 #include "interpose/torch/decode.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/conv/candidates.hpp"
+#include "kernels/device/scratch_pool.hpp"
 
 namespace cmpshim::torch {
 namespace {
@@ -16,7 +17,15 @@ Host host{};
 std::array<char, 64> torch_version{};
 std::atomic<Process*> process_in_use = nullptr;
 
-Process* process_for_a_call() { return process_in_use = Process::get(); }
+CachingAllocator torch_allocator{};
+std::array<char, 32> application{};
+
+Process* process_for_a_call() {
+  Process* process = Process::get();
+  if (process_in_use.exchange(process) == nullptr && process != nullptr && application.front() != 0)
+    process->session().report.set_application(application.data());
+  return process;
+}
 
 /// Gives `use` the Process's config, and reads the files only while there is none.
 template <class Use>
@@ -68,11 +77,11 @@ Result guarded(Result otherwise, F f) noexcept {
 }
 
 /// Copies as much as fits, and returns the whole size.
-std::size_t copy_report(char* to, std::size_t capacity, bool problems) {
+std::size_t copy_report(char* to, std::size_t capacity, Report::Detail detail) {
   return guarded(std::size_t{0}, [&] {
     Process* process = Process::get();
     const std::string text =
-        process == nullptr ? "" : process->session().report.json(process->session().config, problems);
+        process == nullptr ? "" : process->session().report.json(process->session().config, detail);
     text.copy(to, capacity);
     return text.size();
   });
@@ -89,6 +98,16 @@ int cmpshim_torch_abi() { return kAbi; }
 void cmpshim_torch_connect(const char* version, decltype(Host::trial) trial, decltype(Host::lend) lend) {
   std::strncpy(torch_version.data(), version, torch_version.size() - 1);
   host = {trial, lend};
+}
+
+/// Before any call, if the package knows the application.
+void cmpshim_torch_set_application(const char* name) { std::strncpy(application.data(), name, application.size() - 1); }
+
+/// Lets cuBLAS's and cuDNN's calls borrow from PyTorch's cache, or with nulls, ends that.
+void cmpshim_torch_share_allocator(decltype(CachingAllocator::allocate) allocate,
+                                   decltype(CachingAllocator::release) release) {
+  if (allocate != nullptr) torch_allocator = {allocate, release};
+  application_allocator = allocate != nullptr ? &torch_allocator : nullptr;
 }
 
 /// Sets the Demand for each Op.
@@ -126,10 +145,14 @@ void cmpshim_torch_decline(int op) {
     process->session().report.count(static_cast<Op>(op), {nullptr, Reason::unknown_call});
 }
 
-std::size_t cmpshim_torch_report(char* to, std::size_t capacity) { return copy_report(to, capacity, true); }
+std::size_t cmpshim_torch_report(char* to, std::size_t capacity) {
+  return copy_report(to, capacity, Report::Detail::full);
+}
 
 /// The report without its problems.
-std::size_t cmpshim_torch_summary(char* to, std::size_t capacity) { return copy_report(to, capacity, false); }
+std::size_t cmpshim_torch_summary(char* to, std::size_t capacity) {
+  return copy_report(to, capacity, Report::Detail::summary);
+}
 }
 #pragma GCC visibility pop
 

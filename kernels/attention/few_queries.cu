@@ -59,6 +59,7 @@ CMPSHIM_DEVICE Partial merged(int count, Part part) {
 CMPSHIM_DEVICE void store_output(const AttentionCall& c, const QueryRow& row, int column, const Partial& all) {
   store_element(c.out.data, c.type, c.out.offset(row.batch, row.head, row.query) + column,
                 mul(all.value, normaliser(all.sum)));
+  if (c.log_sums != nullptr && column == 0) *c.log_sum_of(row.batch, row.head, row.query) = log_sum(all.top, all.sum);
 }
 
 template <class T, int Rows>

@@ -20,4 +20,7 @@ CMPSHIM_DEVICE float masked(float score, float term) { return term == -kInfinity
 /// By which to multiply a row whose weights have this sum.
 CMPSHIM_DEVICE float normaliser(float sum) { return sum == 0 ? 0 : approx_reciprocal(sum); }
 
+/// Of a row whose weights, taken against the score `top`, have this sum.
+CMPSHIM_DEVICE float log_sum(float top, float sum) { return add(top, mul(approx_log2(sum), 1 / kLog2E)); }
+
 }  // namespace cmpshim

@@ -316,7 +316,7 @@ struct PlacedTile {
   CMPSHIM_DEVICE void finish(const AttentionPiece& piece, const AttentionTotals<Shape, Chunks>& totals,
                              bool sound) const {
     if (Shape::kHalf2 && sound) sound = !totals.is_too_doubtful(piece.tolerance);
-    if (sound) totals.store(piece.call, at);
+    if (sound) totals.store(piece, at);
     if (Shape::kHalf2 && thread_index() == 0) {
       piece.tile_redone[index_in_call] = sound ? 0 : 1;
       if (!sound) atomic_or(piece.unit_redone + piece.first_unit + at.unit, 1);

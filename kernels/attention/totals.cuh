@@ -79,7 +79,8 @@ struct AttentionTotals {
   }
 
   /// Each thread passes its values through shared memory, only so that a loop can index them.
-  CMPSHIM_DEVICE void store(const AttentionCall& call, const QueryTile& at) const {
+  CMPSHIM_DEVICE void store(const AttentionPiece& piece, const QueryTile& at) const {
+    const AttentionCall& call = piece.call;
     auto& quads = reinterpret_cast<Chunk(&)[8][kAttentionThreads]>(shared_memory<AttentionShared<Shape>>());
     const int thread = opaque(thread_index());
     const HeadTensor& out = call.out;
@@ -109,6 +110,29 @@ struct AttentionTotals {
         for (int j = 0; j < smaller(4, call.value_dim - column); ++j)
           store_element(out.data, call.type, place + j, as_float(quads[quad][thread].word[j]));
       }
+    }
+    if (call.log_sums != nullptr) [[unlikely]]
+      store_log_sums(piece, at, thread);
+  }
+
+ private:
+  /// half2 has taken a centre off the keys, and so the query's product with that off each score.
+  CMPSHIM_DEVICE void store_log_sums(const AttentionPiece& piece, const QueryTile& at, int thread) const {
+    const AttentionCall& call = piece.call;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int query = at.first_query + Shape::row(thread) + i;
+      float value = log_sum(softmax.top[i], Shape::along_row(softmax.sums[i], Plus()));
+      if constexpr (Shape::kHalf2) {
+        const float* centre = piece.centres + std::int64_t{at.unit} * piece.dim_stages * 2 * Shape::kSteps;
+        const std::int64_t row = call.q.offset(at.batch, at.head, smaller(query, call.queries - 1));
+        float taken = 0;
+#pragma unroll 1
+        for (int channel = Shape::lane_col(thread); channel < call.dim; channel += Shape::kLanes)
+          taken = add(taken, mul(load_element(call.q.data, call.type, row + channel * call.q.col), centre[channel]));
+        value = add(value, mul(Shape::along_row(taken, Plus()), call.scale));
+      }
+      if (query < call.queries && Shape::lane_col(thread) == 0) *call.log_sum_of(at.batch, at.head, query) = value;
     }
   }
 };

@@ -99,6 +99,11 @@ CMPSHIM_DEVICE float approx_exp2(float x) {
   return x;
 }
 
+CMPSHIM_DEVICE float approx_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 CMPSHIM_DEVICE float approx_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -62,9 +62,11 @@ class CudaWorkbench final : public Workbench {
     return download(&results_->seen, 1).front() == (kNonzeroInFirst | kNonzeroInSecond);
   }
 
-  std::optional<Call> prepare_trial() override {
+  std::optional<Call> prepare_trial(const Call& part) override {
+    call_ = trial_ = std::get<OpCall>(part);
     if constexpr (requires { is_repeatable(call_); }) {
       if (is_repeatable(call_)) return trial_;
+      scratch_ = nullptr;
       scratch_ = pool_.take(scratch_bytes(call_), stream_);
       if (scratch_ == nullptr) return std::nullopt;
       check(redirect_output(trial_, scratch_.get()));

@@ -24,6 +24,7 @@ struct Terms {
 /// Device memory for the results.
 struct Inspection {
   std::uint32_t seen;
+  Terms partials[kSamples];  ///< sums that several samples share
   Terms terms[kSamples];
   float observed[kSamples];
 };

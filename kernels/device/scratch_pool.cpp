@@ -23,6 +23,14 @@ cudaMemPool_t ScratchPool::current_pool() {
 }
 
 std::shared_ptr<void> ScratchPool::take(std::size_t bytes, cudaStream_t stream) {
+  if (std::shared_ptr<void> own = take_from_pool(bytes, stream)) return own;
+  const RelaxedCapture relaxed;
+  const CachingAllocator* allocator = application_allocator;
+  void* lent = allocator == nullptr ? nullptr : allocator->allocate(bytes, stream);
+  return lent == nullptr ? nullptr : std::shared_ptr<void>(lent, allocator->release);
+}
+
+std::shared_ptr<void> ScratchPool::take_from_pool(std::size_t bytes, cudaStream_t stream) {
   const RelaxedCapture relaxed;
   cudaMemPool_t pool = current_pool();
   if (pool == nullptr) return nullptr;

@@ -15,6 +15,7 @@ struct ResampleParams {
   Divisor sizes[kAxes];
   Divisor shares;  ///< the threads of one pixel; each takes every so-manyth channel
   int threads;
+  bool copies;  ///< as PyTorch does where all sizes agree. Only then does an Inf or NaN not spread by a weight of 0
 };
 
 template <class T, class Stencil>
@@ -45,8 +46,7 @@ void resample_kernel(const ResampleParams params) {
       sums[i] = -0.0F;
       stencil.for_each(call.strides, [&](std::int64_t offset, float weight) {
         const float term = mul(weight, to_float<T>(load_readonly(plane + offset)));
-        // PyTorch copies where the sizes agree, so an Inf must not spread by a weight of 0.
-        sums[i] = weight == 0 ? sums[i] : add(sums[i], term);
+        sums[i] = weight == 0 && params.copies ? sums[i] : add(sums[i], term);
       });
     }
 #pragma unroll
@@ -77,11 +77,13 @@ struct ResampleKernel {
   }
 
   static int queue(const ResampleCall& c, Scratch /*scratch*/) {
-    const ResampleParams params{c,
-                                {{c, 0}, {c, 1}, {c, 2}},
-                                {Divisor(c.axis[0].out), Divisor(c.axis[1].out), Divisor(c.axis[2].out)},
-                                Divisor(shares(c)),
-                                static_cast<int>(threads(c))};
+    const ResampleParams params{
+        c,
+        {{c, 0}, {c, 1}, {c, 2}},
+        {Divisor(c.axis[0].out), Divisor(c.axis[1].out), Divisor(c.axis[2].out)},
+        Divisor(shares(c)),
+        static_cast<int>(threads(c)),
+        std::all_of(c.axis, c.axis + kAxes, [](const ResampleAxis& a) { return a.in == a.out; })};
     return for_type(c.type, [&]<class T>(T) {
       return with_stencil_type(c, [&]<class Stencil>(std::type_identity<Stencil>) {
         return launch(resample_kernel<T, Stencil>, ceil_div(params.threads, kResampleThreads), kResampleThreads,

@@ -2,6 +2,7 @@
 //
 // A `View<OpCall>` has `terms(sample, block)`, which every thread of a block calls and which gives one output in fp64;
 // `place(sample)`, that output's index; and on the host `output()` and `inputs()`. fp64 goes without DFMA too.
+// Where samples can share a long sum, it has `partial(sample, block)`, and `terms` finds them all in `block.partials`.
 #pragma once
 
 #include "kernels/core/inspection.cuh"
@@ -33,6 +34,7 @@ CMPSHIM_DEVICE double fine_inverse_root(double x) {
 /// Combines a value over the block, for all of its threads.
 struct Block {
   double (&shares)[kInspectionThreads];
+  const Terms* partials;
 
   template <class Combine>
   CMPSHIM_DEVICE double reduce(double value, Combine combine) const {
@@ -95,11 +97,17 @@ struct SamplingParams {
 };
 
 /// One block for each sample.
-template <class OpCall>
+template <class OpCall, bool Partial>
 CMPSHIM_KERNEL(kInspectionThreads, 1)
 void reference_kernel(const SamplingParams<OpCall> params) {
-  const Terms terms = params.view.terms(block_index(), Block{shared_memory<double[kInspectionThreads]>()});
-  if (thread_index() == 0) params.results->terms[block_index()] = terms;
+  const Block block{shared_memory<double[kInspectionThreads]>(), params.results->partials};
+  Terms terms{};
+  if constexpr (Partial) {
+    terms = params.view.partial(block_index(), block);
+  } else {
+    terms = params.view.terms(block_index(), block);
+  }
+  if (thread_index() == 0) (Partial ? params.results->partials : params.results->terms)[block_index()] = terms;
 }
 
 /// One thread for each sample. It reads them into `results`, or resets them if that is null. A View may have
@@ -127,7 +135,12 @@ int Sampling<OpCall>::scan(const OpCall& call, Inspection* results) {
 
 template <class OpCall>
 int Sampling<OpCall>::terms(const OpCall& call, Inspection* results) {
-  return launch(reference_kernel<OpCall>, kSamples, kInspectionThreads, call.stream, {{call}, {}, results});
+  const SamplingParams<OpCall> params{{call}, {}, results};
+  if constexpr (std::is_same_v<OpCall, NormCall>) {
+    if (const int error = launch(reference_kernel<OpCall, true>, kSamples, kInspectionThreads, call.stream, params))
+      return error;
+  }
+  return launch(reference_kernel<OpCall, false>, kSamples, kInspectionThreads, call.stream, params);
 }
 
 template <class OpCall>

@@ -45,6 +45,11 @@ struct AttentionCall {
   HeadTensor q, k, v, mask, out;
   std::uint32_t plan = 0;  ///< the vendor's back end
   Stream stream = nullptr;
+  float* log_sums = nullptr;  ///< optional: log(sum(exp(scores))) of each row, packed as [batch][head][query]
+
+  [[nodiscard]] constexpr float* log_sum_of(int at_batch, int at_head, int at_row) const {
+    return log_sums + (std::int64_t{at_batch} * kv_heads * group + at_head) * queries + at_row;
+  }
 
   /// The heads of K and V, over the batch.
   [[nodiscard]] constexpr std::int64_t units() const { return std::int64_t{batch} * kv_heads; }

@@ -335,3 +335,10 @@ def test_large_channels_that_cancel_are_noticed(family, dim):
             error = error_of(attend(family, q, k, v), reference(q, k, v))
             print(pair, size, f"{error:.1e}")
             assert error <= bound(family, "float16")
+
+
+@pytest.mark.parametrize("family", [*TILED, "few"])
+def test_a_hidden_score_stays_hidden_even_if_it_is_infinite(family):
+    """PyTorch's composite adds -Inf to it, and gives NaN. docs/precision.md lists the difference."""
+    q, k, v = (torch.tensor(x, device=DEVICE).half().view(1, 1, 2, 1) for x in ([math.inf, 1], [-1, 1], [2, 2]))
+    assert attend(family, q, k, v, is_causal=True).flatten().tolist() == [0, 2]

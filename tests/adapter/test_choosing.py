@@ -242,3 +242,50 @@ def test_no_memory_for_scratch_and_faults_in_the_adapter_leave_the_call_to_pytor
     for _ in range(2):
         assert error_of(F.layer_norm(q, (16,)), F.layer_norm(q.double(), (16,))) < 1e-5
     assert warnings == ["PyTorch keeps its own layer_norm: TypeError: 'NoneType' object is not callable"]
+
+
+@pytest.mark.process(assume_card="50hx", env=SLOW_PYTORCH, fresh=True)
+def test_a_norm_whose_squares_overflow_fixes_no_choice():
+    x = normal((64 if ON_GPU else 4, 4096), "float32")
+    F.layer_norm((x * 1e18).bfloat16(), (4096,))
+    assert verdicts() == []
+    F.layer_norm(x.bfloat16(), (4096,))
+    assert "bf16_norm_rows" in verdicts()[0]["us"]
+
+
+@pytest.mark.only_on("gpu")
+@pytest.mark.process(mode="custom", assume_card="50hx", fresh=True)
+@pytest.mark.parametrize("after_a_neighbour", [False, True])
+def test_attention_that_met_huge_masked_keys_first_takes_half2_for_clean_data(after_a_neighbour):
+    q, k, v = normal((3, 1, 16, 2048, 64), "bfloat16")
+    mask = (torch.arange(2048, device=DEVICE) % 8 != 0).expand(2048, 2048)
+    if after_a_neighbour:
+        F.scaled_dot_product_attention(q[:, :8], k[:, :8], v[:, :8], mask)
+    stored = len(verdicts())
+    F.scaled_dot_product_attention(q, k.masked_fill(~mask[0, :, None], 1e10), v, mask)
+    assert len(verdicts()) == stored
+    with on_our_kernels("attention", "half2"):
+        F.scaled_dot_product_attention(q, k, v, mask)
+    assert "half2" in verdicts()[stored]["use"]
+
+
+@pytest.mark.process(mode="custom", assume_card="50hx")
+def test_a_call_that_is_too_short_to_gain_from_half2_is_exact():
+    q = normal((1, 2, 40, 16), "float16")
+    before = counts("attention")["candidates"]
+    F.scaled_dot_product_attention(q, q, q)
+    assert [name for name, calls in counts("attention")["candidates"].items() if calls != before.get(name)] == [
+        "f16_attention_split_64"
+    ]
+
+
+@pytest.mark.only_on("gpu")
+@pytest.mark.process(mode="custom", assume_card="50hx", fresh=True)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_program_that_forbids_sums_in_reduced_precision_gets_exact(dtype):
+    x, bias = normal((1024, 1024), dtype), normal((1024,), dtype)
+    for allowed, name in ((True, "half2"), (False, "split"), (True, "half2")):
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = allowed
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = allowed
+        with on_our_kernels("gemm", name):
+            x @ x, F.linear(x, x, bias)

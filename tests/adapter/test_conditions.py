@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from .checks import check_as_stock, cmpshim, counts, normal, torch
+from .checks import F, check_as_stock, cmpshim, counts, error_of, normal, on_our_kernels, stock, torch
 from .operations import OPERATIONS, run_on_ours, total, warm_up
 from .stall import Stall
 
@@ -205,6 +205,7 @@ def test_with_32_mb_free_every_operation_succeeds():
         warm_up(operation, large)
     inputs = {name: operation.inputs(large) for name, operation in OPERATIONS.items()}
     torch.cuda.synchronize()
+    torch.cuda.empty_cache()
     filler = torch.empty(torch.cuda.mem_get_info()[0] - (32 << 20), dtype=torch.uint8, device="cuda")
     for name, operation in OPERATIONS.items():
         operation.assert_right(run_on_ours(operation, inputs[name])[0], inputs[name])
@@ -218,6 +219,65 @@ def test_with_32_mb_free_every_operation_succeeds():
             run_on_ours(operation, inputs[name])
     assert all(problem["us"] for problem in cmpshim.report()["problems"])
     assert not any(key.startswith("conv f16") for key in short), "Winograd had no scratch"
+
+
+@on_the_gpu
+@pytest.mark.process(assume_card="50hx", fresh=True)
+def test_long_calls_of_every_form_are_tuned_on_a_slice_without_the_vendor():
+    def half(*shape):
+        return normal(shape, "float16", 0.25)
+
+    attend, mask = F.scaled_dot_product_attention, normal((12001, 9001), "float32") > -1
+    calls = [
+        ("gemm", lambda c, a, b: c.clone().addmm_(a, b), half(20001, 3001), half(20001, 4000), half(4000, 3001)),
+        ("gemm", torch.bmm, half(7, 3000, 4096), half(7, 4096, 3000)),
+        ("conv", lambda x, w: F.conv2d(x, w, None, 2, 1), half(3, 512, 403, 401), half(512, 512, 3, 3)),
+        ("conv", lambda x, w: F.conv_transpose2d(x, w, None, 2, 1), half(1, 512, 301, 203), half(512, 512, 4, 4)),
+        ("conv", lambda x, w: F.conv1d(x, w, None, 2, 1), half(1, 1024, 200001), half(1024, 1024, 3)),
+        ("conv", lambda x, w: F.conv3d(x, w, None, 2, 1), half(1, 512, 41, 101, 101), half(512, 512, 3, 3, 3)),
+        ("attention", lambda *qkv: attend(*qkv, is_causal=True), *half(3, 1, 7, 12001, 128)),
+        ("attention", lambda *qkv: attend(*qkv, mask), half(1, 5, 12001, 128), *half(2, 1, 5, 9001, 128)),
+    ]
+    for op, function, *inputs in calls:
+        with on_our_kernels(op):
+            result = function(*inputs)
+        problem = cmpshim.report()["problems"][-1]
+        assert problem["us"], problem
+        assert "vendor" not in problem["trial_runs"], problem
+        with stock():
+            assert error_of(result, function(*(x.double() for x in inputs))) < 3e-3, problem
+
+
+def check_that_a_full_card_tunes_with_the_cache():
+    x, weight = normal((1, 256, 256, 256), "float32"), normal((256, 256, 3, 3), "float32", 0.02)
+    F.conv2d(x[..., :8, :8], weight)
+    cached = torch.empty(2 << 30, dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    filler = torch.empty(torch.cuda.mem_get_info()[0] - (100 << 20), dtype=torch.uint8, device="cuda")
+    del cached
+    torch.cuda.synchronize()
+    assert torch.cuda.mem_get_info()[0] < 200 << 20
+    held, tuned = torch.cuda.memory_allocated(), counts("conv")["tuned"]
+    with on_our_kernels("conv", "winograd"):
+        result = F.conv2d(x, weight, padding=1)[..., :15, :15].clone()
+    assert counts("conv")["tuned"] == tuned + 1
+    assert torch.cuda.memory_allocated() - held < 1 << 20
+    del filler
+    assert error_of(result, F.conv2d(x[..., :16, :16].double(), weight.double(), padding=1)[..., :15, :15]) < 2e-5
+
+
+@on_the_gpu
+@has_a_process
+@pytest.mark.alone
+def test_on_a_full_card_scratch_comes_from_pytorchs_cache():
+    check_that_a_full_card_tunes_with_the_cache()
+
+
+@on_the_gpu
+@pytest.mark.process(**TUNING, fresh=True, env={"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"})
+@pytest.mark.alone
+def test_on_a_full_card_scratch_comes_from_the_pool_that_comfyui_gives_pytorch():
+    check_that_a_full_card_tunes_with_the_cache()
 
 
 @on_the_gpu
@@ -235,7 +295,7 @@ def test_each_of_the_vendors_libraries_is_mapped_once():
 
 
 @on_the_gpu
-@pytest.mark.process(mode="custom", assume_card="50hx", precision="fast", tune_budget=1, fresh=True)
+@pytest.mark.process(mode="custom", assume_card="50hx", precision="fast", tune_budget=0, fresh=True)
 def test_products_inside_cusolver_stay_exact():
     torch.backends.cuda.preferred_linalg_library("cusolver")
     a = normal((1500, 1500), "float32")

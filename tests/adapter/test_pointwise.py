@@ -1,11 +1,13 @@
 """Activations and interpolation."""
 
 import functools
+import math
 
 import pytest
 
 from .checks import (
     DEVICE,
+    ON_GPU,
     TYPES,
     F,
     check,
@@ -194,3 +196,22 @@ def test_what_we_do_not_handle_is_pytorchs():
         check_as_stock(lambda: F.interpolate(x, scale_factor=1.05))
         check_as_stock(lambda: F.interpolate(x, scale_factor=0.5, mode="bilinear", antialias=True))
         check_as_stock(lambda: F.interpolate(x, size=0))
+
+
+@pytest.mark.parametrize(
+    ("mode", "size", "expected"),
+    [
+        ("bicubic", 3, [math.nan] * 3),
+        ("bilinear", 2, [1, 4]),
+        ("bilinear", 7, [1, 1.5, *[math.nan] * 4, 4]),
+        ("bicubic", 4, [1, 2, math.nan, 4]),
+    ],
+)
+def test_a_nan_spreads_by_a_weight_of_zero_unless_the_image_is_copied(mode, size, expected):
+    x = torch.tensor([[[[1, 2, math.nan, 4]]]], device=DEVICE)
+    with on_our_kernels("pointwise"):
+        ours = F.interpolate(x, (1, size), mode=mode, align_corners=True)
+    with stock():
+        theirs = F.interpolate(x, (1, size), mode=mode, align_corners=True)
+    assert ours.flatten().tolist() == pytest.approx(expected, nan_ok=True)
+    assert not ON_GPU or torch.equal(ours.isnan(), theirs.isnan())

@@ -53,6 +53,17 @@ def test_what_was_recorded_is_tuned_ahead_and_then_found(user, client, name):
     assert result["unmatched"] <= (0 if name == "gpt2" else 3)
 
 
+def test_products_that_were_recorded_without_reduced_precision_are_tuned_so(user):
+    program = """import torch
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+x = torch.randn(512, 512, device="cuda").half()
+x @ x, torch.nn.functional.linear(x, x, x[0])"""
+    user("run", sys.executable, "-c", program, CMPSHIM_MODE="record")
+    result = user.json("tune")
+    assert (result["tuned"], result["unmatched"]) == (2, 0)
+    assert all("precision=exact" in line["key"] for line in user.json("table", "list"))
+
+
 def test_a_preset_is_tuned_resumed_listed_and_explained(user):
     assert user.json("tune", "llm", "--budget", 0)["tuned"] == 1
     result = user.json("tune", "llm")

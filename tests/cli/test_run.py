@@ -18,6 +18,7 @@ from .conftest import Command, copy_of_the_build
 
 COMMANDS = [
     "run",
+    "status",
     "doctor",
     "env",
     "service",
@@ -60,16 +61,12 @@ def test_run_preloads_once_and_keeps_other_preloads(cmpshim):
     assert done.stdout == f"{SHIM}:libm.so.6\n"
 
 
-def test_run_sums_up_every_process_and_suggests_tuning_at_first(without_gpu, tmp_path):
+def test_run_sums_up_every_process(without_gpu, tmp_path):
     program = compile_c(tmp_path / "program", "valid_call.c", *stand_in(tmp_path, 13)[1:])
     said = without_gpu("run", "sh", "-c", f"{program}; {program}").stderr
     assert "calls on our kernels: gemm 0 of 6" in said
-    assert "`cmpshim tune`" in said
-
-    without_gpu.write("cache/sm75-56sm-healthy-cublas13.0.0-00000000.jsonl", "")
     said = without_gpu("run", program, CMPSHIM_REPORT="mine-%p.json").stderr
     assert "gemm 0 of 3" in said
-    assert "`cmpshim tune`" not in said
     assert [json.loads(report.read_text())["format"] for report in tmp_path.glob("mine-*.json")] == [1]
     assert without_gpu("run", program, CMPSHIM_LOG="off").stderr == ""
 

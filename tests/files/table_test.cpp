@@ -123,13 +123,13 @@ TEST_F(Tables, NewKernelsBeginANewFileAndLeaveTheOldOne) {
   FakeDevice device;
   const auto tuned_file = [&](int revision) {
     Dispatcher dispatcher(session, device, {"cublas13.0.0", {Op::gemm}, revision});
-    dispatcher.dispatch(fake_call(), Vendor(&kFakeVendor));
+    dispatcher.dispatch(fake_call(800), Vendor(&kFakeVendor));
     return folder / (dispatcher.fingerprint() + kTableExtension);
   };
   const fs::path old_file = tuned_file(1);
   const std::string old_text = contents(old_file);
-  world.seconds["split"] = 1e-4;
-  EXPECT_THAT(contents(tuned_file(2)), HasSubstr(R"("use":"split")"));
+  world.seconds["narrow"] = 1e-4;
+  EXPECT_THAT(contents(tuned_file(2)), HasSubstr(R"("use":"narrow")"));
   EXPECT_THAT(old_text, HasSubstr(R"("use":"half2")"));
   EXPECT_EQ(contents(old_file), old_text);
 }

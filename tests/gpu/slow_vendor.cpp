@@ -1,5 +1,6 @@
 // Makes a healthy GPU's cuBLAS and cuDNN as slow as a CMP 50HX's, relative to the pipes that our kernels use. Preload
 // it after libcmpshim.so, or alone. Each call runs the real routine, and then a kernel that spins on the same stream.
+#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
 #include "interpose/cublas/cublas.hpp"
@@ -50,6 +51,8 @@ std::optional<Call> decode(const cublaslt::Arguments& arguments) {
   static const auto functions = cublaslt::Functions::find(real_cublas());
   return to_gemm(functions, arguments);
 }
+
+std::optional<Call> decode(const cublaslt::Search& /*search*/) { return std::nullopt; }
 
 std::optional<Call> on_stream_of(cudnnHandle_t handle, std::optional<ConvCall> call) {
   if (call) cudnn_functions().cudnnGetStream(handle, reinterpret_cast<cudaStream_t*>(&call->stream));

@@ -39,6 +39,13 @@ TEST(CublasDecoder, TakesTheHandlesState) {
   EXPECT_EQ(to_gemm(sgemm(), {.math = pedantic}).value().problem.math, VendorMath::f32_pedantic);
 }
 
+TEST(CublasDecoder, AHandleThatForbidsReducedPrecisionGetsExact) {
+  const auto flagged =
+      static_cast<cublasMath_t>(CUBLAS_TF32_TENSOR_OP_MATH | CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+  EXPECT_EQ(cublas::HandleState{.math = flagged}.loosest(), Precision::exact);
+  EXPECT_EQ(cublas::HandleState{.math = CUBLAS_TF32_TENSOR_OP_MATH}.loosest(), Precision::fast);
+}
+
 TEST(CublasDecoder, AGlanceTellsApartWhatAPinOrAKeyDoes) {
   static const float kZero = 0;
   const std::vector<void (*)(Arguments&)> changes{

@@ -52,6 +52,30 @@ TEST(CublasLtDecoder, ReadsALinearLayerWithBiasAndActivation) {
   }
 }
 
+TEST(CublasLtDecoder, TakesOneRowWhoseLeadingDimensionIsZero) {
+  GemmCall row = linear();
+  row.problem.m = row.problem.batch = 1;
+  LtMatmul lt(row);
+  drop_unused_strides(row.problem);
+  cublasLtMatrixLayoutInit(&lt.b, CUDA_R_16BF, 7, 1, 0);
+  lt.set(CUBLASLT_MATMUL_DESC_TRANSB, CUBLAS_OP_N);
+  EXPECT_EQ(essence(decoded(row, lt).value()), essence(row));
+}
+
+TEST(CublasLtDecoder, SeesAPreferenceThatForbidsSumsInTheOutputsType) {
+  cublasLtMatmulPreferenceOpaque_t preference{};
+  cublasLtMatmulPreferenceInit(&preference);
+  const auto forbids = [&] {
+    return forbids_reduced_precision(cublaslt::Functions::find(RTLD_DEFAULT), {nullptr, &preference});
+  };
+  EXPECT_FALSE(forbids());
+  for (const std::uint32_t schemes : {CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE}) {
+    cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &schemes,
+                                         sizeof schemes);
+    EXPECT_TRUE(forbids());
+  }
+}
+
 TEST(CublasLtDecoder, TurnsARowOrderOutputRound) {
   GemmCall plain = linear();
   plain.bias = nullptr;

@@ -1,10 +1,7 @@
 #include <gmock/gmock.h>
 
-#include <nlohmann/json.hpp>
-
 #include "bench/allocations.hpp"
-#include "shim/config_file.hpp"
-#include "tests/shim/fakes.hpp"
+#include "tests/shim/dispatching.hpp"
 
 namespace cmpshim::test {
 namespace {
@@ -12,36 +9,6 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
-
-class Dispatching : public FakeTest {
- protected:
-  /// Starts a new process, as far as the shim can tell.
-  void start(const std::string& toml = "") {
-    Config config;
-    config.cache_dir = folder;
-    apply_config_text(config, toml, "config.toml", {});
-    dispatcher.reset();
-    session.emplace(config, candidates, sink());
-    dispatcher.emplace(*session, device, Library{"cublas13.0.0", {Op::gemm}, 1});
-  }
-
-  /// Who wrote the caller's output. It must be written exactly once.
-  std::string who_runs(const GemmCall& call = fake_call(), Precision loosest = Precision::fast) {
-    world.real_runs.clear();
-    EXPECT_EQ(dispatcher->dispatch(call, Vendor(&kFakeVendor), loosest), 0);
-    EXPECT_EQ(world.real_runs.size(), 1U);
-    return world.real_runs.empty() ? "" : world.real_runs.front();
-  }
-
-  nlohmann::json report() const { return nlohmann::json::parse(session->report.json(session->config)); }
-  nlohmann::json counts() const { return report()["ops"]["gemm"]; }
-  std::filesystem::path table() const { return folder / (dispatcher->fingerprint() + ".jsonl"); }
-
-  FakeDevice device;
-  std::vector<Candidate> candidates = fake_candidates();
-  std::optional<Session> session;
-  std::optional<Dispatcher> dispatcher;
-};
 
 TEST_F(Dispatching, TunesOnceAndANewProcessNotAtAll) {
   start();
@@ -84,7 +51,7 @@ TEST_F(Dispatching, AKernelWithScratchMustWinBackTheBorrowing) {
 
 TEST_F(Dispatching, ClearLosersAreTimedOnceAndHopelessOnesNever) {
   world.seconds["narrow"] = 1.1e-3;
-  start();
+  start("tune_effort = 'full'");
   who_runs(fake_call(800));
   EXPECT_EQ(world.trial_runs["split"], 2) << "its check, and one timing";
   EXPECT_GT(world.trial_runs["narrow"], 4);
@@ -145,6 +112,7 @@ TEST_F(Dispatching, TheBudgetEndsTuning) {
   who_runs();
   who_runs(fake_call(4096));
   EXPECT_EQ(counts()["tuned"], 1);
+  EXPECT_THAT(messages, ElementsAre(HasSubstr("warning: tuning has spent its budget of 1e-09 s")));
 }
 
 TEST_F(Dispatching, AnObstacleGivesAPredictionAndTuningComesLater) {
@@ -230,7 +198,7 @@ TEST_F(Dispatching, APinOverridesTheTableAndTheMode) {
   start("mode = 'custom'\n[[pin]]\nuse = 'vendor'");
   EXPECT_EQ(who_runs(), "vendor");
   world.seconds["vendor"] = 1e-5;
-  start("[[pin]]\nm = { min = 2000 }\nuse = 'custom'");
+  start("tune_effort = 'full'\n[[pin]]\nm = { min = 2000 }\nuse = 'custom'");
   EXPECT_EQ(who_runs(fake_call(2000)), "half2");
   EXPECT_EQ(who_runs(fake_call(1999)), "vendor");
 }
@@ -242,6 +210,15 @@ TEST_F(Dispatching, TheFirstPinThatMatchesAndCanRunWins) {
   EXPECT_EQ(who_runs(fake_call(100)), "narrow");
   EXPECT_EQ(who_runs(), "split");
   EXPECT_EQ(who_runs(fake_call(1024, 512)), "vendor");
+}
+
+TEST_F(Dispatching, APinForAnEmptyDeviceIsNamedAndIgnored) {
+  for (const char* config : {"[[pin]]\ndevice = ''\nuse = 'vendor'", "[[pin]]\ndevice = ' '\nuse = 'vendor'"}) {
+    messages.clear();
+    start(config);
+    EXPECT_EQ(who_runs(), "half2");
+    EXPECT_THAT(messages, ElementsAre(HasSubstr("config.toml:2: \"device\": it is empty")));
+  }
 }
 
 TEST_F(Dispatching, APinOfAnUnknownCandidateIsNamedAndIgnored) {

@@ -17,6 +17,7 @@ struct World {
   std::map<std::string, double> seconds;  ///< of one run, by candidate
   std::map<std::string, float> results;   ///< 1 is right, and the default
   std::map<std::string, int> errors;
+  bool grows = false;  ///< `seconds` are for a product of 1024 cubed, and others in proportion
   bool ordinary_data = true;
   bool has_memory = true;
   bool capturing = false;
@@ -49,7 +50,8 @@ inline int fake_run(const std::string& name, const Call& call) {
   } else {
     ++world.trial_runs[name];
   }
-  world.clock += world.seconds.at(name);
+  const auto [m, n, k, batch] = facts_of(call).sizes;
+  world.clock += world.seconds.at(name) * (world.grows ? 0x1p-30 * static_cast<double>(m * n * k * batch) : 1);
   world.last_result = world.results.try_emplace(name, 1).first->second;
   return 0;
 }
@@ -61,8 +63,6 @@ inline const auto kFakeVendor = [](const Call& call) {
 
 class FakeWorkbench : public Workbench {
  public:
-  explicit FakeWorkbench(const Call& call) : trial_(call) { output_of(trial_) = &scratch_output; }
-
   bool has_caught_up() override { return !world.stalled; }
 
   bool has_ordinary_data() override {
@@ -71,7 +71,12 @@ class FakeWorkbench : public Workbench {
     return world.ordinary_data;
   }
 
-  std::optional<Call> prepare_trial() override { return world.has_memory ? std::optional<Call>(trial_) : std::nullopt; }
+  std::optional<Call> prepare_trial(const Call& part) override {
+    Call trial = part;
+    output_of(trial) = &scratch_output;
+    return world.has_memory ? std::optional(trial) : std::nullopt;
+  }
+
   std::vector<Expected> expected() override { return {{1, 1, 1}}; }
 
   std::optional<std::vector<float>> observe(const std::function<bool()>& run) override {
@@ -85,9 +90,6 @@ class FakeWorkbench : public Workbench {
   }
 
   void hold(double seconds) override { world.held += seconds; }
-
- private:
-  Call trial_;
 };
 
 inline Rates healthy_rates() {
@@ -112,8 +114,8 @@ class FakeDevice : public Device {
     return bytes <= world.free_bytes && !world.capturing ? std::make_shared<char>() : nullptr;
   }
 
-  std::unique_ptr<Workbench> open_workbench(const Call& call) override {
-    return world.capturing ? nullptr : std::make_unique<FakeWorkbench>(call);
+  std::unique_ptr<Workbench> open_workbench(const Call& /*call*/) override {
+    return world.capturing ? nullptr : std::make_unique<FakeWorkbench>();
   }
 };
 
@@ -188,11 +190,12 @@ class FakeTest : public testing::Test {
   }
 
   Log::Sink sink() {
-    return [this](const std::string& line) { messages.push_back(line); };
+    return [this](const std::string& line) { (line.starts_with("cmpshim: note") ? notes : messages).push_back(line); };
   }
 
   std::filesystem::path folder;
   std::vector<std::string> messages;
+  std::vector<std::string> notes;
 };
 
 }  // namespace cmpshim::test

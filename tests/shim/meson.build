@@ -3,6 +3,7 @@ shim_test_sources = files(
     'dispatcher_test.cpp',
     'gemm_op_test.cpp',
     'prediction_test.cpp',
+    'quick_tuning_test.cpp',
 )
 # These also run under ThreadSanitizer.
 thread_test_sources = files(

@@ -30,13 +30,13 @@ class SharedDevice final : public FakeDevice {
  public:
   std::function<void()> on_timing = [] {};
 
-  std::unique_ptr<Workbench> open_workbench(const Call& call) override {
-    return busy_.test_and_set() ? nullptr : std::make_unique<Bench>(call, *this);
+  std::unique_ptr<Workbench> open_workbench(const Call& /*call*/) override {
+    return busy_.test_and_set() ? nullptr : std::make_unique<Bench>(*this);
   }
 
  private:
   struct Bench final : FakeWorkbench {
-    Bench(const Call& call, SharedDevice& owner) : FakeWorkbench(call), device(owner) {}
+    explicit Bench(SharedDevice& owner) : device(owner) {}
     ~Bench() override { device.busy_.clear(); }
 
     double time(const std::function<void()>& run) override {
@@ -162,6 +162,7 @@ TEST_F(Threads, EverNewShapesLeaveNothingBehindOnceTheKeysAreUsedUp) {
   Rank rank = start({.keys = 40});
   const auto make_calls = [&](int number) {
     world = fresh;
+    world.grows = true;
     std::mt19937 random(number);
     const auto size = [&] { return std::int64_t{256} << random() % 14; };
     for (int i = 0; i < 500; ++i) EXPECT_EQ(rank.who_runs(fake_call(4 * size(), size())), "half2");

@@ -1,19 +1,21 @@
 """Puts the overrides into PyTorch, and takes them out."""
 
 import re
+import sys
 import timeit
 from typing import Any
 
 import torch
 
-from . import _activations, _attention, _convolutions, _eigh, _norms, _resample
+from . import _activations, _allocator, _attention, _attention_back_ends, _convolutions, _eigh, _norms, _resample
 from ._core import Core, Demand
 from ._hooks import hook_for
-from ._override import Backend, Override, Overrides, lend, trial
+from ._override import Backend, Overrides, lend, trial
+from ._untraced import untraced
 
 OPERATIONS = [
     operation
-    for module in (_attention, _norms, _activations, _resample, _convolutions, _eigh)
+    for module in (_attention, _attention_back_ends, _norms, _activations, _resample, _convolutions, _eigh)
     for operation in module.OPERATIONS
 ]
 
@@ -37,7 +39,7 @@ def measure_host_seconds(core: Core) -> float:
     library = torch.library.Library("cmpshim", "FRAGMENT")
     try:
         library.define("calibrate(Tensor x) -> Tensor")
-        library.impl("calibrate", kernel, "CPU", with_keyset=True)
+        library.impl("calibrate", untraced(kernel), "CPU", with_keyset=True)
         x, operator = torch.empty(1, dtype=torch.float32, device="cpu"), torch.ops.cmpshim.calibrate.default
         return min(timeit.repeat(lambda: operator(x), number=10, repeat=10)) / 10
     finally:
@@ -64,12 +66,15 @@ def install(backend: Backend | None = None) -> None:
     if set(demands.values()) == {Demand.NONE}:
         return
     backend.core.connect(release().encode(), trial, lend)
+    if "comfy.options" in sys.modules:
+        backend.core.set_application(b"comfyui")
+    if backend.key == "CUDA":
+        _allocator.share(backend.core)
     installed = Overrides(backend, measure_host_seconds(backend.core))
     try:
         for operation in OPERATIONS:
             if hook := hook_for(operation.name, backend.key):
-                installed.members[operation.name] = override = Override(operation, hook, installed)
-                hook.attach(override)
+                hook.attach(untraced(installed.add(operation, hook)))
     except BaseException:
         uninstall()
         raise
@@ -77,7 +82,10 @@ def install(backend: Backend | None = None) -> None:
 
 def uninstall() -> None:
     global installed  # noqa: PLW0603
-    for override in installed.members.values() if installed else ():
+    if installed is None:
+        return
+    _allocator.stop_sharing(installed.backend.core)
+    for override in installed.members.values():
         override.active = False
         override.hook.detach()
     installed = None

@@ -2,16 +2,17 @@
 
 import math
 import struct
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ._core import Op
-from ._plans import TYPES, Declined, Kind, Operation, Plan, check_beside, type_of
+from ._plans import TYPES, Declined, Kind, Operation, Plan, Role, check_beside, type_of
 
-PACK = struct.Struct("12qd25q").pack
+PACK = struct.Struct("12qd26q").pack
 NO_MASK, CAUSAL, BOOLEAN, ADDITIVE = range(4)
-MATH, EFFICIENT = 0, 2
+MATH, FLASH, EFFICIENT, CUDNN = range(4)
 
 
 def broadcast_strides(tensor: Tensor, wanted: tuple[int, int, int, int]) -> tuple[int, ...]:
@@ -24,17 +25,30 @@ def broadcast_strides(tensor: Tensor, wanted: tuple[int, int, int, int]) -> tupl
         raise Declined from None
 
 
-def attention(
+class Inputs(NamedTuple):
+    """A checked call that has no output yet."""
+
+    types: tuple[int, int, int]
+    #: batch, heads, heads of K and V, queries, keys, and the sizes of a key and of a value
+    sizes: tuple[int, int, int, int, int, int, int]
+    scale: float
+    tensors: tuple[int, ...]
+
+    def packed(self, back_end: int, out: Tensor, strides: tuple[int, ...], log_sums: int = 0) -> bytes:
+        tensors = *self.tensors, out.data_ptr(), *strides, log_sums
+        return PACK(Kind.ATTENTION, *self.types, *self.sizes, back_end, self.scale, *tensors)
+
+
+def inputs_of(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Plan:
+    attn_mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Inputs:
     dtype, number, rank = query.dtype, type_of(query), query.ndim
     check_beside(key, query, dtype)
     check_beside(value, query, dtype)
@@ -63,6 +77,25 @@ def attention(
     q = broadcast_strides(query, (batch, heads, queries, dim))
     k = broadcast_strides(key, (batch, kv_heads, keys, dim))
     v = broadcast_strides(value, (batch, kv_heads, keys, value_dim))
+    sizes = batch, heads, kv_heads, queries, keys, dim, value_dim
+    tensors = query.data_ptr(), *q, key.data_ptr(), *k, value.data_ptr(), *v, *mask
+    return Inputs((number, mask_kind, mask_type), sizes, scale, tensors)
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Plan:
+    inputs = inputs_of(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+    batch, heads, _, queries, _, _, value_dim = inputs.sizes
+    rank = query.ndim
 
     # Programs view the result in ways that depend on its layout, and that follows from PyTorch's back end. With one
     # query the layouts agree, and asking would only slow decoding down.
@@ -70,19 +103,16 @@ def attention(
     if rank == 4 and queries > 1:
         try:
             back_end = torch._fused_sdp_choice(
-                query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa
+                query, key, value, attn_mask, 0.0, is_causal, scale=inputs.scale, enable_gqa=enable_gqa
             )
         except RuntimeError:
             raise Declined from None
-    if back_end == EFFICIENT or (back_end != MATH and q[1] < q[2]):
+    if back_end == EFFICIENT or (back_end != MATH and query.stride(1) < query.stride(2)):
         o = (queries * heads * value_dim, value_dim, heads * value_dim, 1)
     else:
         o = (heads * queries * value_dim, queries * value_dim, value_dim, 1)
     out = query.new_empty_strided((batch, heads, queries, value_dim)[4 - rank :], o[4 - rank :])
-
-    sizes = batch, heads, kv_heads, queries, keys, dim, value_dim
-    tensors = query.data_ptr(), *q, key.data_ptr(), *k, value.data_ptr(), *v, *mask, out.data_ptr(), *o
-    return out, PACK(Kind.ATTENTION, number, mask_kind, mask_type, *sizes, back_end, scale, *tensors), query
+    return out, inputs.packed(back_end, out, o), query
 
 
-OPERATIONS = [Operation("scaled_dot_product_attention", Op.ATTENTION, attention, effort=2.5)]
+OPERATIONS = [Operation("scaled_dot_product_attention", Op.ATTENTION, attention, effort=2.5, role=Role.FRONT)]

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-ABI = 2
+ABI = 3
 FILE = "libcmpshim_core.so"
 
 LEFT_TO_TORCH = -1e9
@@ -18,6 +18,8 @@ CANNOT_GAIN = -2e9
 
 Trial = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object)
 Lend = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_size_t)
+Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
+Release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 class Op(enum.IntEnum):
@@ -59,6 +61,8 @@ class Core:
         text, size = ctypes.c_char_p, ctypes.c_size_t
         self.abi = function("abi", ctypes.c_int)
         self.connect = function("connect", None, text, Trial, Lend)
+        self.set_application = function("set_application", None, text)
+        self.share_allocator = function("share_allocator", None, Allocate, Release)
         self.run = function("run", ctypes.c_double, text, ctypes.c_void_p, ctypes.c_double, ctypes.py_object)
         self.decline = function("decline", None, ctypes.c_int)
         self._demands = function("demands", ctypes.c_int, text)

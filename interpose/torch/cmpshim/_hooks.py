@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 
+from ._untraced import skip_own_frame
+
 #: Takes the call's dispatch keys, and then the operation's arguments.
 Kernel = Callable[..., Any]
 KeySet = Any
@@ -133,6 +135,7 @@ class FunctionHook(Hook):
                 return function(input)
             return kernel(torch._C._dispatch_keys(input) | torch._C._dispatch_tls_local_include_set(), input)
 
+        skip_own_frame(wrapper)
         vars(wrapper)["__prepare_scriptable__"] = lambda: function
         setattr(torch.nn.functional, name, wrapper)
 

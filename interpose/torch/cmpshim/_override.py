@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from threading import get_ident
+from threading import get_ident, local
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 from ._core import CANNOT_GAIN, LEFT_TO_TORCH, Core, Demand, Lend, Op, Trial, warn
 from ._hooks import Hook, KeySet, PlainKeys
-from ._plans import PLAIN, Declined, Operation
+from ._plans import PLAIN, Declined, Operation, Role
 
 #: An override goes once it has cost this many seconds more than it saved. Old savings count up to the second figure.
 MOST_DEBT = 0.05
@@ -92,6 +92,10 @@ def needs_gradient(args: tuple[Any, ...]) -> bool:
     return torch.is_grad_enabled() and any(isinstance(arg, Tensor) and arg.requires_grad for arg in args)
 
 
+class FrontState(local):
+    has_the_call = False
+
+
 class Overrides:
     """What the overrides of one back end share."""
 
@@ -103,6 +107,12 @@ class Overrides:
         self.thread = 0
         self.thread_since = -math.inf
         self.hopeless: dict[Op, set[int]] = {op: set() for op in Op}
+        self.front = FrontState()
+
+    def add(self, operation: Operation, hook: Hook) -> "Override":
+        kind = {Role.ALONE: Override, Role.FRONT: FrontOverride, Role.BACK_END: BackEndOverride}[operation.role]
+        self.members[operation.name] = kind(operation, hook, self)
+        return self.members[operation.name]
 
     def note_thread(self) -> None:
         if self.thread != 0:
@@ -181,3 +191,22 @@ class Override:
     def detach_if_quiet(self) -> None:
         if time.monotonic() - self.group.thread_since > QUIET and self.hook.can_detach():
             self.hook.detach()
+
+
+class FrontOverride(Override):
+    """PyTorch's kernel for it calls a back end. That call is a trial, or has been left to PyTorch already."""
+
+    def __call__(self, keys: KeySet, *args: Any, **kwargs: Any) -> Any:
+        front = self.group.front
+        before, front.has_the_call = front.has_the_call, True
+        try:
+            return super().__call__(keys, *args, **kwargs)
+        finally:
+            front.has_the_call = before
+
+
+class BackEndOverride(Override):
+    def __call__(self, keys: KeySet, *args: Any, **kwargs: Any) -> Any:
+        if self.active and self.group.front.has_the_call:
+            return self.hook.original(keys, *args, **kwargs)
+        return super().__call__(keys, *args, **kwargs)

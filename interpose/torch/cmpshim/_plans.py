@@ -31,6 +31,12 @@ class Kind(enum.IntEnum):
     EIGH = 6
 
 
+class Role(enum.Enum):
+    ALONE = enum.auto()
+    FRONT = enum.auto()  #: it chooses among back ends that are overridden too
+    BACK_END = enum.auto()
+
+
 class Declined(Exception):
     pass
 
@@ -46,6 +52,7 @@ class Operation:
     tried_as: str | None = None
     #: Turns the planned result into the operation's, or into None if PyTorch must compute it after all.
     finish: Callable[[Any], Any] | None = None
+    role: Role = Role.ALONE
 
 
 def type_of(x: Tensor) -> int:

@@ -1,6 +1,7 @@
 """Makes a matrix product through cuBLAS, with every trait that its table key names."""
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import struct
@@ -16,6 +17,7 @@ EPILOGUES = {"none": 0, "relu": 2, "max0": 2, "gelu": 32}
 BIAS, DEFAULT_ALGORITHM = 4, -1
 TRANSPOSE_A, TRANSPOSE_B, EPILOGUE, BIAS_POINTER = 3, 4, 7, 8
 BATCH_COUNT, BATCH_STRIDE = 5, 6
+NO_REDUCED_PRECISION, REDUCTION_SCHEMES, IN_COMPUTE_TYPE = 16, 3, 2
 
 WORKSPACE = 4 << 20
 
@@ -40,11 +42,14 @@ class Cublas:
         self.call = functools.partial(call, load_cublas(path))
         self.driver = Driver()
         self.handle = made_by(self.call, "cublasCreate_v2")
+        self.exact = False  #: of the problem that is being run
 
     def run(self, problem: Problem) -> None:
         m, n, k, batch = problem.number("m"), problem.number("n"), problem.number("k"), problem.number("batch", 1)
         layout, aligned = problem.fields.get("layout", "kkn"), problem.fields.get("aligned")
         math = problem.fields.get("math", "f32")
+        self.exact = problem.fields.get("precision") == "exact"
+        self.call("cublasSetMathMode", self.handle, NO_REDUCED_PRECISION if self.exact else 0)
         with contextlib.ExitStack() as held:
 
             def matrices(dtype: str, rows: int, cols: int) -> Matrices:
@@ -109,5 +114,8 @@ class Cublas:
             )
             for x in operands
         )
+        preference = describe("MatmulPreference", (), {REDUCTION_SCHEMES: int32(IN_COMPUTE_TYPE)} if self.exact else {})
+        layouts, results = (a[1], b[1], d[1], d[1]), [ctypes.create_string_buffer(size) for size in (128, 4)]
+        self.call("cublasLtMatmulAlgoGetHeuristic", self.handle, product, *layouts, preference, 1, *results)
         workspace = self.driver.allocate(held, WORKSPACE)
         self.call("cublasLtMatmul", self.handle, product, alpha, *a, *b, beta, *d, *d, 0, workspace, WORKSPACE, 0)

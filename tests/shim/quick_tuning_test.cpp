@@ -1,0 +1,212 @@
+// What tuning leaves out to keep its pauses short, and what it refuses to believe.
+#include <gmock/gmock.h>
+
+#include "shim/slice.hpp"
+#include "tests/shim/dispatching.hpp"
+#include "tests/support/conv_fixture.hpp"
+
+namespace cmpshim::test {
+namespace {
+
+/// The fakes take about what a 50HX's rates predict.
+class QuickTuning : public Dispatching {
+ protected:
+  QuickTuning() {
+    world.grows = true;
+    world.seconds = {{"vendor", 700e-6}, {"half2", 100e-6}, {"narrow", 150e-6}, {"split", 400e-6}, {"ffma", 200e-6}};
+  }
+
+  /// The GPU's seconds that the call's tuning took.
+  double pause_of(const GemmCall& call, const std::string& winner = "half2") {
+    world.trial_runs.clear();
+    const double start = world.clock;
+    EXPECT_EQ(who_runs(call), winner);
+    const double with_tuning = world.clock - start;
+    EXPECT_EQ(who_runs(call), winner);
+    return 2 * with_tuning - (world.clock - start);
+  }
+
+  static GemmCall huge() { return fake_call(1 << 20); }
+};
+
+TEST_F(QuickTuning, ALongCallIsTimedOnASliceAndAHopelessVendorNotAtAll) {
+  start();
+  EXPECT_LT(pause_of(huge()), 0.05) << "one run of the winner takes 0.1 s";
+  EXPECT_EQ(world.trial_runs["vendor"], 0);
+  const nlohmann::json line = nlohmann::json::parse(contents(table()));
+  EXPECT_NEAR(line["us"]["half2"], 102'400, 1000) << "the whole call's time";
+  EXPECT_FALSE(line["us"].contains("vendor"));
+  EXPECT_GT(line["projected_us"]["vendor"], 600'000);
+  start();
+  EXPECT_NEAR(dispatcher->offer(huge(), Vendor(&kFakeVendor), 1e-5).saved_seconds, 0.58, 0.05);
+}
+
+TEST_F(QuickTuning, FullEffortTimesEveryContenderOnTheWholeCallAndAnnouncesNothing) {
+  start("tune_effort = 'full'");
+  EXPECT_GT(pause_of(huge()), 2 * (0.7 + 0.1 + 0.4));
+  EXPECT_THAT(notes, testing::IsEmpty());
+}
+
+TEST_F(QuickTuning, ItIsAnnouncedOnceAndOnlyByAProcessThatTunes) {
+  for (int process = 0; process < 2; ++process) {
+    start();
+    who_runs(fake_call(100));
+    who_runs(fake_call(4000));
+  }
+  EXPECT_THAT(notes, testing::ElementsAre(testing::HasSubstr("tuning is under way")));
+}
+
+TEST_F(QuickTuning, TheVendorIsTimedAfterAllWhereOursFallsShortOfItsProjection) {
+  world.seconds = {{"vendor", 700e-6}, {"half2", 800e-6}, {"split", 3200e-6}};
+  start();
+  pause_of(fake_call(8192), "vendor");
+}
+
+TEST_F(QuickTuning, TheVendorIsAlwaysTimedWhereTheProbeHasNotShownItsUnitsThrottled) {
+  device.rates = healthy_rates();
+  start();
+  pause_of(fake_call(65536));
+  EXPECT_GT(world.trial_runs["vendor"], 0);
+
+  device.rates = published_rates(Card::cmp170hx);
+  for (Candidate& candidate : candidates) candidate.dtype = DType::bf16;
+  start();
+  GemmCall call = fake_call(65536);
+  call.problem.input = call.problem.output = DType::bf16;
+  world.seconds["vendor"] = 20e-6;
+  pause_of(call, "vendor");
+}
+
+TEST_F(QuickTuning, ANeighbourThatFoundTheVendorFastOutweighsTheModel) {
+  world.seconds["vendor"] = 20e-6;
+  start();
+  pause_of(fake_call(1024), "vendor");
+  pause_of(fake_call(16384), "vendor");
+}
+
+TEST_F(QuickTuning, ANewSizeTimesOnlyWhatWasCloseOnItsNeighbourEvenInANewProcess) {
+  start();
+  pause_of(fake_call(512));
+  EXPECT_THAT(world.trial_runs, testing::SizeIs(4));
+  start();
+  pause_of(fake_call(768));
+  EXPECT_THAT(world.trial_runs, testing::ElementsAre(testing::Key("half2")));
+}
+
+TEST_F(QuickTuning, ACloseRunnerUpCanStillWinTheNewSize) {
+  world.seconds["narrow"] = 104e-6;
+  start();
+  pause_of(fake_call(512));
+  world.seconds["narrow"] = 95e-6;
+  pause_of(fake_call(768), "narrow");
+}
+
+TEST_F(QuickTuning, DataThatStrainsTheGuardDecidesOnlyUntilTheNextTuning) {
+  start();
+  for (const std::int64_t m : {4096, 6144}) {  // the second has a neighbour
+    const std::string before = contents(table());
+    world.seconds["half2"] = 500e-6;
+    EXPECT_EQ(who_runs(fake_call(m)), "split");
+    EXPECT_EQ(contents(table()), before);
+    world.seconds["half2"] = 100e-6;
+    EXPECT_EQ(who_runs(fake_call(m)), "half2");
+    EXPECT_NE(contents(table()), before);
+  }
+  EXPECT_EQ(counts()["tuned"], 2);
+  EXPECT_THAT(messages, testing::IsEmpty());
+}
+
+TEST_F(QuickTuning, ANeighbourShowsALesserStrainButNotAShapeThatSlowsEveryKernel) {
+  start();
+  who_runs(fake_call(4096));
+  world.seconds["half2"] = 190e-6;
+  who_runs(fake_call(6144));
+  EXPECT_EQ(counts()["tuned"], 1);
+  world.seconds["split"] = 760e-6;
+  who_runs(fake_call(3072));
+  EXPECT_EQ(counts()["tuned"], 2);
+}
+
+TEST_F(QuickTuning, AFailedCheckKeepsTheKernelFromThoseCallsButIsNotStored) {
+  world.results = {{"half2", 2}, {"split", 2}};
+  start();
+  LeftToVendor left;
+  for (int call = 0; call < 100; ++call)
+    dispatcher->dispatch(fake_call(4096), Vendor(&kFakeVendor), Precision::fast, &left);
+  EXPECT_THAT(world.real_runs, testing::Each("vendor"));
+  EXPECT_EQ(left.problem, nullptr);
+  EXPECT_EQ(world.scans, 4) << "at calls 0, 1, 9 and 73";
+  EXPECT_FALSE(std::filesystem::exists(table()));
+
+  world.results.clear();
+  for (int call = 0; call < 485; ++call) who_runs(fake_call(4096));
+  EXPECT_EQ(who_runs(fake_call(4096)), "half2");
+  EXPECT_THAT(contents(table()), testing::HasSubstr(R"("use":"half2")"));
+}
+
+TEST_F(QuickTuning, ACallTooShortToGainGetsAnExactKernelUnlessAPinSaysOtherwise) {
+  world.grows = false;
+  world.seconds = {{"vendor", 9e-6}, {"half2", 3e-6}, {"narrow", 3e-6}, {"split", 4e-6}};
+  for (const char* config : {"", "mode = 'frozen'", "mode = 'custom'"}) {
+    start(config);
+    EXPECT_EQ(who_runs(fake_call(64, 128)), "split") << config;
+  }
+  start("[[pin]]\nuse = 'half2'");
+  EXPECT_EQ(who_runs(fake_call(64, 128)), "half2");
+}
+
+TEST(Neighbours, DifferOnlyInSizesEpilogueAndPlan) {
+  const auto distance_to = [](const std::string& from, const std::string& to) {
+    const std::string key = "conv f16 n=2 cin=384 out=1x64x64 filter=1x3x3 aligned=1 bias=0 among=all plan=7";
+    return key_distance(key, std::string(key).replace(key.find(from), from.size(), to));
+  };
+  EXPECT_EQ(distance_to("plan=7", "plan=9"), 0);
+  EXPECT_EQ(distance_to("n=2 cin=384", "n=4 cin=192"), 2);
+  EXPECT_EQ(distance_to("64x64", "128x128"), 2);
+  EXPECT_EQ(distance_to("bias=0", "bias=1"), 0.25);
+  for (const auto& [from, to] : std::map<std::string, std::string>{{"f16", "f32"},
+                                                                   {"3x3", "1x1"},
+                                                                   {"aligned=1", "aligned=0"},
+                                                                   {"all", "custom"},
+                                                                   {"cin=384 ", ""},
+                                                                   {"384", "x"}})
+    EXPECT_EQ(distance_to(from, to), std::nullopt) << from;
+}
+
+TEST(Neighbours, GiveEachCandidateItsNearestUsableCorrection) {
+  const std::map<std::string, Verdict> verdicts{
+      {"conv f16 n=1 plan=1", {"a", {{"a", 4}, {"b", 6}, {"vendor", 8}}, {{"a", 2}, {"b", 2}, {"vendor", 2}}}},
+      {"conv f16 n=2 plan=2",
+       {"a", {{"a", 1}, {"b", -1}, {"c", 1}, {"vendor", 1}}, {{"a", 2}, {"b", 2}, {"vendor", 2}}}},
+      {"conv f16 n=1024 plan=1", {"d", {{"d", 1}}, {{"d", 1}}}}};
+  std::map<std::string, double> factors;
+  for (const auto& [name, correction] : calibrate("conv f16 n=4 plan=1", verdicts)) factors[name] = correction.factor;
+  EXPECT_EQ(factors, (std::map<std::string, double>{{"a", 0.5}, {"b", 3}, {"vendor", 4}}));
+}
+
+TEST(Slices, StayInsideTheirCallAndEndAtASizeThatCannotBeCut) {
+  ConvProblem transposed = problem_of({.size = {1, 50, 60}}, DType::f32);
+  transposed.transposed = true;
+  transposed.axis[1] = {50, 99, 3, 2, 1, 1};
+  const std::vector<Call> calls{
+      packed_gemm(DType::f16, 5000, 1001, 64, 3), ConvCall{transposed},
+      ConvCall{problem_of({.batch = 3, .size = {9, 77, 60}}, DType::f16)},
+      ConvCall{problem_of({.size = {1, 1, 9000}, .filter = {1, 1, 3}, .pad = {}}, DType::f16)},
+      AttentionCall{.batch = 3, .kv_heads = 5, .queries = 3000, .keys = 777}};
+  for (Call call : calls) {
+    int cuts = 0;
+    for (std::optional<Call> half = half_of(call); half; call = *half, half = half_of(call), ++cuts) {
+      EXPECT_THAT(facts_of(*half).sizes, testing::Pointwise(testing::Le(), facts_of(call).sizes));
+      ASSERT_NE(facts_of(*half).sizes, facts_of(call).sizes);
+      if (const auto* conv = std::get_if<ConvCall>(&*half)) {
+        for (int a = 0; a < kAxes; ++a)
+          EXPECT_LE(conv->problem.axis[a].in, std::get<ConvCall>(call).problem.axis[a].in);
+      }
+    }
+    EXPECT_GE(cuts, 4) << describe(call);
+  }
+  EXPECT_FALSE(half_of(NormCall{.rows = 64, .length = 4096}));
+}
+
+}  // namespace
+}  // namespace cmpshim::test
