@@ -1,7 +1,9 @@
-"""Hosts other than PyTorch: those that use dlsym, CuPy, JAX and ggml's pattern; and profilers."""
+"""Hosts other than PyTorch: users of dlsym, CuPy, JAX, ONNX Runtime, CTranslate2 and ggml's pattern; and profilers."""
 
 import importlib.util
 import json
+import math
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -93,6 +95,25 @@ def test_cupy_and_jax_run_on_our_kernels(shim, host):
     assert host == "cupy" or run.report["ops"]["conv"]["custom"] >= 2
     assert all(error < (1.5e-3 if "float16" in name else 1e-5) for name, error in json.loads(run.stdout).items())
     assert run.warnings == []
+
+
+@needs_gpu
+@pytest.mark.parametrize("options", [{"mode": "custom"}, {"mode": "auto"}])
+@pytest.mark.parametrize(("host", "variable"), [("onnxruntime", "ONNX_MODEL"), ("ctranslate2", "CT2_MODEL")])
+def test_a_pretrained_encoder_in_other_runtimes(shim, host, variable, options):
+    if variable not in os.environ:
+        pytest.skip(f"{variable} is not set")
+    command = sys.executable, ROOT / "tests/clients/runtimes.py", host, os.environ[variable]
+    stock, run = shim(*command, preload=()), shim(*command, assume_card="50hx", **options)
+    theirs, ours = (json.loads(done.stdout.splitlines()[-1]) for done in (stock, run))
+    errors = {name: math.dist(ours[name], theirs[name]) / math.hypot(*theirs[name]) for name in theirs}
+    print(errors, run.gemm, run.report["ops"]["conv"])
+    assert all(error < (2e-5 if name in ("float32", "convolution") else 1e-2) for name, error in errors.items())
+    assert run.gemm["calls"] >= 24
+    assert run.warnings == []
+    if options["mode"] == "custom":
+        assert run.gemm["vendor"] == 0
+        assert run.report["ops"]["conv"]["custom"] == (host == "onnxruntime")
 
 
 @needs_gpu
