@@ -18,7 +18,7 @@ decoders = static_library(
 )
 decoders_dep = declare_dependency(link_with: decoders, dependencies: [shim_dep, cuda_headers, dl])
 
-adapter_sources = files('process.cpp', 'torch/exports.cpp')
+adapter_sources = files('process.cpp', 'torch/exports.cpp', 'torch/python.cpp')
 core_sources = adapter_sources + files(
     'callers.cpp',
     'cublas/intercept.cpp',
@@ -48,7 +48,6 @@ adapter_files = files(
     'torch/cmpshim/__init__.py',
     'torch/cmpshim/_activations.py',
     'torch/cmpshim/_adapter.py',
-    'torch/cmpshim/_allocator.py',
     'torch/cmpshim/_attention.py',
     'torch/cmpshim/_attention_back_ends.py',
     'torch/cmpshim/_convolutions.py',

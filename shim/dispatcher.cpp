@@ -13,6 +13,10 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 /// An allocator that refuses less scratch than this has none, and each refusal costs a call to the driver.
 constexpr std::size_t kLeastHalved = std::size_t{2} << 20;
 
+/// Under this key, a verdict keeps a kernel that failed its check from the processes that cannot tune. The fault may
+/// have lain in the data, so it is not the key's own verdict.
+std::string after_a_failed_check(const std::string& key) { return key + " check=failed"; }
+
 /// FNV-1a. The result is part of file names, so unlike std::hash it must never change.
 std::uint32_t stable_hash(std::string_view text) {
   std::uint32_t hash = 2166136261U;
@@ -93,6 +97,7 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
   std::string text = table_key(request);
   if (key.plan != 0) text += fmt::format(" plan={}", key.plan);
   const std::optional<Verdict> verdict = table_.find(text);
+  const std::optional<Verdict> cautious = verdict ? std::nullopt : table_.find(after_a_failed_check(text));
   if (!verdict && session_.config.mode == Mode::record) table_.record(text, describe(request.call));
 
   const std::lock_guard lock(mutex_);
@@ -101,16 +106,23 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
   Report::Problem& problem = session_.report.add_problem(device_.info().ordinal, request.call, std::move(text));
   Slot& slot = slots_[key];
   slot.problem = &problem;
-  if (verdict) adopt(slot, *verdict, request);
+  if (verdict) adopt(slot, *verdict, request, standing_of(*verdict));
+  if (cautious) adopt(slot, *cautious, request, Standing::after_a_failed_check);
   if (slots_.size() == limits_.keys)
     session_.log.warn(
         fmt::format("this process has met {} kinds of problem; new ones are no longer tuned", limits_.keys));
   return slot;
 }
 
+Dispatcher::Standing Dispatcher::standing_of(const Verdict& stored) const {
+  return stored.quick && session_.config.tune_effort == Effort::full ? Standing::passing : Standing::lasting;
+}
+
 /// The caller holds the lock.
-void Dispatcher::adopt(Slot& slot, const Verdict& verdict, const Request& request, bool lasting) {
-  Preference preference{ranking_for(rules_, request, verdict), {}, lasting};
+void Dispatcher::adopt(Slot& slot, const Verdict& verdict, const Request& request, Standing standing) {
+  Preference preference{ranking_for(rules_, request, verdict), {}, standing};
+  // A call that none of the ranking can take would be predicted, and might get the kernel that failed.
+  if (standing == Standing::after_a_failed_check) preference.ranking.push_back(nullptr);
   if (slot.is_settled() || preference.ranking.empty()) return;
   const Microseconds& times = verdict.microseconds;
   const Microseconds& vendors = times.contains("vendor") ? times : verdict.projected;
@@ -145,15 +157,25 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
   // as a verdict cost more, and come after 1, 8, 64, ... calls.
   slot.tune_from_call = slot.problem->calls.load(kRelaxed) + (std::uint64_t{1} << std::min(slot.doublings.load(), 40));
   ++slot.doublings;
-  Tuning tuning{table_.find(slot.problem->key)};
-  if (!tuning.verdict || ranking_of(*tuning.verdict, rules_.candidates).empty()) {
+  const std::string& key = slot.problem->key;
+  Tuning tuning{table_.find(key)};
+  if (!tuning.verdict || standing_of(*tuning.verdict) != Standing::lasting ||
+      ranking_of(*tuning.verdict, rules_.candidates).empty()) {
     tuning = tune_and_tell(*workbench, request, *slot.problem, vendor);
     slot.vendor_refused = tuning.vendor_refused;
-    if (tuning.verdict) slot.doublings += 2;
-    if (tuning.is_lasting()) table_.store(slot.problem->key, describe(request.call), *tuning.verdict);
+    if (!tuning.verdict) return;
+    slot.doublings += 2;
+    if (tuning.is_lasting()) {
+      table_.store(key, describe(request.call), *tuning.verdict);
+    } else if (!tuning.wrong.empty() && !table_.find(after_a_failed_check(key))) {
+      table_.store(after_a_failed_check(key), describe(request.call), *tuning.verdict);
+    }
   }
   const std::lock_guard lock(mutex_);
-  if (tuning.verdict) adopt(slot, *tuning.verdict, request, tuning.is_lasting());
+  adopt(slot, *tuning.verdict, request,
+        tuning.is_lasting()    ? Standing::lasting
+        : tuning.wrong.empty() ? Standing::passing
+                               : Standing::after_a_failed_check);
 }
 
 Tuning Dispatcher::tune_and_tell(Workbench& workbench, const Request& request, Report::Problem& problem,

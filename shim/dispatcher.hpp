@@ -87,11 +87,14 @@ class Dispatcher {
     std::size_t operator()(const Key& key) const;
   };
 
+  /// Any but a lasting verdict holds only until its key is tuned again.
+  enum class Standing : std::uint8_t { lasting, passing, after_a_failed_check };
+
   /// A verdict as calls use it. It never changes once it is published, so readers need no lock.
   struct Preference {
     Ranking ranking;
     std::vector<double> saved_seconds;  ///< by each of the ranking
-    bool lasting;                       ///< else it holds only until the key is tuned again
+    Standing standing;
   };
 
   /// What is known of one key.
@@ -110,7 +113,7 @@ class Dispatcher {
 
     [[nodiscard]] bool is_settled() const {
       const Preference* known = preference.load(std::memory_order_acquire);
-      return known != nullptr && known->lasting;
+      return known != nullptr && known->standing == Standing::lasting;
     }
   };
 
@@ -121,7 +124,8 @@ class Dispatcher {
   };
 
   Slot& slot_for(const Request& request);
-  void adopt(Slot& slot, const Verdict& verdict, const Request& request, bool lasting = true);
+  void adopt(Slot& slot, const Verdict& verdict, const Request& request, Standing standing);
+  [[nodiscard]] Standing standing_of(const Verdict& stored) const;
   Served serve(const Request& request, Vendor vendor, const Acceptance& accepts);
   Choice choose(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts);
   [[nodiscard]] bool is_due(const Slot& slot) const;

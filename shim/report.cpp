@@ -35,20 +35,16 @@ Json product_gigaflop(const std::deque<Report::Problem>& problems) {
   return by_type;
 }
 
-/// All, or those that the vendor has had most often.
-Json list_of(const std::deque<Report::Problem>& problems, bool all) {
-  constexpr std::size_t kMostInBrief = 5;
-  std::vector<std::pair<std::uint64_t, const Report::Problem*>> listed;
-  for (const Report::Problem& p : problems) {
-    if (all || (p.calls > 0 && !is_ours(p.last_candidate))) listed.emplace_back(p.calls, &p);
+/// Those that the vendor has had most often.
+std::vector<const Report::Problem*> vendors_most_frequent(const std::vector<const Report::Problem*>& problems) {
+  constexpr std::size_t kMost = 5;
+  std::multimap<std::uint64_t, const Report::Problem*, std::greater<>> by_calls;
+  for (const Report::Problem* p : problems) {
+    if (p->calls > 0 && !is_ours(p->last_candidate)) by_calls.emplace(p->calls, p);
   }
-  if (!all) {
-    std::ranges::stable_sort(listed, std::greater(), [](const auto& entry) { return entry.first; });
-    listed.resize(std::min(listed.size(), kMostInBrief));
-  }
-  Json list = Json::array();
-  for (const auto& entry : listed) list.push_back(json_of(*entry.second));
-  return list;
+  std::vector<const Report::Problem*> few;
+  for (auto at = by_calls.begin(); at != by_calls.end() && few.size() < kMost; ++at) few.push_back(at->second);
+  return few;
 }
 
 }  // namespace
@@ -147,7 +143,8 @@ std::string Report::json(const Config& config, Detail detail) const {
                                                 {"candidates", by_name},    {"vendor_reasons", reasons}};
   }
 
-  const std::lock_guard lock(mutex_);
+  // A new problem waits for this lock, so it is never held for long.
+  std::unique_lock lock(mutex_);
   root["longest_tuning_seconds"] = longest_tuning_;
   for (const DeviceEntry& d : devices_) {
     root["devices"].push_back({{"device", d.info.ordinal},
@@ -158,7 +155,16 @@ std::string Report::json(const Config& config, Detail detail) const {
                                {"fingerprint", d.fingerprint}});
   }
   root["product_gflop"] = product_gigaflop(problems_);
-  if (detail != Detail::summary) root["problems"] = list_of(problems_, detail == Detail::full);
+  std::vector<const Problem*> listed;
+  if (detail != Detail::summary)
+    std::ranges::transform(problems_, std::back_inserter(listed), [](const Problem& p) { return &p; });
+  lock.unlock();
+
+  if (detail != Detail::summary) root["problems"] = Json::array();
+  for (const Problem* problem : detail == Detail::brief ? vendors_most_frequent(listed) : listed) {
+    const std::lock_guard for_one(mutex_);
+    root["problems"].push_back(json_of(*problem));
+  }
   return root.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 

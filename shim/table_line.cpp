@@ -53,6 +53,7 @@ std::string text_or_empty(const nlohmann::ordered_json& field) {
 
 Verdict parse_verdict(const nlohmann::ordered_json& line) {
   Verdict verdict{text_field(line, "use"), {}};
+  verdict.quick = line.contains("effort") && line["effort"] == "quick";
   if (line.contains("projected_us") && line["projected_us"].is_object()) {
     for (const auto& [name, time] : line["projected_us"].items()) {
       if (time.is_number()) verdict.projected[name] = time;
@@ -106,6 +107,7 @@ std::string format_table_line(const TableLine& line) {
     json["use"] = line.verdict->use;
     add_times(json, "us", line.verdict->microseconds);
     add_times(json, "projected_us", line.verdict->projected);
+    if (line.verdict->quick) json["effort"] = "quick";
   }
   if (line.fingerprint) json["fingerprint"] = *line.fingerprint;
   std::string text = json.dump();

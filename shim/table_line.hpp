@@ -19,6 +19,7 @@ struct Verdict {
   std::string use;
   Microseconds microseconds;  ///< of each candidate that was timed, and right
   Microseconds projected{};   ///< what the card's rates predicted for those, and for the vendor
+  bool quick = false;         ///< whether full effort should measure it again
 
   bool operator==(const Verdict&) const = default;
 };

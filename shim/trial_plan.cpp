@@ -20,6 +20,9 @@ constexpr double kSafeLead = 1.25;
 /// Of the kernels that neighbours have timed, no more than this many are timed again.
 constexpr std::size_t kMostBacked = 3;
 
+/// A neighbour within so many doublings can by itself show the vendor hopeless.
+constexpr double kNear = 2;
+
 /// By what factor an estimate from a neighbour may be off.
 double doubt(const Correction& correction) { return 1.03 + 0.04 * correction.distance; }
 
@@ -84,7 +87,11 @@ double TrialPlanner::estimate(const Candidate* candidate) const {
 bool TrialPlanner::is_hopeless(const Candidate* vendor, double our_seconds) const {
   if (!is_throttled(rules_, request_.call, vendor)) return false;
   const double needed = kSafeLead * (our_seconds + 2 * request_.host_seconds);
-  if (const Correction* known = correction(vendor)) return estimate(vendor) / doubt(*known) >= needed;
+  if (const Correction* known = correction(vendor)) {
+    // What a neighbour took beyond its projection may be a fixed cost, which a longer call would not feel.
+    if (std::min(known->factor, 1.0) * projected(vendor) / doubt(*known) < needed) return false;
+    if (known->distance <= kNear) return true;
+  }
   // The probe times the tensor cores in fp16 alone.
   if (request_.facts.input != DType::f16 && work_of(rules_, request_.call, vendor).operations[Family::tensor] > 0)
     return false;

@@ -78,13 +78,15 @@ struct PackedEigh {
   int* faults;
 };
 
-/// How the core calls back, with the `context` of the call that it is working on.
+/// How the core calls back, with the `context` of the call that it is working on. A signal's handler can raise before a
+/// Python function has begun, and ctypes then returns garbage. So each stores its result, as the last thing that it
+/// does.
 struct Host {
-  /// Runs PyTorch's kernel once without changing any tensor of the call. Returns 0 if that worked, -1 for lack of
-  /// memory, else 1.
-  int (*trial)(void* context);
-  /// Memory from PyTorch's allocator, until the call returns or the next loan. Null if there is none.
-  void* (*lend)(void* context, std::size_t bytes);
+  /// Runs PyTorch's kernel once without changing any tensor of the call. Gives 0 if that worked, -1 for lack of memory,
+  /// else 1.
+  void (*trial)(void* context, Number* result);
+  /// Gives memory from PyTorch's allocator, until the call returns or the next loan. 0 if there is none.
+  void (*lend)(void* context, std::size_t bytes, Number* result);
 };
 
 /// Results of `cmpshim_torch_run`. Any other is the seconds that our kernel saved, less the host's time for it.

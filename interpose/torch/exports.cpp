@@ -2,13 +2,14 @@
 //
 // Only those that take a call make the Process. The others run while torch is imported, and a Process made then would
 // stand aside in every child that is forked before CUDA is in use.
+#include <bit>
 #include <cstring>
 
 #include "interpose/process.hpp"
 #include "interpose/torch/decode.hpp"
+#include "interpose/torch/python.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/conv/candidates.hpp"
-#include "kernels/device/scratch_pool.hpp"
 
 namespace cmpshim::torch {
 namespace {
@@ -17,7 +18,6 @@ Host host{};
 std::array<char, 64> torch_version{};
 std::atomic<Process*> process_in_use = nullptr;
 
-CachingAllocator torch_allocator{};
 std::array<char, 32> application{};
 
 Process* process_for_a_call() {
@@ -40,10 +40,23 @@ Library describe_library() {
           kAdapterKernelRevision << 16 | kConvKernelRevision};
 }
 
+/// A callback that stores nothing was cut off by a Ctrl-C, which ctypes has swallowed.
+template <class Callback, class... Arguments>
+Number call_back(Number otherwise, Callback callback, Arguments... arguments) {
+  constexpr Number kNothing = INT64_MIN;
+  Number result = kNothing;
+  callback(arguments..., &result);
+  if (result != kNothing) return result;
+  interrupt_python();
+  return otherwise;
+}
+
 struct TorchKernel {
   void* context;
-  int operator()(const Call& /*trial*/) const { return host.trial(context); }
-  [[nodiscard]] void* lend(std::size_t bytes) const { return host.lend(context, bytes); }
+  int operator()(const Call& /*trial*/) const { return static_cast<int>(call_back(1, host.trial, context)); }
+  [[nodiscard]] void* lend(std::size_t bytes) const {
+    return std::bit_cast<void*>(call_back(0, host.lend, context, bytes));
+  }
 };
 
 double run(Process& process, const void* packed, Stream stream, double host_seconds, void* context) {
@@ -103,12 +116,12 @@ void cmpshim_torch_connect(const char* version, decltype(Host::trial) trial, dec
 /// Before any call, if the package knows the application.
 void cmpshim_torch_set_application(const char* name) { std::strncpy(application.data(), name, application.size() - 1); }
 
-/// Lets cuBLAS's and cuDNN's calls borrow from PyTorch's cache, or with nulls, ends that.
-void cmpshim_torch_share_allocator(decltype(CachingAllocator::allocate) allocate,
-                                   decltype(CachingAllocator::release) release) {
-  if (allocate != nullptr) torch_allocator = {allocate, release};
-  application_allocator = allocate != nullptr ? &torch_allocator : nullptr;
+void cmpshim_torch_share_allocator(PythonObject memory_stats, PythonObject current_stream, PythonObject allocate,
+                                   PythonObject release) {
+  share_allocator({memory_stats, current_stream, allocate, release});
 }
+
+void cmpshim_torch_stop_sharing() { stop_sharing_allocator(); }
 
 /// Sets the Demand for each Op.
 int cmpshim_torch_demands(Demand* demands) {

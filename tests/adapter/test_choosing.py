@@ -232,7 +232,7 @@ def test_no_memory_for_scratch_and_faults_in_the_adapter_leave_the_call_to_pytor
 
     q = normal((1, 1, 70, 16), "float32")
     exact = F.scaled_dot_product_attention(q.double(), q.double(), q.double())
-    no_memory = type(_override.lend)(lambda _context, _size: 0)
+    no_memory = type(_override.lend)(lambda _context, _size, result: result.__setitem__(0, 0))
     _adapter.installed.backend.core.connect(b"2.0.0", _override.trial, no_memory)
     with left_to_pytorch("attention"):
         assert error_of(F.scaled_dot_product_attention(q, q, q), exact) < 1e-5

@@ -2,7 +2,7 @@
 //
 // The variable EMULATED_CARD names the card whose rates the probe finds, or with commas, one for each device. Without a
 // name, nothing is throttled. Time is counted, not measured: each of our launches takes 10 microseconds, and a stretch
-// with none, EMULATED_VENDOR_US.
+// with none, EMULATED_VENDOR_US. With EMULATED_FULL, no memory is free.
 #include <cuda_runtime_api.h>
 
 #include <cstdlib>
@@ -127,7 +127,11 @@ cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*wh
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*which*/, void* /*value*/) {
   return cudaSuccess;
 }
-cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) { return give(free, *total = std::size_t{1} << 32); }
+
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
+  *total = std::size_t{1} << 32;
+  return give(free, std::getenv("EMULATED_FULL") != nullptr ? 0 : *total);
+}
 
 cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t /*pool*/, cudaStream_t /*stream*/) {
   return give(memory, std::malloc(bytes));

@@ -17,7 +17,8 @@ struct World {
   std::map<std::string, double> seconds;  ///< of one run, by candidate
   std::map<std::string, float> results;   ///< 1 is right, and the default
   std::map<std::string, int> errors;
-  bool grows = false;  ///< `seconds` are for a product of 1024 cubed, and others in proportion
+  std::map<std::string, double> stalls;  ///< added to the next run
+  bool grows = false;                    ///< `seconds` are for a product of 1024 cubed, and others in proportion
   bool ordinary_data = true;
   bool has_memory = true;
   bool capturing = false;
@@ -52,6 +53,7 @@ inline int fake_run(const std::string& name, const Call& call) {
   }
   const auto [m, n, k, batch] = facts_of(call).sizes;
   world.clock += world.seconds.at(name) * (world.grows ? 0x1p-30 * static_cast<double>(m * n * k * batch) : 1);
+  world.clock += std::exchange(world.stalls[name], 0);
   world.last_result = world.results.try_emplace(name, 1).first->second;
   return 0;
 }

@@ -127,7 +127,7 @@ TEST_F(QuickTuning, ANeighbourShowsALesserStrainButNotAShapeThatSlowsEveryKernel
   EXPECT_EQ(counts()["tuned"], 2);
 }
 
-TEST_F(QuickTuning, AFailedCheckKeepsTheKernelFromThoseCallsButIsNotStored) {
+TEST_F(QuickTuning, AFailedCheckKeepsTheKernelFromThoseCallsOnlyUntilItPasses) {
   world.results = {{"half2", 2}, {"split", 2}};
   start();
   LeftToVendor left;
@@ -136,12 +136,57 @@ TEST_F(QuickTuning, AFailedCheckKeepsTheKernelFromThoseCallsButIsNotStored) {
   EXPECT_THAT(world.real_runs, testing::Each("vendor"));
   EXPECT_EQ(left.problem, nullptr);
   EXPECT_EQ(world.scans, 4) << "at calls 0, 1, 9 and 73";
-  EXPECT_FALSE(std::filesystem::exists(table()));
+  EXPECT_THAT(nlohmann::json::parse(contents(table()))["key"], testing::EndsWith(" check=failed"));
 
   world.results.clear();
   for (int call = 0; call < 485; ++call) who_runs(fake_call(4096));
   EXPECT_EQ(who_runs(fake_call(4096)), "half2");
   EXPECT_THAT(contents(table()), testing::HasSubstr(R"("use":"half2")"));
+}
+
+TEST_F(QuickTuning, AKernelThatFailedItsCheckIsNotPredictedForThatKeyInAnyProcess) {
+  world.results = {{"half2", 2}, {"split", 2}};
+  start("mode = 'custom'");
+  EXPECT_EQ(who_runs(fake_call(900)), "narrow");
+  world.capturing = true;
+  EXPECT_EQ(who_runs(fake_call(901)), "vendor") << "narrow does not support it";
+  start("mode = 'custom'");
+  EXPECT_EQ(who_runs(fake_call(900)), "narrow");
+
+  world.capturing = false;
+  world.results.clear();
+  EXPECT_EQ(who_runs(fake_call(900)), "half2");
+  start("mode = 'custom'\ntune_budget = 0");
+  EXPECT_EQ(who_runs(fake_call(900)), "half2");
+}
+
+TEST_F(QuickTuning, OneStallDoesNotCostTheFavouriteItsWin) {
+  world.stalls["half2"] = 2e-3;
+  start();
+  pause_of(fake_call(900));
+  EXPECT_NEAR(nlohmann::json::parse(contents(table()))["us"]["half2"], 88, 1);
+}
+
+TEST_F(QuickTuning, AFarNeighbourDoesNotByItselfRuleTheVendorOut) {
+  for (Candidate& candidate : candidates) candidate.dtype = DType::bf16;
+  device.rates = published_rates(Card::cmp170hx);
+  start();
+  for (const auto& [m, winner] : {std::pair(1024, "half2"), {16384, "vendor"}}) {
+    GemmCall call = fake_call(m);
+    call.problem.input = call.problem.output = DType::bf16;
+    pause_of(call, winner);
+    world.seconds["vendor"] = 50e-6;
+  }
+}
+
+TEST_F(QuickTuning, FullEffortMeasuresAQuickVerdictAgainOnce) {
+  for (const auto& [config, tuned] :
+       {std::pair("", 1), {"tune_effort = 'full'", 1}, {"tune_effort = 'full'", 0}, {"", 0}}) {
+    start(config);
+    EXPECT_EQ(who_runs(huge()), "half2");
+    EXPECT_EQ(counts()["tuned"], tuned) << config;
+  }
+  EXPECT_TRUE(report()["problems"][0]["us"].contains("vendor"));
 }
 
 TEST_F(QuickTuning, ACallTooShortToGainGetsAnExactKernelUnlessAPinSaysOtherwise) {

@@ -1,5 +1,6 @@
 """Puts the overrides into PyTorch, and takes them out."""
 
+import atexit
 import re
 import sys
 import timeit
@@ -7,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import _activations, _allocator, _attention, _attention_back_ends, _convolutions, _eigh, _norms, _resample
+from . import _activations, _attention, _attention_back_ends, _convolutions, _eigh, _norms, _resample
 from ._core import Core, Demand
 from ._hooks import hook_for
 from ._override import Backend, Overrides, lend, trial
@@ -57,6 +58,14 @@ def cuda_backend() -> Backend:
     )
 
 
+def share_allocator(core: Core) -> None:
+    names = "memoryStats", "getCurrentRawStream", "cudaCachingAllocator_raw_alloc", "cudaCachingAllocator_raw_delete"
+    functions = [getattr(torch._C, f"_cuda_{name}", None) for name in names]
+    if all(functions):
+        core.share_allocator(*functions)
+        atexit.register(core.stop_sharing)
+
+
 def install(backend: Backend | None = None) -> None:
     global installed  # noqa: PLW0603 - it mirrors PyTorch's one dispatcher
     if installed is not None or (backend is None and torch.version.cuda is None):
@@ -69,7 +78,7 @@ def install(backend: Backend | None = None) -> None:
     if "comfy.options" in sys.modules:
         backend.core.set_application(b"comfyui")
     if backend.key == "CUDA":
-        _allocator.share(backend.core)
+        share_allocator(backend.core)
     installed = Overrides(backend, measure_host_seconds(backend.core))
     try:
         for operation in OPERATIONS:
@@ -84,7 +93,7 @@ def uninstall() -> None:
     global installed  # noqa: PLW0603
     if installed is None:
         return
-    _allocator.stop_sharing(installed.backend.core)
+    installed.backend.core.stop_sharing()
     for override in installed.members.values():
         override.active = False
         override.hook.detach()

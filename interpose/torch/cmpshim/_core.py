@@ -16,10 +16,9 @@ FILE = "libcmpshim_core.so"
 LEFT_TO_TORCH = -1e9
 CANNOT_GAIN = -2e9
 
-Trial = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object)
-Lend = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_size_t)
-Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
-Release = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+Result = ctypes.POINTER(ctypes.c_int64)
+Trial = ctypes.CFUNCTYPE(None, ctypes.py_object, Result)
+Lend = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_size_t, Result)
 
 
 class Op(enum.IntEnum):
@@ -62,7 +61,8 @@ class Core:
         self.abi = function("abi", ctypes.c_int)
         self.connect = function("connect", None, text, Trial, Lend)
         self.set_application = function("set_application", None, text)
-        self.share_allocator = function("share_allocator", None, Allocate, Release)
+        self.share_allocator = function("share_allocator", None, *[ctypes.py_object] * 4)
+        self.stop_sharing = function("stop_sharing", None)
         self.run = function("run", ctypes.c_double, text, ctypes.c_void_p, ctypes.c_double, ctypes.py_object)
         self.decline = function("decline", None, ctypes.c_int)
         self._demands = function("demands", ctypes.c_int, text)

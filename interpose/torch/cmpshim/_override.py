@@ -63,24 +63,24 @@ class Context:
             self.interruption = error
 
 
-def run_trial(context: Context) -> int:
+def run_trial(context: Context, result: Any) -> None:
     try:
         context.hook.original(context.keys, *context.args, **context.kwargs)
+        result[0] = 0
     except BaseException as error:
         context.note(error)
-        return -1 if isinstance(error, torch.OutOfMemoryError) else 1
-    return 0
+        result[0] = -1 if isinstance(error, torch.OutOfMemoryError) else 1
 
 
-def lend_scratch(context: Context, size: int) -> int:
+def lend_scratch(context: Context, size: int, result: Any) -> None:
     try:
         context.scratch = None
         scratch: Tensor = context.args[0].new_empty(size, dtype=torch.uint8)
         context.scratch = scratch
-        return int(scratch.data_ptr())
+        result[0] = scratch.data_ptr()
     except BaseException as error:
         context.note(error)
-        return 0
+        result[0] = 0
 
 
 trial, lend = Trial(run_trial), Lend(lend_scratch)

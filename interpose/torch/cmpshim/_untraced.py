@@ -25,7 +25,7 @@ def skip_own_frame(function: Callable[..., Any]) -> None:
 
 
 def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For everything of ours that PyTorch or the core calls."""
+    """For everything of ours that PyTorch's dispatcher calls."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         prior = set_eval_frame(None)
