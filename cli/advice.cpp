@@ -63,7 +63,7 @@ std::vector<std::string> advice_for_run(const Json& report) {
   std::vector<std::string> lines;
   for (const Json& device : report.at("devices")) {
     DeviceInfo card{device.at("name"), device.at("device"), device.at("compute_capability")};
-    if (const Json assumed = report.at("assume_card"); assumed.is_string())
+    if (const Json& assumed = report.at("assume_card"); assumed.is_string())
       card.compute_capability = published_rates(parse_name<Card>(assumed.get<std::string>())).compute_capability;
     for (const std::string& line : advice(card, device.at("throttled") != "healthy", seen)) {
       if (std::ranges::count(lines, line) == 0) lines.push_back(line);

@@ -161,7 +161,7 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
   Tuning tuning{table_.find(key)};
   if (!tuning.verdict || standing_of(*tuning.verdict) != Standing::lasting ||
       ranking_of(*tuning.verdict, rules_.candidates).empty()) {
-    tuning = tune_and_tell(*workbench, request, *slot.problem, vendor);
+    tuning = tune_and_tell(*workbench, request, slot, vendor);
     slot.vendor_refused = tuning.vendor_refused;
     if (!tuning.verdict) return;
     slot.doublings += 2;
@@ -178,17 +178,18 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
                                : Standing::after_a_failed_check);
 }
 
-Tuning Dispatcher::tune_and_tell(Workbench& workbench, const Request& request, Report::Problem& problem,
-                                 Vendor vendor) {
+Tuning Dispatcher::tune_and_tell(Workbench& workbench, const Request& request, const Slot& slot, Vendor vendor) {
+  Report::Problem& problem = *slot.problem;
   const Config& config = session_.config;
   Log& log = session_.log;
   const std::string call = describe(request.call);
   if (config.tune_effort == Effort::quick)
     log.announce("tuning is under way: each new shape pauses briefly, once. `cmpshim tune` does this ahead of time");
   const ProfilerRange range(device_, ("tuning " + call).c_str());
-  Tuning tuning = wait_for_stream(workbench) ? tune(device_, workbench, rules_, request,
-                                                    table_.calibration_for(problem.key), vendor, session_.gate)
-                                             : Tuning{.obstacle = "the stream's earlier work has not ended"};
+  Tuning tuning = wait_for_stream(workbench)
+                      ? tune(device_, workbench, rules_, request, table_.calibration_for(problem.key),
+                             slot.ranking() != nullptr, vendor, session_.gate)
+                      : Tuning{.obstacle = "the stream's earlier work has not ended"};
   session_.report.count_tuning(request.facts.op, problem, tuning);
 
   for (const Candidate* wrong : tuning.wrong)

@@ -132,7 +132,7 @@ class Dispatcher {
   bool wait_for_stream(Workbench& workbench);
   Choice launch(Choice choice, const Request& request, const Slot& slot, Vendor vendor);
   void try_to_tune(const Request& request, Slot& slot, Vendor vendor);
-  Tuning tune_and_tell(Workbench& workbench, const Request& request, Report::Problem& problem, Vendor vendor);
+  Tuning tune_and_tell(Workbench& workbench, const Request& request, const Slot& slot, Vendor vendor);
 
   Session& session_;
   Device& device_;

@@ -112,6 +112,8 @@ TrialPlan TrialPlanner::shortlist() const {
   });
   // With no neighbour, only a steady kernel can show that the data strains the guard.
   if (correction(few.front()) == nullptr && rules_.rates.throttled.any()) include(few, first_of(ours_, is_steady));
+  // Borrowing through an interpreter can cost a short call more than the kernel that needs no scratch loses.
+  if (estimate(few.front()) < 20 * request_.host_seconds) include(few, first_of(ours_, needs_no_scratch));
   return with_vendor(std::move(few));
 }
 

@@ -116,16 +116,18 @@ struct Tuner {
   /// On a healthy card trials are short anyway, and a false win over the vendor would slow the program for good.
   [[nodiscard]] bool hurries() const { return is_quick() && rules.rates.throttled.any(); }
 
-  void tune(const TrialPlanner& planner) {
+  void tune(const TrialPlanner& planner, bool is_retry) {
     const bool quick = is_quick();
     const TrialPlan first = quick ? planner.shortlist() : planner.full();
     if (!measure(first)) return;
     const auto is_doubtful = [&] { return !tuning.wrong.empty() || planner.strained_the_guard(*tuning.verdict); };
-    // A second look has more kernels to compare with, and tells slow data from a moment in which the card was busy.
-    if (is_doubtful() && !measure(!quick                 ? first
-                                  : tuning.wrong.empty() ? planner.with_yardstick(first)
-                                                         : planner.longlist()))
-      return;
+    if (is_doubtful()) {
+      // A second look has more kernels to compare with, and tells slow data from a moment in which the card was busy.
+      const TrialPlan second = !quick                 ? first
+                               : tuning.wrong.empty() ? planner.with_yardstick(first)
+                                                      : planner.longlist();
+      if ((!is_retry || second.entrants != first.entrants) && !measure(second)) return;
+    }
     if (!is_doubtful()) {
       const std::optional<TrialPlan> rematch = quick ? planner.rematch(*tuning.verdict) : std::nullopt;
       if (!rematch || !measure(*rematch) || tuning.wrong.empty()) return;
@@ -217,12 +219,13 @@ struct Tuner {
 }  // namespace
 
 Tuning tune(Device& device, Workbench& workbench, const Rules& rules, const Request& request, Calibration calibration,
-            Vendor vendor, const Gate& gate) {
+            bool is_retry, Vendor vendor, const Gate& gate) {
   Tuning tuning;
   const auto start = std::chrono::steady_clock::now();
   try {
     if (workbench.has_ordinary_data()) {
-      Tuner{device, workbench, rules, request, vendor, gate, tuning}.tune({rules, request, std::move(calibration)});
+      Tuner{device, workbench, rules, request, vendor, gate, tuning}.tune({rules, request, std::move(calibration)},
+                                                                          is_retry);
     } else {
       tuning.obstacle = "the data is zero or not finite";
     }

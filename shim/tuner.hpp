@@ -29,8 +29,8 @@ inline std::shared_ptr<void> take_scratch(Device& device, Vendor vendor, std::si
 }
 
 /// Leaves the call's inputs as they were, and its output still to be computed. It gives up when `gate` closes. Throws
-/// DeviceError.
+/// DeviceError. `is_retry` says that an earlier result has not lasted.
 Tuning tune(Device& device, Workbench& workbench, const Rules& rules, const Request& request, Calibration calibration,
-            Vendor vendor, const Gate& gate);
+            bool is_retry, Vendor vendor, const Gate& gate);
 
 }  // namespace cmpshim

@@ -160,6 +160,13 @@ TEST_F(QuickTuning, AKernelThatFailedItsCheckIsNotPredictedForThatKeyInAnyProces
   EXPECT_EQ(who_runs(fake_call(900)), "half2");
 }
 
+TEST_F(QuickTuning, ThroughAnInterpreterAShortCallAlsoTimesTheKernelThatNeedsNoScratch) {
+  candidates[0].scratch = [](const Call&, std::size_t limit) { return std::min<std::size_t>(limit, 16); };
+  start("mode = 'custom'");
+  who_runs(fake_call(1024));
+  EXPECT_EQ(name_of(dispatcher->offer(fake_call(1536), Vendor(&kFakeVendor), 500e-6).candidate), "split");
+}
+
 TEST_F(QuickTuning, OneStallDoesNotCostTheFavouriteItsWin) {
   world.stalls["half2"] = 2e-3;
   start();

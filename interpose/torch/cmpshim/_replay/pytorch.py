@@ -1,11 +1,15 @@
 """Makes the calls that go through PyTorch, so that they meet its cuDNN plans and its own kernels."""
 
+import contextlib
 import functools
+import warnings
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .problem import Problem, Skipped
 
@@ -37,6 +41,16 @@ def conv(p: Problem) -> None:
     torch.convolution(x, weight, bias, *geometry, bool(transposed), [0] * len(size), groups)
 
 
+def back_end_of(p: Problem, choose: Callable[[], int]) -> contextlib.AbstractContextManager[object]:
+    """That of the problem's `plan`, if it has one and this card can run the call on it. Else PyTorch's default."""
+    with contextlib.suppress(Skipped, RuntimeError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        with sdpa_kernel(wanted := SDPBackend(p.number("plan"))):
+            choose()
+        return cast(contextlib.AbstractContextManager[object], sdpa_kernel(wanted))
+    return contextlib.nullcontext()
+
+
 def attention(p: Problem) -> None:
     batch, heads, dim, queries, keys = p.number("batch", 1), p.number("heads", 1), *map(p.number, ("dim", "q", "kv"))
     kv_heads, kind = p.number("kv_heads", heads), p.fields.get("mask", "causal" if p.number("causal", 0) else "none")
@@ -44,7 +58,9 @@ def attention(p: Problem) -> None:
     q, k, v = (normal(p, batch, *shape).transpose(1, 2) for shape in shapes)
     mask = normal(p, queries, keys) if kind in ("boolean", "additive") else None
     mask = mask > -1 if mask is not None and kind == "boolean" else mask
-    functional.scaled_dot_product_attention(q, k, v, mask, is_causal=kind == "causal", enable_gqa=kv_heads != heads)
+    options = {"is_causal": kind == "causal", "enable_gqa": kv_heads != heads}
+    with back_end_of(p, lambda: torch._fused_sdp_choice(q, k, v, mask, **options)):
+        functional.scaled_dot_product_attention(q, k, v, mask, **options)
 
 
 def norm(p: Problem) -> None:
