@@ -1,0 +1,53 @@
+// A table's name hashes its candidates' names in their order. So a reordered list would orphan every user's table.
+#include <gmock/gmock.h>
+
+#include "kernels/candidates.hpp"
+#include "kernels/conv/candidates.hpp"
+#include "kernels/gemm/candidates.hpp"
+#include "tests/shim/fakes.hpp"
+
+namespace cmpshim::test {
+namespace {
+
+class Released : public FakeTest {
+ protected:
+  Config frozen() const { return {.mode = Mode::frozen, .cache_dir = folder}; }
+
+  FakeDevice device;
+  Session session{frozen(), all_candidates(), sink()};
+  const Library cublas{"cublas13.1.0", {Op::gemm}, kGemmKernelRevision};
+};
+
+TEST_F(Released, EveryCandidateThatAPinMayNameStillExists) {
+  std::ifstream names("tests/data/surface/candidates.txt");
+  int count = 0;
+  for (std::string name; names >> name; ++count) EXPECT_NE(find_candidate(session.candidates, name), nullptr) << name;
+  EXPECT_GT(count, 100);
+}
+
+/// Change these only together with the kernels that they stand for.
+TEST_F(Released, TheTablesKeepTheirNames) {
+  const Library cudnn{"cudnn9.19.0", {Op::conv}, kConvKernelRevision};
+  const Library torch{"torch2.11.0",
+                      {Op::conv, Op::attention, Op::norm, Op::pointwise, Op::softmax, Op::eigh},
+                      kAdapterKernelRevision << 16 | kConvKernelRevision};
+  EXPECT_EQ(Dispatcher(session, device, cublas).fingerprint(), "sm75-56sm-ffma+tensor-cublas13.1.0-5ac9c357");
+  EXPECT_EQ(Dispatcher(session, device, cudnn).fingerprint(), "sm75-56sm-ffma+tensor-cudnn9.19.0-34f8320d");
+  EXPECT_EQ(Dispatcher(session, device, torch).fingerprint(), "sm75-56sm-ffma+tensor-torch2.11.0-44c2291b");
+}
+
+TEST_F(Released, ALineOfTheFirstReleaseStillDecides) {
+  Dispatcher dispatcher(session, device, cublas);
+  write(
+      dispatcher.fingerprint() + kTableExtension,
+      R"({"format":1,"key":"gemm f16 m=1024 n=1024 k=1024 batch=1 out=f16 layout=kkn aligned=1 arrays=0 beta=0 bias=0 )"
+      R"(activation=none math=f32 precision=balanced among=all","problem":"gemm f16 m=1000 n=1000 k=1000 batch=1",)"
+      R"("use":"vendor","us":{"f16_half2_64x64":9.5,"vendor":1.5}})"
+      "\n");
+  const Choice choice = dispatcher.offer(fake_call(), Vendor(&kFakeVendor), 0);
+  EXPECT_EQ(choice.candidate, nullptr);
+  EXPECT_EQ(choice.reason, Reason::table);
+}
+
+}  // namespace
+}  // namespace cmpshim::test
