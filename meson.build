@@ -36,6 +36,7 @@ subdir('shim')
 subdir('kernels')
 subdir('interpose')
 subdir('cli')
+subdir('packaging/python')
 
 # The products are declared here because that puts them at the top of the build folder.
 core = shared_module(
@@ -80,13 +81,7 @@ adapter = custom_target(
     'adapter',
     input: adapter_files,
     output: 'python',
-    command: [
-        python,
-        files('interpose/torch/stage.py'),
-        meson.project_source_root() / 'interpose/torch',
-        '@OUTPUT@',
-        '@INPUT@',
-    ],
+    command: [python, stage, python_root, '@OUTPUT@', '@INPUT@'],
     build_by_default: true,
 )
 

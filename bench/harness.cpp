@@ -9,8 +9,8 @@
 
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
+#include "kernels/device/probe.hpp"
 #include "kernels/device/runtime.hpp"
-#include "kernels/probe/probe.hpp"
 
 namespace cmpshim::bench {
 namespace {
@@ -104,9 +104,9 @@ Peaks measure_peaks(const DeviceInfo& device) {
 }
 
 double sampled_error(Device& device, const Call& call, const std::function<void()>& run) {
-  const auto workbench = device.open_workbench(call);
-  const std::vector<Expected> expected = workbench->expected();
-  const auto observed = workbench->observe([&] { return run(), true; }).value_or(std::vector<float>());
+  const auto context = device.open_tuning_context(call);
+  const std::vector<Expected> expected = context->expected();
+  const auto observed = context->observe([&] { return run(), true; }).value_or(std::vector<float>());
   double errors = 0;
   double values = 0;
   for (std::size_t i = 0; i < expected.size(); ++i) {

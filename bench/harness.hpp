@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "shim/dispatcher.hpp"
+#include "shim/dispatch/dispatcher.hpp"
 
 namespace cmpshim::bench {
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <fstream>
 
-#include "shim/text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::bench {
 namespace {

@@ -1,4 +1,4 @@
-// For work on the kernels: times every one that would enter the race for each row, beside what its model predicts.
+// For work on the kernels: times every one that would get a trial for each row, beside what its model predicts.
 //
 // Usage: sweep [SHAPES.csv]
 #include "bench/problems.hpp"
@@ -8,14 +8,14 @@
 namespace cmpshim::bench {
 namespace {
 
-void sweep(const Shape& shape, const Rules& rules, Device& device, const Peaks& peaks) {
+void sweep(const Shape& shape, const SelectionContext& selection, Device& device, const Peaks& peaks) {
   const Problem problem = make_problem(shape);
   const Call& call = problem.call;
-  const Request request = make_request(rules, call, Precision::balanced, SIZE_MAX);
+  const Request request = make_request(selection, call, Precision::balanced, SIZE_MAX);
   const Buffer scratch = device_bytes(request.scratch_limit);
-  const Ranking entrants = contenders(rules, request);
+  const Ranking candidates = contenders(selection, request);
   std::vector<std::function<void()>> runs;
-  for (const Candidate* candidate : entrants) {
+  for (const Candidate* candidate : candidates) {
     const std::size_t bytes = candidate->scratch == nullptr ? 0 : candidate->scratch(call, request.scratch_limit);
     runs.emplace_back([&, candidate, bytes] {
       if (const int error = candidate->launch(call, {scratch.get(), bytes}); error != 0)
@@ -23,9 +23,9 @@ void sweep(const Shape& shape, const Rules& rules, Device& device, const Peaks& 
     });
   }
   const std::vector<double> seconds = time_each(runs);
-  for (std::size_t i = 0; i < entrants.size(); ++i) {
-    const double predicted = predicted_seconds(entrants[i]->work(call, rules.rates.sms), device.measured_rates());
-    fmt::print("| {} | {} | {:.1f} | {:.1f}% | {:.2f} | {:.1e} |\n", shape.name, entrants[i]->name, 1e6 * seconds[i],
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    const double predicted = predicted_seconds(candidates[i]->work(call, selection.rates.sms), device.measured_rates());
+    fmt::print("| {} | {} | {:.1f} | {:.1f}% | {:.2f} | {:.1e} |\n", shape.name, candidates[i]->name, 1e6 * seconds[i],
                100 * problem.flops / seconds[i] / peaks.of(shape.type), predicted / seconds[i],
                sampled_error(device, call, runs[i]));
   }
@@ -40,12 +40,12 @@ int main(int argc, char** argv) try {
   const std::unique_ptr<Device> device = open_current_device();
   const Config config = custom_on_50hx();
   const std::vector<Candidate> candidates = all_candidates();
-  const Rules rules(config, candidates, device->info(), {});
+  const SelectionContext selection(config, candidates, device->info(), {});
   const Peaks peaks = measure_peaks(device->info());
   fmt::print("| shape | kernel | µs | share | predicted over measured | error |\n|---|---|---|---|---|---|\n");
   for (const Op op : {Op::gemm, Op::conv, Op::attention}) {
     for (const Shape& shape : read_shapes(argc > 1 ? argv[1] : "bench/shapes.csv", op))
-      sweep(shape, rules, *device, peaks);
+      sweep(shape, selection, *device, peaks);
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench: %s\n", error.what());

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "shim/cards.hpp"
-#include "shim/text.hpp"
+#include "shim/hardware/cards.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {

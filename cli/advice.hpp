@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/output.hpp"
-#include "shim/device.hpp"
+#include "shim/hardware/device.hpp"
 
 namespace cmpshim::cli {
 

@@ -4,9 +4,9 @@
 #include "cli/child.hpp"
 #include "cli/gpus.hpp"
 #include "cli/replay.hpp"
-#include "shim/config.hpp"
-#include "shim/files.hpp"
-#include "shim/text.hpp"
+#include "shim/config/config.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <csignal>
 #include <cstring>
 
-#include "shim/text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 

@@ -6,11 +6,11 @@
 #include "cli/env_file.hpp"
 #include "cli/output.hpp"
 #include "kernels/candidates.hpp"
-#include "shim/config_limits.hpp"
-#include "shim/dispatcher.hpp"
-#include "shim/files.hpp"
-#include "shim/saved_text.hpp"
-#include "shim/settings.hpp"
+#include "shim/config/config_limits.hpp"
+#include "shim/config/settings.hpp"
+#include "shim/dispatch/dispatcher.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/saved_text.hpp"
 
 namespace cmpshim::cli {
 namespace {

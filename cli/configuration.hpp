@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shim/config.hpp"
+#include "shim/config/config.hpp"
 
 namespace cmpshim::cli {
 

@@ -1,7 +1,7 @@
 #include "cli/env_file.hpp"
 
-#include "shim/saved_text.hpp"
-#include "shim/settings.hpp"
+#include "shim/config/settings.hpp"
+#include "shim/util/saved_text.hpp"
 
 namespace cmpshim::cli {
 namespace {

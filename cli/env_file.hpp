@@ -2,7 +2,7 @@
 // line in the journal, what it does not understand. We read it the same way, to name those lines.
 #pragma once
 
-#include "shim/config.hpp"
+#include "shim/config/config.hpp"
 
 namespace cmpshim::cli {
 

@@ -6,8 +6,8 @@
 #include "cli/replay.hpp"
 #include "cli/tables.hpp"
 #include "kernels/candidates.hpp"
-#include "shim/dispatcher.hpp"
-#include "shim/text.hpp"
+#include "shim/dispatch/dispatcher.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {
@@ -46,9 +46,10 @@ struct Stored {
 };
 
 /// From the card's newest table that has the key, against any of the vendor's plans.
-std::optional<Stored> find_stored(const Rules& rules, const Request& request, const DeviceInfo& device) {
+std::optional<Stored> find_stored(const SelectionContext& selection, const Request& request, const DeviceInfo& device) {
   const std::string key = table_key(request);
-  for (const auto& file : table_files(rules.config.cache_dir, kTableExtension, card_fingerprint(rules, device))) {
+  for (const auto& file :
+       table_files(selection.config.cache_dir, kTableExtension, card_fingerprint(selection, device))) {
     for (const auto& [found, line] : read_lines(file)) {
       if (found == key || found.starts_with(key + " plan=")) return Stored{file, line};
     }
@@ -56,9 +57,9 @@ std::optional<Stored> find_stored(const Rules& rules, const Request& request, co
   return std::nullopt;
 }
 
-std::string rule_in_words(const Rules& rules, const Request& request, Reason reason,
+std::string rule_in_words(const SelectionContext& selection, const Request& request, Reason reason,
                           const std::optional<Stored>& stored) {
-  const Mode mode = rules.config.mode;
+  const Mode mode = selection.config.mode;
   if (reason == Reason::mode) return "the mode is vendor";
   if (reason == Reason::pin) return "the pin at " + request.pin->pin->source;
   if (reason == Reason::table)
@@ -69,23 +70,24 @@ std::string rule_in_words(const Rules& rules, const Request& request, Reason rea
   return "prediction, until a call of it is tuned";
 }
 
-Json candidate_rows(const Rules& rules, const Request& request, const std::optional<Stored>& stored,
+Json candidate_rows(const SelectionContext& selection, const Request& request, const std::optional<Stored>& stored,
                     const Ranking& ranked) {
-  const Ranking timed = contenders(rules, request);
-  const bool all_exact = is_too_short_to_gain(rules, request);
+  const Ranking timed = contenders(selection, request);
+  const bool all_exact = is_too_short_to_gain(selection, request);
   Json rows = Json::array();
   const auto add = [&](const Candidate* candidate) {
     const std::string name(name_of(candidate));
     Json row{{"name", name}};
-    if (stored && stored->line.verdict->microseconds.contains(name))
-      row["measured_us"] = stored->line.verdict->microseconds.at(name);
-    const std::string_view against = candidate != nullptr             ? objection(rules, request, *candidate)
-                                     : request.field == Field::custom ? "only our kernels compete"
-                                                                      : "";
+    if (stored && stored->line.result->microseconds.contains(name))
+      row["measured_us"] = stored->line.result->microseconds.at(name);
+    const std::string_view against = candidate != nullptr ? rejection_reason(selection, request, *candidate)
+                                     : request.among == CandidateSet::custom ? "only our kernels compete"
+                                                                             : "";
     if (!against.empty()) {
       row["dropped"] = against;
     } else if (candidate == nullptr || candidate->is_ours()) {
-      if (request.facts.op != Op::eigh) row["projected_us"] = 1e6 * projected_seconds(rules, request.call, candidate);
+      if (op_traits(request.info.op).has_projection)
+        row["projected_us"] = 1e6 * projected_seconds(selection, request.call, candidate);
       if (std::ranges::count(timed, candidate) == 0) {
         row["dropped"] = candidate->precision != Precision::exact && all_exact ? "the call is too short to gain from it"
                                                                                : "projected far behind, so not timed";
@@ -96,8 +98,8 @@ Json candidate_rows(const Rules& rules, const Request& request, const std::optio
     rows.push_back(row);
   };
   add(nullptr);
-  for (const Candidate& candidate : rules.candidates) {
-    if (candidate.op == request.facts.op && candidate.dtype == request.facts.input) add(&candidate);
+  for (const Candidate& candidate : selection.candidates) {
+    if (candidate.op == request.info.op && candidate.dtype == request.info.input) add(&candidate);
   }
   return rows;
 }
@@ -129,26 +131,27 @@ int explain(const Options& options) {
   const std::vector<Candidate> candidates = all_candidates();
   for (const std::string& problem : problems_of(config, candidates))
     fmt::print(stderr, "cmpshim: warning: {}\n", problem);
-  const Rules rules(config, candidates, gpu.info, [&] { return gpu.rates; });
-  const Op op = facts_of(call).op;
-  if (op == Op::conv || op == Op::eigh) load_a_cuda_runtime(options);
+  const SelectionContext selection(config, candidates, gpu.info, [&] { return gpu.rates; });
+  const Op op = info_of(call).op;
+  if (op_traits(op).loads_a_library) load_a_cuda_runtime(options);
 
-  const Request request = make_request(rules, call);
-  const std::optional<Stored> stored = find_stored(rules, request, gpu.info);
-  const Ranking ranking = stored ? ranking_for(rules, request, *stored->line.verdict) : Ranking();
-  const Choice choice = config.mode == Mode::vendor ? Choice{nullptr, Reason::mode} : decide(rules, request, &ranking);
-  const bool untried =
-      choice.reason == Reason::predicted && op > Op::conv && !may_gain(rules.rates, op) && !may_force_ours(config, op);
+  const Request request = make_request(selection, call);
+  const std::optional<Stored> stored = find_stored(selection, request, gpu.info);
+  const Ranking ranking = stored ? ranking_for(selection, request, *stored->line.result) : Ranking();
+  const Choice choice =
+      config.mode == Mode::vendor ? Choice{nullptr, Reason::mode} : decide(selection, request, &ranking);
+  const bool untried = choice.reason == Reason::predicted && op_traits(op).only_in_pytorch &&
+                       !may_gain(selection.rates, op) && !may_force_ours(config, op);
   const Json json{{"problem", describe(call)},
                   {"key", table_key(request)},
                   {"card", config.assume_card ? fmt::format("{}, at the published rates of a {}", gpu.info.name,
                                                             name_of(*config.assume_card))
                                               : gpu.info.name},
-                  {"candidates", candidate_rows(rules, request, stored, ranking)},
+                  {"candidates", candidate_rows(selection, request, stored, ranking)},
                   {"use", name_of(choice.candidate)},
                   {"reason", name_of(choice.reason)},
                   {"rule", untried ? "this card throttles nothing that PyTorch's kernel needs"
-                                   : rule_in_words(rules, request, choice.reason, stored)}};
+                                   : rule_in_words(selection, request, choice.reason, stored)}};
   if (options.json) return print_json(json);
   print_explanation(json);
   return 0;

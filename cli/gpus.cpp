@@ -4,8 +4,8 @@
 
 #include "kernels/device/cuda_device.hpp"
 #include "kernels/device/runtime.hpp"
-#include "shim/dispatcher.hpp"
-#include "shim/text.hpp"
+#include "shim/dispatch/dispatcher.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {
@@ -49,7 +49,7 @@ Gpu usable_gpu(int ordinal) {
 }
 
 std::string fingerprint_start(const Config& config, const Gpu& gpu) {
-  return card_fingerprint(Rules(config, {}, gpu.info, [&] { return gpu.rates; }), gpu.info);
+  return card_fingerprint(SelectionContext(config, {}, gpu.info, [&] { return gpu.rates; }), gpu.info);
 }
 
 Json describe_gpu(const Gpu& gpu) {

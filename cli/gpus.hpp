@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/output.hpp"
-#include "shim/config.hpp"
+#include "shim/config/config.hpp"
 
 namespace cmpshim::cli {
 

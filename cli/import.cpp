@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "shim/saved_text.hpp"
+#include "shim/util/saved_text.hpp"
 
 namespace cmpshim::cli {
 namespace {
@@ -30,10 +30,10 @@ ImportedTables parse_import(std::string_view text, const std::string& source) tr
   for_each_line(plain_text(text), [&](std::string_view line_text, std::size_t number) {
     try {
       TableLine line = parse_table_line(line_text);
-      if (!line.verdict) throw BadValue("no \"use\" text");
+      if (!line.result) throw BadValue("no \"use\" text");
       line.key = plain_words("key", line.key);
       line.problem = plain_words("problem", line.problem);
-      line.verdict->use = plain_words("use", line.verdict->use);
+      line.result->use = plain_words("use", line.result->use);
       const std::string fingerprint = std::exchange(line.fingerprint, std::nullopt).value_or(in_name);
       if (!is_fingerprint(fingerprint)) throw BadValue("no \"fingerprint\" of a table");
       format_table_line(line);  // it must also fit a line as we write it

@@ -1,7 +1,7 @@
 // Reads what `cmpshim table import` is given.
 #pragma once
 
-#include "shim/table_line.hpp"
+#include "shim/store/table_line.hpp"
 
 namespace cmpshim::cli {
 

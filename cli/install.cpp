@@ -3,7 +3,7 @@
 #include "cli/commands.hpp"
 #include "cli/env_file.hpp"
 #include "cli/output.hpp"
-#include "shim/text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {

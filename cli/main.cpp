@@ -6,7 +6,7 @@
 
 #include "cli/child.hpp"
 #include "cli/commands.hpp"
-#include "shim/text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {

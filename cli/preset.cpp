@@ -1,7 +1,7 @@
 #include "cli/preset.hpp"
 
 #include "cli/problem.hpp"
-#include "shim/saved_text.hpp"
+#include "shim/util/saved_text.hpp"
 
 namespace cmpshim::cli {
 namespace {

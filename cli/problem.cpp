@@ -3,7 +3,7 @@
 #include <charconv>
 #include <map>
 
-#include "shim/text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {

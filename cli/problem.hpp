@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shim/call.hpp"
+#include "shim/ops/call.hpp"
 
 namespace cmpshim::cli {
 

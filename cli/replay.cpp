@@ -8,8 +8,8 @@
 #include <csignal>
 
 #include "cli/child.hpp"
-#include "shim/files.hpp"
-#include "shim/text.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {
@@ -34,7 +34,7 @@ class Replayer {
     }
     // The working folder leaves the path, so that nothing is imported from it.
     const char* start =
-        "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; from cmpshim._replay.__main__ import main; "
+        "import sys; sys.path[:] = [sys.argv[1], *filter(None, sys.path)]; from cmpshim._tune.__main__ import main; "
         "main()";
     child_ = start_child({python, "-c", start, install_folder() / "python"}, variables, [&] {
       dup2(input, STDIN_FILENO);
@@ -48,7 +48,7 @@ class Replayer {
   Replayer(const Replayer&) = delete;
   Replayer& operator=(const Replayer&) = delete;
 
-  /// Every verdict is in the table by the time of its answer.
+  /// Every tuning result is in the table by the time of its answer.
   ~Replayer() {
     kill(child_, SIGKILL);
     waitpid(child_, nullptr, 0);

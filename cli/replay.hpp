@@ -1,5 +1,5 @@
-// Has the application's own Python make calls under the preload. A verdict holds for one version of a vendor's library,
-// so only that Python can make those that the application will find.
+// Has the application's own Python make calls under the preload. A tuning result holds for one version of a vendor's
+// library, so only that Python can make those that the application will find.
 #pragma once
 
 #include <functional>
@@ -14,7 +14,7 @@ namespace cmpshim::cli {
 /// `preset` is a name or a file.
 std::vector<Workload> read_preset(const std::string& preset, int compute_capability, const std::string& dtype = "");
 
-/// Takes a problem's number and the answer of cmpshim/_replay/__main__.py. Returns whether to go on.
+/// Takes a problem's number and the answer of cmpshim/_tune/__main__.py. Returns whether to go on.
 using Listener = std::function<bool(std::size_t, const Json&)>;
 
 /// Returns what the Python says of itself. Throws if it ends too early.

@@ -7,9 +7,9 @@
 #include "cli/output.hpp"
 #include "cli/signals.hpp"
 #include "cli/tables.hpp"
-#include "shim/config.hpp"
-#include "shim/files.hpp"
-#include "shim/text.hpp"
+#include "shim/config/config.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {

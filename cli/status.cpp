@@ -1,13 +1,13 @@
 // `cmpshim status`
-#include "shim/status.hpp"
+#include "shim/store/status.hpp"
 
 #include <fstream>
 #include <set>
 
 #include "cli/advice.hpp"
 #include "cli/commands.hpp"
-#include "shim/files.hpp"
-#include "shim/text.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {

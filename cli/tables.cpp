@@ -5,9 +5,9 @@
 #include "cli/commands.hpp"
 #include "cli/import.hpp"
 #include "cli/output.hpp"
-#include "shim/config.hpp"
-#include "shim/files.hpp"
-#include "shim/text.hpp"
+#include "shim/config/config.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {
@@ -124,10 +124,10 @@ int table_list(const Options& options) {
   for (const auto& file : table_files(cache_folder(), kTableExtension, filter_of(options))) {
     Rows rows{{"problem", "choice", "its time", "the vendor's"}};
     for (const auto& [key, line] : read_lines(file)) {
-      const auto time_of = [&times = line.verdict->microseconds](const std::string& name) {
+      const auto time_of = [&times = line.result->microseconds](const std::string& name) {
         return times.contains(name) ? format_microseconds(times.at(name)) : "-";
       };
-      rows.push_back({line.problem, line.verdict->use, time_of(line.verdict->use), time_of("vendor")});
+      rows.push_back({line.problem, line.result->use, time_of(line.result->use), time_of("vendor")});
       all.push_back(Json::parse(exported(file, line)));
     }
     if (options.json) continue;
@@ -192,7 +192,7 @@ int table_import(const Options& options) {
         ++kept;
         continue;
       }
-      if (!table.store(key, line.problem, *line.verdict))
+      if (!table.store(key, line.problem, *line.result))
         throw FileError(fmt::format("{}.jsonl was not written; {} choices were added",
                                     (cache_folder() / fingerprint).string(), added));
       ++added;

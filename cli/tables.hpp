@@ -1,7 +1,7 @@
 // The files of the cache folder.
 #pragma once
 
-#include "shim/table.hpp"
+#include "shim/store/table.hpp"
 
 namespace cmpshim::cli {
 

@@ -4,8 +4,8 @@
 #include "cli/gpus.hpp"
 #include "cli/replay.hpp"
 #include "cli/tables.hpp"
-#include "shim/dispatcher.hpp"
-#include "shim/text.hpp"
+#include "shim/dispatch/dispatcher.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {

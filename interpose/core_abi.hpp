@@ -21,21 +21,21 @@ enum class Symbol : std::uint8_t { CMPSHIM_SYMBOLS(CMPSHIM_SYMBOL_ID) count };
 
 /// One major version of one vendor library. Several can share a process.
 #define CMPSHIM_COPY_ID(copy, ...) copy,
-enum class Copy : std::uint8_t { CMPSHIM_COPIES(CMPSHIM_COPY_ID) count };
+enum class LoadedLibrary : std::uint8_t { CMPSHIM_COPIES(CMPSHIM_COPY_ID) count };
 #undef CMPSHIM_COPY_ID
 
 inline constexpr auto kSymbolCount = static_cast<std::size_t>(Symbol::count);
-inline constexpr auto kCopyCount = static_cast<std::size_t>(Copy::count);
+inline constexpr auto kCopyCount = static_cast<std::size_t>(LoadedLibrary::count);
 
 /// One intercepted call.
-struct Site {
+struct InterceptedCall {
   Symbol symbol;
-  Copy copy;
+  LoadedLibrary copy;
   void* library;  ///< the dlopen handle of the application's own copy
   const void* caller;
   const Argument* arguments;
   /// Calls what the application would have reached without us, under this or another of that library's symbols.
-  int (*forward)(Copy copy, Symbol symbol, const Argument* arguments);
+  int (*forward)(LoadedLibrary copy, Symbol symbol, const Argument* arguments);
 
   [[nodiscard]] int pass_on() const { return forward(copy, symbol, arguments); }
 };
@@ -45,7 +45,7 @@ inline constexpr std::uint32_t kCoreAbi = 1U << 16 | kSymbolCount << 8 | kCopyCo
 
 struct CoreEntries {
   std::uint32_t abi;
-  int (*entry[kSymbolCount])(const Site& site);
+  int (*entry[kSymbolCount])(const InterceptedCall& intercepted);
 };
 
 inline constexpr const char* kCoreFile = "libcmpshim_core.so";

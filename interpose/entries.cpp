@@ -4,7 +4,7 @@
 #include "interpose/cublas/cublas.hpp"
 #include "interpose/cublaslt/cublaslt.hpp"
 #include "interpose/cudnn/cudnn.hpp"
-#include "interpose/words.hpp"
+#include "interpose/raw_args.hpp"
 
 namespace cmpshim {
 namespace {
@@ -26,15 +26,15 @@ struct Entry<Decoder> {
   static Status returned_by(Status (*prototype)(Parameters...));
   static constexpr std::size_t kArity = sizeof...(Parameters);
 
-  [[gnu::hot]] static int enter(const Site& site) {
-    const Gathered gathered = gather(Decoder, site.arguments);
+  [[gnu::hot]] static int enter(const InterceptedCall& intercepted) {
+    const Gathered gathered = gather(Decoder, intercepted.arguments);
     if constexpr (std::is_same_v<Gathered, cublas::Arguments>) {
       constexpr std::array kIsOutput{is_output<Parameters>()...};
       static_assert(std::ranges::count(kIsOutput, true) == 1);
       constexpr auto kOutput = static_cast<std::size_t>(std::ranges::find(kIsOutput, true) - kIsOutput.begin());
-      return intercept(site, gathered, {kOutput, kArity});
+      return intercept(intercepted, gathered, {kOutput, kArity});
     } else {
-      return intercept(site, gathered);
+      return intercept(intercepted, gathered);
     }
   }
 };

@@ -5,7 +5,7 @@ decoder_sources = files(
     'cublaslt/translate.cpp',
     'cudnn/graph.cpp',
     'cudnn/legacy.cpp',
-    'cudnn/shadows.cpp',
+    'cudnn/descriptor_tracker.cpp',
     'cudnn/terms.cpp',
     'torch/decode.cpp',
 )
@@ -43,36 +43,3 @@ preload_sources = files(
 )
 preload_map = files('preload/exports.map')
 preload_link_args = ['-Wl,--version-script=' + meson.current_source_dir() / 'preload/exports.map']
-
-adapter_files = files(
-    'torch/cmpshim/__init__.py',
-    'torch/cmpshim/_activations.py',
-    'torch/cmpshim/_adapter.py',
-    'torch/cmpshim/_attention.py',
-    'torch/cmpshim/_attention_back_ends.py',
-    'torch/cmpshim/_convolutions.py',
-    'torch/cmpshim/_core.py',
-    'torch/cmpshim/_eigh.py',
-    'torch/cmpshim/_hooks.py',
-    'torch/cmpshim/_norms.py',
-    'torch/cmpshim/_override.py',
-    'torch/cmpshim/_plans.py',
-    'torch/cmpshim/_replay/__init__.py',
-    'torch/cmpshim/_replay/__main__.py',
-    'torch/cmpshim/_replay/driver.py',
-    'torch/cmpshim/_replay/gemm.py',
-    'torch/cmpshim/_replay/libraries.py',
-    'torch/cmpshim/_replay/problem.py',
-    'torch/cmpshim/_replay/pytorch.py',
-    'torch/cmpshim/_resample.py',
-    'torch/cmpshim/_untraced.py',
-    'torch/cmpshim/presets/anima.csv',
-    'torch/cmpshim/presets/benchmark.csv',
-    'torch/cmpshim/presets/flux.csv',
-    'torch/cmpshim/presets/llm.csv',
-    'torch/cmpshim/presets/sdxl.csv',
-    'torch/cmpshim/presets/wan.csv',
-    'torch/cmpshim/py.typed',
-    'torch/cmpshim_adapter-1.dist-info/METADATA',
-    'torch/cmpshim_adapter-1.dist-info/entry_points.txt',
-)

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstdlib>
 
-#include "interpose/shortcuts.hpp"
+#include "interpose/passthrough_cache.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
 
@@ -20,11 +20,13 @@ std::atomic<bool> standing_aside = false;
 std::mutex making;
 
 std::atomic<int> devices = 0;  ///< 0 until one is open
-constinit thread_local Shortcuts shortcuts;
+constinit thread_local PassthroughCache passthroughs;
 
 /// The return address stands for the kind of caller.
-std::uint64_t shortcut_hash(const Site& site, std::uint64_t glance, int device) {
-  return mixed(mixed(mixed(glance, device), index_of(site.copy)), reinterpret_cast<std::uintptr_t>(site.caller)) | 1;
+std::uint64_t passthrough_hash(const InterceptedCall& intercepted, std::uint64_t fast_hash, int device) {
+  return mixed(mixed(mixed(fast_hash, device), index_of(intercepted.copy)),
+               reinterpret_cast<std::uintptr_t>(intercepted.caller)) |
+         1;
 }
 
 /// Threads that no longer exist may hold the parent's locks, so the child never touches its Process.
@@ -44,7 +46,7 @@ void finish() {
   Process* process = instance;
   if (standing_aside.exchange(true) || process == nullptr) return;
   Session& session = process->session();
-  session.gate.close(kLongestWaitAtExit);
+  session.shutdown.close(kLongestWaitAtExit);
   try {
     process->status().finish();
     session.report.write(session.config, session.log);
@@ -81,16 +83,18 @@ Process::DeviceSlot& Process::current_slot() {
   return slots_[ordinal >= 0 && ordinal < kMostDevices ? ordinal : kMostDevices];
 }
 
-bool Process::takes_shortcut(const Site& site, Op op, std::uint64_t glance) {
+bool Process::passes_through(const InterceptedCall& intercepted, Op op, std::uint64_t fast_hash) {
   const int count = devices.load(std::memory_order_relaxed);
-  if (glance == 0 || count == 0) return false;
-  const LeftToVendor* left = shortcuts.find(shortcut_hash(site, glance, count == 1 ? 0 : current_device()));
+  if (fast_hash == 0 || count == 0) return false;
+  const LeftToVendor* left =
+      passthroughs.find(passthrough_hash(intercepted, fast_hash, count == 1 ? 0 : current_device()));
   if (left != nullptr) session_.report.count(op, {nullptr, left->reason}, left->problem);
   return left != nullptr;
 }
 
-void Process::add_shortcut(const Site& site, std::uint64_t glance, int device, LeftToVendor left) {
-  shortcuts.add(shortcut_hash(site, glance, device), left);
+void Process::add_passthrough(const InterceptedCall& intercepted, std::uint64_t fast_hash, int device,
+                              LeftToVendor left) {
+  passthroughs.add(passthrough_hash(intercepted, fast_hash, device), left);
 }
 
 Dispatcher* Process::torch_dispatcher(Library (*describe_library)()) {
@@ -104,7 +108,7 @@ Dispatcher* Process::open_dispatcher(DeviceSlot& slot, std::size_t index,
                                      const std::function<Library()>& describe_library) noexcept {
   // A failure may pass, as a lack of memory does. So it is tried again, ever more rarely.
   if (slot.failed && !std::has_single_bit(++slot.attempts)) return nullptr;
-  const Gate::Pass pass(session_.gate);
+  const ShutdownBarrier::Guard pass(session_.shutdown);
   if (!pass) return nullptr;
   try {
     const Library library = describe_library();

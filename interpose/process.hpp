@@ -8,9 +8,9 @@
 
 #include "interpose/callers.hpp"
 #include "interpose/core_abi.hpp"
-#include "interpose/cudnn/shadows.hpp"
-#include "shim/dispatcher.hpp"
-#include "shim/status.hpp"
+#include "interpose/cudnn/descriptor_tracker.hpp"
+#include "shim/dispatch/dispatcher.hpp"
+#include "shim/store/status.hpp"
 
 namespace cmpshim {
 
@@ -20,25 +20,26 @@ class Process {
   /// after exit has begun, in the child of a fork that came after CUDA was in use, or if it could not be made.
   [[gnu::hot]] static Process* get() noexcept;
 
-  /// Where decoding is slow, `glance` is a quicker hash of the call, else 0. If a call with that hash has gone to the
-  /// vendor for good, this counts another, and the caller passes it on undecoded. That is safe however rough the hash:
-  /// the vendor is right for any call.
+  /// Where decoding is slow, `fast_hash` is a quicker hash of the call, else 0. If a call with that hash has gone to
+  /// the vendor for good, this counts another, and the caller passes it on undecoded. That is safe however rough the
+  /// hash: the vendor is right for any call.
   ///
   /// Between two calls of a model the CPU's caches lose our code, so each page that this path touches costs more than
   /// its instructions. Its functions are marked hot, which puts them side by side.
-  [[gnu::hot]] bool takes_shortcut(const Site& site, Op op, std::uint64_t glance);
+  [[gnu::hot]] bool passes_through(const InterceptedCall& intercepted, Op op, std::uint64_t fast_hash);
 
   /// The path of any other intercepted call. `decode()` gives an optional Call; `describe_library()` a Library.
   /// `loosest` is the precision that the caller has asked for in the vendor's terms.
   template <class Decode, class DescribeLibrary>
-  int intercept(const Site& site, Op op, const Decode& decode, const DescribeLibrary& describe_library, Vendor vendor,
-                const Acceptance& accepts = {}, std::uint64_t glance = 0, Precision loosest = Precision::fast) {
+  int intercept(const InterceptedCall& intercepted, Op op, const Decode& decode,
+                const DescribeLibrary& describe_library, Vendor vendor, const Acceptance& accepts = {},
+                std::uint64_t fast_hash = 0, Precision loosest = Precision::fast) {
     const auto pass_on = [&](Reason reason) {
       session_.report.count(op, {nullptr, reason});
-      return site.pass_on();
+      return intercepted.pass_on();
     };
     note_call();
-    const Caller caller = classify_caller(site.caller);
+    const Caller caller = classify_caller(intercepted.caller);
     if (caller == Caller::cublas) return pass_on(Reason::vendor_inside);
     if (session_.config.mode == Mode::vendor) return pass_on(Reason::mode);
 
@@ -46,15 +47,15 @@ class Process {
     const std::optional<Call> call = decode();
     if (!call) return pass_on(Reason::unknown_call);
 
-    Dispatcher* dispatcher = slot.by_library[index_of(site.copy)].load(std::memory_order_acquire);
+    Dispatcher* dispatcher = slot.by_library[index_of(intercepted.copy)].load(std::memory_order_acquire);
     if (dispatcher == nullptr)
-      dispatcher = open_dispatcher(slot, index_of(site.copy), [&] { return describe_library(); });
+      dispatcher = open_dispatcher(slot, index_of(intercepted.copy), [&] { return describe_library(); });
     if (dispatcher == nullptr) return pass_on(Reason::no_device);
     LeftToVendor left;
     const int status =
         dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : loosest, &left, accepts);
-    if (left.problem != nullptr && glance != 0)
-      add_shortcut(site, glance, static_cast<int>(&slot - slots_.data()), left);
+    if (left.problem != nullptr && fast_hash != 0)
+      add_passthrough(intercepted, fast_hash, static_cast<int>(&slot - slots_.data()), left);
     return status;
   }
 
@@ -67,13 +68,13 @@ class Process {
   Session& session() { return session_; }
   StatusWriter& status() { return status_; }
 
-  cudnn::Shadows cudnn_shadows;
+  cudnn::DescriptorTracker cudnn_tracker;
 
  private:
   static constexpr int kMostDevices = 64;
 
   struct DeviceSlot {
-    std::array<std::atomic<Dispatcher*>, kCopyCount + 1> by_library{};  ///< each Copy, and then PyTorch
+    std::array<std::atomic<Dispatcher*>, kCopyCount + 1> by_library{};  ///< each LoadedLibrary, and then PyTorch
     std::atomic<std::uint64_t> attempts = 0;                            ///< calls that found no dispatcher
     std::atomic<bool> failed = false;
     std::mutex mutex;
@@ -89,7 +90,8 @@ class Process {
     if (!has_had_a_call() && !called_.exchange(true)) status_.start();
   }
 
-  static void add_shortcut(const Site& site, std::uint64_t glance, int device, LeftToVendor left);
+  static void add_passthrough(const InterceptedCall& intercepted, std::uint64_t fast_hash, int device,
+                              LeftToVendor left);
 
   Dispatcher* open_dispatcher(DeviceSlot& slot, std::size_t index,
                               const std::function<Library()>& describe_library) noexcept;

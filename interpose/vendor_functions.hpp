@@ -35,11 +35,11 @@ template <class Functions>
 
 /// `Functions::find(handle)` for the site's copy, remembered. Null if the library lacks one of them.
 template <class Functions>
-const Functions* functions_of(const Site& site) {
+const Functions* functions_of(const InterceptedCall& intercepted) {
   static constinit std::array<std::atomic<const FoundFunctions<Functions>*>, kCopyCount> slots{};
-  auto& slot = slots[static_cast<std::size_t>(site.copy)];
+  auto& slot = slots[static_cast<std::size_t>(intercepted.copy)];
   const FoundFunctions<Functions>* known = slot.load(std::memory_order_acquire);
-  if (known == nullptr) known = find_once(slot, site.library);
+  if (known == nullptr) known = find_once(slot, intercepted.library);
   return known != nullptr && known->complete ? &known->functions : nullptr;
 }
 

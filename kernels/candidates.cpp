@@ -2,8 +2,8 @@
 
 #include "kernels/attention/candidates.hpp"
 #include "kernels/conv/candidates.hpp"
-#include "kernels/eigh/candidates.hpp"
 #include "kernels/gemm/candidates.hpp"
+#include "kernels/linalg/candidates.hpp"
 #include "kernels/norm/candidates.hpp"
 #include "kernels/pointwise/candidates.hpp"
 

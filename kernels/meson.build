@@ -59,11 +59,11 @@ other_sources = files(
     'conv/list_direct.cu',
     'conv/list_winograd.cu',
     'conv/list_fft.cu',
-    'conv/inspection.cu',
-    'gemm/inspection.cu',
+    'conv/verification.cu',
+    'gemm/verification.cu',
     'gemm/list_skinny.cu',
     'attention/few_queries.cu',
-    'eigh/list.cu',
+    'linalg/list.cu',
     'norm/batch_norm.cu',
     'norm/norm.cu',
     'norm/softmax.cu',
@@ -74,7 +74,7 @@ other_sources = files(
 # These also compile for the CPU, in tests/.
 portable_kernel_sources = tiled_sources + other_sources
 candidates_source = files('candidates.cpp')
-device_sources = files('device/cuda_device.cpp', 'device/cuda_workbench.cpp', 'device/scratch_pool.cpp')
+device_sources = files('device/cuda_device.cpp', 'device/cuda_tuning_context.cpp', 'device/scratch_pool.cpp')
 
 # The tiled kernels give their instructions in the order that spares the register file. Above -O1, ptxas changes it.
 tiled_kernels = static_library(
@@ -88,7 +88,7 @@ tiled_kernels = static_library(
 # A card that has to compile PTX takes a whole module at a time, and may never need more than this one.
 probe = static_library(
     'probe',
-    'probe/probe.cu',
+    'device/probe.cu',
     include_directories: root,
     dependencies: cuda_headers,
     cuda_args: cuda_args,
@@ -102,7 +102,7 @@ kernels = static_library(
     'device/results.cu',
     'device/vendor_library.cpp',
     'conv/fft_library.cpp',
-    'eigh/solver_library.cpp',
+    'linalg/solver_library.cpp',
     link_whole: [tiled_kernels, probe],
     include_directories: root,
     dependencies: cuda_headers,

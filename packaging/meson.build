@@ -1,8 +1,3 @@
-foreach file : adapter_files
-    place = import('fs').relative_to(file, meson.project_source_root() / 'interpose/torch')
-    install_data(file, install_dir: home / 'python' / import('fs').parent(place))
-endforeach
-
 if get_option('wheel')
     python.install_sources('cmpshim.py', '_cmpshim/__init__.py', preserve_path: true)
 else

@@ -70,7 +70,7 @@ def test_the_config_turns_it_off(shim, python, options):
     ("damage", "cause"),
     [
         (lambda build: (build / "libcmpshim_core.so").unlink(), "libcmpshim_core.so"),
-        (lambda build: (build / "python/cmpshim/_norms.py").write_text("def ("), "_norms.py"),
+        (lambda build: (build / "python/cmpshim/_torch/_norms.py").write_text("def ("), "_norms.py"),
         (lambda build: shutil.rmtree(build / "python"), "there is no folder"),
     ],
     ids=["core", "module", "folder"],

@@ -32,7 +32,7 @@ SANITIZED = {
     **{
         f"problems{i}": ("Properties.EveryKernel*", {"PROBLEM_FIRST": i, "PROBLEM_STEP": SHARES}) for i in range(SHARES)
     },
-    "tuning": ("Properties.Tuning*:Inspecting*", {"PROBLEM_ROUNDS": 1}),
+    "tuning": ("Properties.Tuning*:Verifying*", {"PROBLEM_ROUNDS": 1}),
     "shared_keys": ("*SharedKeys*/ordinary:*SharedKeys*/huge", {}),
     "guard": (":".join(f"*/{name}*" for name in GUARD_CASES), {}),
 }

@@ -10,7 +10,7 @@ import pytest
 
 from conftest import ROOT, SHIM, needs_gpu
 
-DEMO = [sys.executable, ROOT / "tools/demo.py"]
+DEMO = [sys.executable, ROOT / "scripts/demo.py"]
 
 
 @pytest.mark.skipif(not (ROOT / ".venv/build.installed").exists(), reason="the scripts did not make this build")

@@ -10,7 +10,7 @@ COUNTED_RANGE = "counted"
 CALL_RANGE = "call_number_"
 
 #: In the names of the kernels with which the tuner checks its trials.
-TUNERS_OWN = "cmpshim::InspectionParams"
+TUNERS_OWN = "cmpshim::VerificationParams"
 
 OPCODES = "sass__inst_executed_per_opcode_with_modifier_all"
 

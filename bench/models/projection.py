@@ -9,7 +9,7 @@ from typing import Any
 WARP = 32
 TENSOR_FAMILIES = "tensor", "tf32"
 
-#: The family of shim/rates.hpp whose rate an opcode has. Any other opcode is taken to be free.
+#: The family of shim/hardware/rates.hpp whose rate an opcode has. Any other opcode is taken to be free.
 FAMILIES = {
     "FFMA": "ffma",
     "FMUL": "fmul_fadd",

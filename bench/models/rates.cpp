@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "kernels/device/cuda_device.hpp"
-#include "shim/cards.hpp"
+#include "shim/hardware/cards.hpp"
 
 namespace cmpshim {
 namespace {

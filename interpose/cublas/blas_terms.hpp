@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "shim/dispatcher.hpp"
+#include "shim/dispatch/dispatcher.hpp"
 
 namespace cmpshim::blas {
 

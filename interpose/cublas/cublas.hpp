@@ -24,7 +24,7 @@ struct HandleState {
 std::optional<GemmCall> to_gemm(const Arguments& arguments, const HandleState& state);
 
 /// A hash of what decides an ordinary call's table key. 0 if there is none.
-std::uint64_t glance(const Arguments& arguments, const HandleState& state);
+std::uint64_t fast_hash(const Arguments& arguments, const HandleState& state);
 
 /// Where a prototype has its output, among how many arguments.
 struct Layout {
@@ -32,6 +32,6 @@ struct Layout {
   std::size_t count;
 };
 
-int intercept(const Site& site, const Arguments& arguments, Layout layout);
+int intercept(const InterceptedCall& intercepted, const Arguments& arguments, Layout layout);
 
 }  // namespace cmpshim::cublas

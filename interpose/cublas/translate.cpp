@@ -2,7 +2,7 @@
 
 #include "interpose/cublas/blas_terms.hpp"
 #include "interpose/cublas/cublas.hpp"
-#include "interpose/words.hpp"
+#include "interpose/raw_args.hpp"
 
 namespace cmpshim::cublas {
 namespace {
@@ -65,7 +65,7 @@ std::optional<GemmCall> to_gemm(const Arguments& call, const HandleState& state)
                         call.alpha, call.beta, state.pointer_mode == CUBLAS_POINTER_MODE_DEVICE, state.stream});
 }
 
-[[gnu::hot]] std::uint64_t glance(const Arguments& x, const HandleState& state) {
+[[gnu::hot]] std::uint64_t fast_hash(const Arguments& x, const HandleState& state) {
   if (x.m <= 0 || x.n <= 0 || x.k <= 0 || x.batch <= 0 || x.beta == nullptr) return 0;
   std::uint16_t beta = 0;  // the end that holds its exponent
   if (state.pointer_mode == CUBLAS_POINTER_MODE_HOST)

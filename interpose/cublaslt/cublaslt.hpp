@@ -74,11 +74,11 @@ bool vendor_accepts(const Functions& functions, const Arguments& arguments);
 
 /// A hash of what decides an ordinary call's table key, from a third of the getters that `to_gemm` needs. 0 if there
 /// is none.
-std::uint64_t glance(const Functions& functions, const Arguments& arguments);
+std::uint64_t fast_hash(const Functions& functions, const Arguments& arguments);
 
 bool forbids_reduced_precision(const Functions& functions, const Search& search);
 
-int intercept(const Site& site, const Arguments& arguments);
-int intercept(const Site& site, const Search& search);
+int intercept(const InterceptedCall& intercepted, const Arguments& arguments);
+int intercept(const InterceptedCall& intercepted, const Search& search);
 
 }  // namespace cmpshim::cublaslt

@@ -1,8 +1,8 @@
 #include "interpose/cublas/blas_terms.hpp"
 #include "interpose/cublaslt/cublaslt.hpp"
 #include "interpose/process.hpp"
+#include "interpose/raw_args.hpp"
 #include "interpose/vendor_functions.hpp"
-#include "interpose/words.hpp"
 
 namespace cmpshim::cublaslt {
 namespace {
@@ -10,14 +10,15 @@ namespace {
 /// The product of this thread's last search for an algorithm, if that forbade sums in reduced precision.
 constinit thread_local cublasLtMatmulDesc_t wants_exact = nullptr;
 
-int forward(const Site& site, const Arguments& x) {
-  return forward_typed(site, Symbol::cublasLtMatmul, x.handle, x.description, x.alpha, x.a, x.a_layout, x.b, x.b_layout,
-                       x.beta, x.c, x.c_layout, x.d, x.d_layout, x.algo, x.workspace, x.workspace_size, x.stream);
+int forward(const InterceptedCall& intercepted, const Arguments& x) {
+  return forward_typed(intercepted, Symbol::cublasLtMatmul, x.handle, x.description, x.alpha, x.a, x.a_layout, x.b,
+                       x.b_layout, x.beta, x.c, x.c_layout, x.d, x.d_layout, x.algo, x.workspace, x.workspace_size,
+                       x.stream);
 }
 
 /// The caller's descriptor may be shared between threads, so this builds another. The caller's algorithm was chosen
 /// for its own arithmetic, and is dropped.
-int run_in_f16(const Site& site, const Functions& functions, Arguments x, const GemmCall& call) {
+int run_in_f16(const InterceptedCall& intercepted, const Functions& functions, Arguments x, const GemmCall& call) {
   cublasLtMatmulDesc_t description = nullptr;
   int status = functions.create(&description, blas::half_compute_type(call.problem.math), CUDA_R_16F);
   if (status != CUBLAS_STATUS_SUCCESS) return status;
@@ -34,12 +35,12 @@ int run_in_f16(const Site& site, const Functions& functions, Arguments x, const 
   x.alpha = &scalars.alpha;
   x.beta = &scalars.beta;
   x.algo = nullptr;
-  if (status == 0) status = forward(site, x);
+  if (status == 0) status = forward(intercepted, x);
   functions.destroy(description);
   return status;
 }
 
-[[gnu::noinline]] int dispatch(Process& process, const Site& site, const Functions* functions,
+[[gnu::noinline]] int dispatch(Process& process, const InterceptedCall& intercepted, const Functions* functions,
                                const Arguments& arguments, std::uint64_t hash) {
   VendorMath math{};
   const auto decode = [&] {
@@ -52,28 +53,29 @@ int run_in_f16(const Site& site, const Functions& functions, Arguments x, const 
     Arguments changed = arguments;
     changed.c = gemm.c;
     changed.d = gemm.d;
-    return gemm.problem.math == math ? forward(site, changed) : run_in_f16(site, *functions, changed, gemm);
+    return gemm.problem.math == math ? forward(intercepted, changed)
+                                     : run_in_f16(intercepted, *functions, changed, gemm);
   };
   return process.intercept(
-      site, Op::gemm, decode, [&] { return blas::describe_library(functions->get_property); }, Vendor(&vendor),
+      intercepted, Op::gemm, decode, [&] { return blas::describe_library(functions->get_property); }, Vendor(&vendor),
       [&] { return vendor_accepts(*functions, arguments); }, hash,
       arguments.description == wants_exact ? Precision::exact : Precision::fast);
 }
 
 }  // namespace
 
-[[gnu::hot, gnu::flatten]] int intercept(const Site& site, const Arguments& arguments) {
+[[gnu::hot, gnu::flatten]] int intercept(const InterceptedCall& intercepted, const Arguments& arguments) {
   Process* process = Process::get();
-  if (process == nullptr) return site.pass_on();
-  const auto* functions = functions_of<Functions>(site);
-  const std::uint64_t hash = functions == nullptr ? 0 : glance(*functions, arguments);
-  if (process->takes_shortcut(site, Op::gemm, hash)) return site.pass_on();
-  return dispatch(*process, site, functions, arguments, hash);
+  if (process == nullptr) return intercepted.pass_on();
+  const auto* functions = functions_of<Functions>(intercepted);
+  const std::uint64_t hash = functions == nullptr ? 0 : fast_hash(*functions, arguments);
+  if (process->passes_through(intercepted, Op::gemm, hash)) return intercepted.pass_on();
+  return dispatch(*process, intercepted, functions, arguments, hash);
 }
 
-[[gnu::hot, gnu::flatten]] int intercept(const Site& site, const Search& search) {
-  const int status = site.pass_on();
-  const auto* functions = status == CUBLAS_STATUS_SUCCESS ? functions_of<Functions>(site) : nullptr;
+[[gnu::hot, gnu::flatten]] int intercept(const InterceptedCall& intercepted, const Search& search) {
+  const int status = intercepted.pass_on();
+  const auto* functions = status == CUBLAS_STATUS_SUCCESS ? functions_of<Functions>(intercepted) : nullptr;
   wants_exact = functions != nullptr && forbids_reduced_precision(*functions, search) ? search.description : nullptr;
   return status;
 }

@@ -4,8 +4,8 @@
 
 #include "interpose/cublas/blas_terms.hpp"
 #include "interpose/cublaslt/cublaslt.hpp"
+#include "interpose/raw_args.hpp"
 #include "interpose/vendor_functions.hpp"
-#include "interpose/words.hpp"
 
 namespace cmpshim::cublaslt {
 namespace {
@@ -155,7 +155,7 @@ bool vendor_accepts(const Functions& functions, const Arguments& x) {
          needs.workspaceSize <= x.workspace_size;
 }
 
-[[gnu::hot, gnu::flatten]] std::uint64_t glance(const Functions& functions, const Arguments& x) {
+[[gnu::hot, gnu::flatten]] std::uint64_t fast_hash(const Functions& functions, const Arguments& x) {
   Reader description{functions.get, x.description};
   Reader a{functions.get_layout, x.a_layout};
   Reader b{functions.get_layout, x.b_layout};

@@ -6,12 +6,12 @@
 
 namespace cmpshim::cudnn {
 
-int intercept(const Site& site, const Create& call);
-int intercept(const Site& site, const Destroy& call);
-int intercept(const Site& site, const SetAttribute& call);
-int intercept(const Site& site, const GetAttribute& call);
-int intercept(const Site& site, const Finalize& call);
-int intercept(const Site& site, const Execute& call);
-int intercept(const Site& site, const Legacy& call);
+int intercept(const InterceptedCall& intercepted, const Create& call);
+int intercept(const InterceptedCall& intercepted, const Destroy& call);
+int intercept(const InterceptedCall& intercepted, const SetAttribute& call);
+int intercept(const InterceptedCall& intercepted, const GetAttribute& call);
+int intercept(const InterceptedCall& intercepted, const Finalize& call);
+int intercept(const InterceptedCall& intercepted, const Execute& call);
+int intercept(const InterceptedCall& intercepted, const Legacy& call);
 
 }  // namespace cmpshim::cudnn

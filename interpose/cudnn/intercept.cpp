@@ -1,7 +1,7 @@
 #include "interpose/cudnn/cudnn.hpp"
 #include "interpose/cudnn/legacy.hpp"
 #include "interpose/process.hpp"
-#include "interpose/words.hpp"
+#include "interpose/raw_args.hpp"
 #include "kernels/conv/candidates.hpp"
 
 namespace cmpshim::cudnn {
@@ -15,21 +15,21 @@ Library describe_library(const Functions& functions) {
 }
 
 template <class DescriptorCall>
-[[gnu::hot]] void follow(const Site& site, const DescriptorCall& call) {
+[[gnu::hot]] void follow(const InterceptedCall& intercepted, const DescriptorCall& call) {
   Process* process = Process::get();
-  const auto* functions = functions_of<Functions>(site);
+  const auto* functions = functions_of<Functions>(intercepted);
   if (process == nullptr || functions == nullptr) return;
   try {
-    process->cudnn_shadows.follow(*functions, call);
+    process->cudnn_tracker.follow(*functions, call);
   } catch (const std::exception&) {
-    process->cudnn_shadows.forget_all();
+    process->cudnn_tracker.forget_all();
   }
 }
 
 template <class DescriptorCall>
-int pass_on_and_follow(const Site& site, const DescriptorCall& call) {
-  const int status = site.pass_on();
-  if (status == CUDNN_STATUS_SUCCESS) follow(site, call);
+int pass_on_and_follow(const InterceptedCall& intercepted, const DescriptorCall& call) {
+  const int status = intercepted.pass_on();
+  if (status == CUDNN_STATUS_SUCCESS) follow(intercepted, call);
   return status;
 }
 
@@ -49,8 +49,8 @@ bool needs_workspace(const Functions& f, Descriptor plan) {
 }
 
 /// Runs the plan with a variant pack of our own, which has the trial's output.
-int execute_trial(const Site& site, const Functions& f, const Execute& call, const Shadows::Execution& execution,
-                  const ConvCall& trial) {
+int execute_trial(const InterceptedCall& intercepted, const Functions& f, const Execute& call,
+                  const DescriptorTracker::Execution& execution, const ConvCall& trial) {
   const auto ids = execution.pack.ids();
   Numbers pointers(execution.pack.pointers().begin(), execution.pack.pointers().end());
   for (std::size_t i = 0; i < ids.size(); ++i) {
@@ -70,49 +70,58 @@ int execute_trial(const Site& site, const Functions& f, const Execute& call, con
   set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace);
   if (status == CUDNN_STATUS_SUCCESS) status = f.cudnnBackendFinalize(pack);
   if (status == CUDNN_STATUS_SUCCESS)
-    status = forward_typed(site, Symbol::cudnnBackendExecute, call.handle, call.plan, pack);
+    status = forward_typed(intercepted, Symbol::cudnnBackendExecute, call.handle, call.plan, pack);
   f.cudnnBackendDestroyDescriptor(pack);
   return status;
 }
 
-[[gnu::noinline]] int dispatch(Process& process, const Site& site, const Functions& functions, const Execute& call,
-                               const Shadows::Execution& execution) {
+[[gnu::noinline]] int dispatch(Process& process, const InterceptedCall& intercepted, const Functions& functions,
+                               const Execute& call, const DescriptorTracker::Execution& execution) {
   const std::optional<ConvCall> original = execution.call();
   const auto vendor = [&](const Call& trial) {
     const auto& conv = std::get<ConvCall>(trial);
-    return conv.y == original->y ? site.pass_on() : execute_trial(site, functions, call, execution, conv);
+    return conv.y == original->y ? intercepted.pass_on() : execute_trial(intercepted, functions, call, execution, conv);
   };
   const auto accepts = [&] { return execution.pack.workspace() != 0 || !needs_workspace(functions, call.plan); };
   return process.intercept(
-      site, Op::conv, [&] { return on_stream_of(functions, call.handle, original); },
-      [&] { return describe_library(functions); }, Vendor(&vendor), std::cref(accepts), execution.glance);
+      intercepted, Op::conv, [&] { return on_stream_of(functions, call.handle, original); },
+      [&] { return describe_library(functions); }, Vendor(&vendor), std::cref(accepts), execution.fast_hash);
 }
 
 }  // namespace
 
-[[gnu::hot]] int intercept(const Site& site, const Create& call) { return pass_on_and_follow(site, call); }
-[[gnu::hot]] int intercept(const Site& site, const SetAttribute& call) { return pass_on_and_follow(site, call); }
-int intercept(const Site& site, const GetAttribute& call) { return pass_on_and_follow(site, call); }
-[[gnu::hot]] int intercept(const Site& site, const Finalize& call) { return pass_on_and_follow(site, call); }
-
-[[gnu::hot]] int intercept(const Site& site, const Destroy& call) {
-  follow(site, call);
-  return site.pass_on();
+[[gnu::hot]] int intercept(const InterceptedCall& intercepted, const Create& call) {
+  return pass_on_and_follow(intercepted, call);
+}
+[[gnu::hot]] int intercept(const InterceptedCall& intercepted, const SetAttribute& call) {
+  return pass_on_and_follow(intercepted, call);
+}
+int intercept(const InterceptedCall& intercepted, const GetAttribute& call) {
+  return pass_on_and_follow(intercepted, call);
+}
+[[gnu::hot]] int intercept(const InterceptedCall& intercepted, const Finalize& call) {
+  return pass_on_and_follow(intercepted, call);
 }
 
-[[gnu::hot, gnu::flatten]] int intercept(const Site& site, const Execute& call) {
-  Process* process = Process::get();
-  const auto* functions = functions_of<Functions>(site);
-  if (process == nullptr || functions == nullptr) return site.pass_on();
-  const Shadows::Execution execution = process->cudnn_shadows.decode(call);
-  if (!execution.is_convolution || process->takes_shortcut(site, Op::conv, execution.glance)) return site.pass_on();
-  return dispatch(*process, site, *functions, call, execution);
+[[gnu::hot]] int intercept(const InterceptedCall& intercepted, const Destroy& call) {
+  follow(intercepted, call);
+  return intercepted.pass_on();
 }
 
-int intercept(const Site& site, const Legacy& call) {
+[[gnu::hot, gnu::flatten]] int intercept(const InterceptedCall& intercepted, const Execute& call) {
   Process* process = Process::get();
-  const auto* functions = functions_of<Functions>(site);
-  if (process == nullptr || functions == nullptr) return site.pass_on();
+  const auto* functions = functions_of<Functions>(intercepted);
+  if (process == nullptr || functions == nullptr) return intercepted.pass_on();
+  const DescriptorTracker::Execution execution = process->cudnn_tracker.decode(call);
+  if (!execution.is_convolution || process->passes_through(intercepted, Op::conv, execution.fast_hash))
+    return intercepted.pass_on();
+  return dispatch(*process, intercepted, *functions, call, execution);
+}
+
+int intercept(const InterceptedCall& intercepted, const Legacy& call) {
+  Process* process = Process::get();
+  const auto* functions = functions_of<Functions>(intercepted);
+  if (process == nullptr || functions == nullptr) return intercepted.pass_on();
 
   const auto decode = [&]() -> std::optional<Call> {
     try {
@@ -124,14 +133,14 @@ int intercept(const Site& site, const Legacy& call) {
   const auto vendor = [&](const Call& trial) {
     constexpr std::size_t kFusedZ = 12;
     const auto& conv = std::get<ConvCall>(trial);
-    Words words{};
-    std::copy_n(site.arguments, call.arguments, words.begin());
+    RawArgs words{};
+    std::copy_n(intercepted.arguments, call.arguments, words.begin());
     words[call.arguments - 1] = to_word(conv.y);
     if (call.fused) words[kFusedZ] = to_word(conv.z);
-    return site.forward(site.copy, site.symbol, words.data());
+    return intercepted.forward(intercepted.copy, intercepted.symbol, words.data());
   };
   return process->intercept(
-      site, Op::conv, decode, [&] { return describe_library(*functions); }, Vendor(&vendor),
+      intercepted, Op::conv, decode, [&] { return describe_library(*functions); }, Vendor(&vendor),
       [&] { return vendor_accepts(*functions, call); });
 }
 

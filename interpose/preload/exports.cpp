@@ -9,29 +9,29 @@
 namespace cmpshim::preload {
 namespace {
 
-int enter_core(const Site& site) {
-  const CoreEntries* entries = site.library == nullptr || inside ? nullptr : core();
-  if (entries == nullptr) return site.pass_on();
+int enter_core(const InterceptedCall& intercepted) {
+  const CoreEntries* entries = intercepted.library == nullptr || inside ? nullptr : core();
+  if (entries == nullptr) return intercepted.pass_on();
   inside = true;
-  const int status = entries->entry[static_cast<std::size_t>(site.symbol)](site);
+  const int status = entries->entry[static_cast<std::size_t>(intercepted.symbol)](intercepted);
   inside = false;
   return status;
 }
 
-[[gnu::hot, gnu::flatten, gnu::noinline]] int enter(Copy named, Symbol symbol, const void* caller,
+[[gnu::hot, gnu::flatten, gnu::noinline]] int enter(LoadedLibrary named, Symbol symbol, const void* caller,
                                                     const Argument* arguments) {
   const auto [copy, elsewhere] = route(named, symbol, caller);
-  if (copy == Copy::count) return call_with(elsewhere, symbol, arguments);
+  if (copy == LoadedLibrary::count) return call_with(elsewhere, symbol, arguments);
   return enter_core({symbol, copy, loaded_library(copy), caller, arguments, forward});
 }
 
-template <Symbol Name, Copy Library, class... Words>
+template <Symbol Name, LoadedLibrary Library, class... Words>
 int enter_by_address(Words... words) {
   const Argument arguments[] = {words...};
   return enter_core({Name, Library, loaded_library(Library), __builtin_return_address(0), arguments, forward_directly});
 }
 
-template <Symbol Name, Copy Library, std::size_t... I>
+template <Symbol Name, LoadedLibrary Library, std::size_t... I>
 void* address_with(std::index_sequence<I...> /*indices*/) {
   return reinterpret_cast<void*>(&enter_by_address<Name, Library, decltype(Argument{I})...>);
 }
@@ -40,10 +40,10 @@ void* address_with(std::index_sequence<I...> /*indices*/) {
 
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool inside = false;
 
-void* entry_address(Copy copy, Symbol symbol) {
-#define IF_COPY(library_copy, version, name, arity)         \
-  if (copy == Copy::library_copy && symbol == Symbol::name) \
-    return address_with<Symbol::name, Copy::library_copy>(std::make_index_sequence<arity>());
+void* entry_address(LoadedLibrary copy, Symbol symbol) {
+#define IF_COPY(library_copy, version, name, arity)                  \
+  if (copy == LoadedLibrary::library_copy && symbol == Symbol::name) \
+    return address_with<Symbol::name, LoadedLibrary::library_copy>(std::make_index_sequence<arity>());
 #define IF_SYMBOL(library, name, arity, ...) CMPSHIM_COPIES_##library(IF_COPY, name, arity)
   CMPSHIM_SYMBOLS(IF_SYMBOL)
   return nullptr;
@@ -53,7 +53,7 @@ void* entry_address(Copy copy, Symbol symbol) {
 #define EXPORT(copy, version, name, arity)                                                   \
   extern "C" [[gnu::visibility("default")]] int shim_##name##_##copy(CMPSHIM_WORDS_##arity(Argument)) { \
     const Argument arguments[] = {CMPSHIM_WORDS_##arity()};                                          \
-    return enter(Copy::copy, Symbol::name, __builtin_return_address(0), arguments);          \
+    return enter(LoadedLibrary::copy, Symbol::name, __builtin_return_address(0), arguments);          \
   }                                                                                          \
   __asm__(".symver shim_" #name "_" #copy ", " #name "@" version);
 

@@ -22,22 +22,22 @@ template <std::size_t Arity>
   return call_words(function, arguments, std::make_index_sequence<Arity>());
 }
 
-struct SymbolFacts {
+struct SymbolInfo {
   const char* library;
   const char* name;
   int (*call)(void* function, const Argument* arguments);
 };
 
-#define SYMBOL_FACTS(library, name, arity, ...) {#library, #name, call_arity<arity>},
-constexpr SymbolFacts kSymbols[] = {CMPSHIM_SYMBOLS(SYMBOL_FACTS)};
+#define SYMBOL_INFO(library, name, arity, ...) {#library, #name, call_arity<arity>},
+constexpr SymbolInfo kSymbols[] = {CMPSHIM_SYMBOLS(SYMBOL_INFO)};
 
-struct CopyFacts {
+struct LibraryInfo {
   const char* library;
   const char* soname;
 };
 
-#define COPY_FACTS(copy, soname, library) {#library, soname},
-constexpr CopyFacts kCopies[] = {CMPSHIM_COPIES(COPY_FACTS)};
+#define LIBRARY_INFO(copy, soname, library) {#library, soname},
+constexpr LibraryInfo kCopies[] = {CMPSHIM_COPIES(LIBRARY_INFO)};
 
 std::atomic<void*> libraries[kCopyCount];
 std::atomic<void*> targets[kCopyCount][kSymbolCount];
@@ -59,7 +59,7 @@ bool is_vendors(void* function, const char* soname) {
   return std::strncmp(slash == nullptr ? info.dli_fname : slash + 1, soname, std::strcspn(soname, "L.")) == 0;
 }
 
-[[gnu::cold, gnu::noinline]] void* resolve(Copy copy, Symbol symbol) {
+[[gnu::cold, gnu::noinline]] void* resolve(LoadedLibrary copy, Symbol symbol) {
   const char* soname = kCopies[static_cast<std::size_t>(copy)].soname;
   const char* name = name_of(symbol);
   void* next = quietly(look_up(RTLD_NEXT, name));
@@ -88,25 +88,25 @@ void* bound_without_us(const void* caller, const char* name, const char* version
   return is_ours ? nullptr : found;
 }
 
-[[gnu::cold, gnu::noinline]] Route find_route(Copy named, Symbol symbol, const void* caller) {
-  const SymbolFacts& facts = kSymbols[static_cast<std::size_t>(symbol)];
-  const bool versioned = named != Copy::count;
+[[gnu::cold, gnu::noinline]] Route find_route(LoadedLibrary named, Symbol symbol, const void* caller) {
+  const SymbolInfo& info = kSymbols[static_cast<std::size_t>(symbol)];
+  const bool versioned = named != LoadedLibrary::count;
   void* bound =
-      bound_without_us(caller, facts.name, versioned ? kCopies[static_cast<std::size_t>(named)].soname : nullptr);
+      bound_without_us(caller, info.name, versioned ? kCopies[static_cast<std::size_t>(named)].soname : nullptr);
   for (std::size_t index = 0; index < kCopyCount; ++index) {
-    const auto copy = static_cast<Copy>(index);
-    if (versioned ? copy != named : std::strcmp(kCopies[index].library, facts.library) != 0) continue;
+    const auto copy = static_cast<LoadedLibrary>(index);
+    if (versioned ? copy != named : std::strcmp(kCopies[index].library, info.library) != 0) continue;
     void* library = loaded_library(copy);
     if (library == nullptr) continue;
-    const bool is_known = bound == nullptr || bound == quietly(look_up(library, facts.name));
+    const bool is_known = bound == nullptr || bound == quietly(look_up(library, info.name));
     if (is_known || !is_vendors(bound, kCopies[index].soname)) return {copy, nullptr};
   }
-  return {Copy::count, bound};
+  return {LoadedLibrary::count, bound};
 }
 
 }  // namespace
 
-void* loaded_library(Copy copy) {
+void* loaded_library(LoadedLibrary copy) {
   std::atomic<void*>& slot = libraries[static_cast<std::size_t>(copy)];
   void* library = slot.load(std::memory_order_acquire);
   if (library == nullptr) {
@@ -124,7 +124,7 @@ int call_with(void* function, Symbol symbol, const Argument* arguments) {
   return kStatusNotInitialized;
 }
 
-[[gnu::hot, gnu::flatten]] int forward(Copy copy, Symbol symbol, const Argument* arguments) {
+[[gnu::hot, gnu::flatten]] int forward(LoadedLibrary copy, Symbol symbol, const Argument* arguments) {
   std::atomic<void*>& slot = targets[static_cast<std::size_t>(copy)][static_cast<std::size_t>(symbol)];
   void* target = slot.load(std::memory_order_acquire);
   if (target == nullptr) {
@@ -134,7 +134,7 @@ int call_with(void* function, Symbol symbol, const Argument* arguments) {
   return call_with(target, symbol, arguments);
 }
 
-int forward_directly(Copy copy, Symbol symbol, const Argument* arguments) {
+int forward_directly(LoadedLibrary copy, Symbol symbol, const Argument* arguments) {
   std::atomic<void*>& slot = direct_targets[static_cast<std::size_t>(copy)][static_cast<std::size_t>(symbol)];
   if (slot.load(std::memory_order_acquire) == nullptr) slot = quietly(look_up(loaded_library(copy), name_of(symbol)));
   return call_with(slot, symbol, arguments);
@@ -154,14 +154,14 @@ void* entry_for_look_up(void* handle, const char* name, const void* caller) {
     return nullptr;
   void* const found = quietly(look_up(handle, name));
   for (std::size_t index = 0; found != nullptr && index < kCopyCount; ++index) {
-    void* entry = entry_address(static_cast<Copy>(index), static_cast<Symbol>(symbol));
-    void* library = entry == nullptr ? nullptr : loaded_library(static_cast<Copy>(index));
+    void* entry = entry_address(static_cast<LoadedLibrary>(index), static_cast<Symbol>(symbol));
+    void* library = entry == nullptr ? nullptr : loaded_library(static_cast<LoadedLibrary>(index));
     if (library != nullptr && quietly(look_up(library, name)) == found) return entry;
   }
   return nullptr;
 }
 
-Route route(Copy named, Symbol symbol, const void* caller) {
+Route route(LoadedLibrary named, Symbol symbol, const void* caller) {
   struct Known {
     std::atomic<std::uint64_t> key;
     std::atomic<bool> ready;

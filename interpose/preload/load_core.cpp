@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "interpose/preload/preload.hpp"
-#include "shim/held_signals.hpp"
+#include "shim/util/held_signals.hpp"
 
 namespace cmpshim::preload {
 namespace {

@@ -14,19 +14,19 @@ namespace cmpshim::preload {
 inline bool is_privileged() { return getauxval(AT_SECURE) != 0; }
 
 /// The handle of a copy that the application has loaded, or null. It never loads one.
-void* loaded_library(Copy copy);
+void* loaded_library(LoadedLibrary copy);
 
 /// Set while this thread is inside an intercepted call: cuBLAS itself calls cublasLtMatmul.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local bool inside;
 
 /// To the next preload that has the symbol, else to the vendor.
-int forward(Copy copy, Symbol symbol, const Argument* arguments);
+int forward(LoadedLibrary copy, Symbol symbol, const Argument* arguments);
 
 /// To the vendor, for a caller that took the function's address from the vendor's own library.
-int forward_directly(Copy copy, Symbol symbol, const Argument* arguments);
+int forward_directly(LoadedLibrary copy, Symbol symbol, const Argument* arguments);
 
 /// What to give such a caller. Null if the symbol is not that library's.
-void* entry_address(Copy copy, Symbol symbol);
+void* entry_address(LoadedLibrary copy, Symbol symbol);
 
 /// The same for `dlsym(handle, name)`. Null unless that finds one of our symbols in a copy that we know.
 void* entry_for_look_up(void* handle, const char* name, const void* caller);
@@ -35,14 +35,15 @@ void* entry_for_look_up(void* handle, const char* name, const void* caller);
 void* look_up(void* handle, const char* name);
 
 /// Where a call would have gone without us. If that is no copy that we know (another major version, or one that a
-/// wheel has renamed), `copy` is Copy::count, and `elsewhere` is the function, or null.
+/// wheel has renamed), `copy` is LoadedLibrary::count, and `elsewhere` is the function, or null.
 struct Route {
-  Copy copy;
+  LoadedLibrary copy;
   void* elsewhere;
 };
 
-/// `named` is the version in the caller's reference, or Copy::count if it has none. Each call site is looked up once.
-Route route(Copy named, Symbol symbol, const void* caller);
+/// `named` is the version in the caller's reference, or LoadedLibrary::count if it has none. Each call site is looked
+/// up once.
+Route route(LoadedLibrary named, Symbol symbol, const void* caller);
 
 /// Calls `function` with as many words as `symbol` takes. Without a function it warns, and returns an error status.
 int call_with(void* function, Symbol symbol, const Argument* arguments);

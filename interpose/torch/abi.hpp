@@ -86,7 +86,7 @@ struct Host {
   /// else 1.
   void (*trial)(void* context, Number* result);
   /// Gives memory from PyTorch's allocator, until the call returns or the next loan. 0 if there is none.
-  void (*lend)(void* context, std::size_t bytes, Number* result);
+  void (*allocate)(void* context, std::size_t bytes, Number* result);
 };
 
 /// Results of `cmpshim_torch_run`. Any other is the seconds that our kernel saved, less the host's time for it.

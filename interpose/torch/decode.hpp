@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "interpose/torch/abi.hpp"
-#include "shim/call.hpp"
+#include "shim/ops/call.hpp"
 
 namespace cmpshim::torch {
 

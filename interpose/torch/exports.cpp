@@ -54,8 +54,8 @@ Number call_back(Number otherwise, Callback callback, Arguments... arguments) {
 struct TorchKernel {
   void* context;
   int operator()(const Call& /*trial*/) const { return static_cast<int>(call_back(1, host.trial, context)); }
-  [[nodiscard]] void* lend(std::size_t bytes) const {
-    return std::bit_cast<void*>(call_back(0, host.lend, context, bytes));
+  [[nodiscard]] void* allocate(std::size_t bytes) const {
+    return std::bit_cast<void*>(call_back(0, host.allocate, context, bytes));
   }
 };
 
@@ -76,7 +76,7 @@ double run(Process& process, const void* packed, Stream stream, double host_seco
   const TorchKernel kernel{context};
   const Choice choice = dispatcher->offer(*call, Vendor(&kernel), host_seconds);
   if (choice.candidate == nullptr) return kLeftToTorch;
-  return std::max(choice.saved_seconds, 0.0) - host_handicap(choice.candidate, host_seconds);
+  return std::max(choice.saved_seconds, 0.0) - host_overhead(choice.candidate, host_seconds);
 }
 
 template <class Result, class F>
@@ -108,9 +108,9 @@ extern "C" {
 int cmpshim_torch_abi() { return kAbi; }
 
 /// Once, before any call. The version becomes part of a file's name.
-void cmpshim_torch_connect(const char* version, decltype(Host::trial) trial, decltype(Host::lend) lend) {
+void cmpshim_torch_connect(const char* version, decltype(Host::trial) trial, decltype(Host::allocate) allocate) {
   std::strncpy(torch_version.data(), version, torch_version.size() - 1);
-  host = {trial, lend};
+  host = {trial, allocate};
 }
 
 /// Before any call, if the package knows the application.

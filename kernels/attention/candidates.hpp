@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "shim/candidate.hpp"
+#include "shim/dispatch/candidate.hpp"
 
 namespace cmpshim {
 

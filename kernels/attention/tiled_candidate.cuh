@@ -54,8 +54,9 @@ struct TiledAttention {
   static void add_to(std::vector<Candidate>& list) {
     for (const DType type : {DType::f16, DType::bf16, DType::f32}) {
       Candidate& c = list.emplace_back(candidate_of<TiledAttention>(
-          Op::attention, type, std::string("attention_") + PolicyFacts<Policy>::kName + "_" + std::to_string(kWidest)));
-      c.needs = families({PolicyFacts<Policy>::kFamily});
+          Op::attention, type,
+          std::string("attention_") + PolicyTraits<Policy>::kName + "_" + std::to_string(kWidest)));
+      c.needs = families({PolicyTraits<Policy>::kFamily});
       c.precision = !Shape::kHalf2 ? Precision::exact : type == DType::f32 ? Precision::fast : Precision::balanced;
       c.typical_factor = 2;
     }

@@ -4,7 +4,7 @@
 #include <array>
 #include <compare>
 
-#include "shim/candidate.hpp"
+#include "shim/dispatch/candidate.hpp"
 
 namespace cmpshim {
 

@@ -31,7 +31,7 @@ struct WinogradConv {
     if constexpr (kHalf2) {
       // In three dimensions one layer keeps the bound, but a few in a row err by over five times what the vendor's do.
       c.precision = Deep == 1 ? Precision::balanced : Precision::fast;
-      c.needs = families({PolicyFacts<Half2Policy>::kFamily});
+      c.needs = families({PolicyTraits<Half2Policy>::kFamily});
     }
     c.supports = [](const Call& call) { return supports(std::get<ConvCall>(call)); };
     c.scratch = [](const Call& call, std::size_t limit) {

@@ -7,7 +7,7 @@
 
 #include "kernels/core/split_plan.cuh"
 #include "kernels/core/tile_product.cuh"
-#include "shim/candidate.hpp"
+#include "shim/dispatch/candidate.hpp"
 
 namespace cmpshim {
 
@@ -28,24 +28,24 @@ inline double half2_error(int half_roundings, double float_roundings) {
 }
 
 template <class Policy>
-struct PolicyFacts;
+struct PolicyTraits;
 
 template <>
-struct PolicyFacts<SplitPolicy> {
+struct PolicyTraits<SplitPolicy> {
   static constexpr Family kFamily = Family::fmul_fadd;
   static constexpr double kOperationsPerProduct = 2;
   static constexpr const char* kName = "split";
 };
 
 template <>
-struct PolicyFacts<FfmaPolicy> {
+struct PolicyTraits<FfmaPolicy> {
   static constexpr Family kFamily = Family::ffma;
   static constexpr double kOperationsPerProduct = 1;
   static constexpr const char* kName = "ffma";
 };
 
 template <>
-struct PolicyFacts<Half2Policy> {
+struct PolicyTraits<Half2Policy> {
   static constexpr Family kFamily = Family::hfma2_mma;
   static constexpr double kOperationsPerProduct = 0.5;
   static constexpr const char* kName = "half2";
@@ -54,7 +54,7 @@ struct PolicyFacts<Half2Policy> {
 };
 
 template <int MiddleRuns>
-struct PolicyFacts<Half2BroadcastPolicy<MiddleRuns>> {
+struct PolicyTraits<Half2BroadcastPolicy<MiddleRuns>> {
   static constexpr Family kFamily = Family::hfma2;
   static constexpr double kOperationsPerProduct = 0.5;
   static constexpr const char* kName = MiddleRuns == 1 ? "half2_broadcast" : "half2_3level";
@@ -65,12 +65,12 @@ struct PolicyFacts<Half2BroadcastPolicy<MiddleRuns>> {
 /// Adds the instructions for `products` multiply-adds, in runs of `run` values of K, on `loaded` elements of type T.
 template <class T, class Policy>
 void add_arithmetic(Work& work, double products, double run, double loaded) {
-  using Facts = PolicyFacts<Policy>;
-  work.operations[Facts::kFamily] += products * Facts::kOperationsPerProduct;
+  using CallInfo = PolicyTraits<Policy>;
+  work.operations[CallInfo::kFamily] += products * CallInfo::kOperationsPerProduct;
   if constexpr (kIsHalf2<Policy>) {
-    work.operations[Family::hfma2] += products / run * Facts::kAddsPerRun;
-    work.operations[Family::widen] += products / run * Facts::kFlushesPerRun;
-    work.operations[Family::fmul_fadd] += products / run * Facts::kFlushesPerRun + (kIsF16<T> ? 0 : loaded);
+    work.operations[Family::hfma2] += products / run * CallInfo::kAddsPerRun;
+    work.operations[Family::widen] += products / run * CallInfo::kFlushesPerRun;
+    work.operations[Family::fmul_fadd] += products / run * CallInfo::kFlushesPerRun + (kIsF16<T> ? 0 : loaded);
     work.operations[Family::narrow] += kIsF16<T> ? 0 : loaded / 2;
   } else if constexpr (kIsF16<T>) {
     work.operations[Family::widen] += loaded;
@@ -80,7 +80,7 @@ void add_arithmetic(Work& work, double products, double run, double loaded) {
 /// Everything about a tiled kernel that does not depend on where its operands come from.
 /// `RunStages` is the length of a half2 run.
 template <class T, class Policy, class Tile, int RunStages>
-struct TiledFacts {
+struct KernelTraits {
   static constexpr int kDepth = Tile::kSteps * Policy::kPerWord;
   static constexpr std::int64_t kLongestSum = Tile::kFloatRuns ? kLargestExtent : kLongestPlainSum;
 
@@ -98,7 +98,7 @@ struct TiledFacts {
                                                                    : Precision::balanced;
 
   static std::string name() {
-    return std::string(PolicyFacts<Policy>::kName) + (kLongRuns ? "_long_" : "_") + std::to_string(Tile::kRows) + "x" +
+    return std::string(PolicyTraits<Policy>::kName) + (kLongRuns ? "_long_" : "_") + std::to_string(Tile::kRows) + "x" +
            std::to_string(Tile::kCols);
   }
 
@@ -147,7 +147,7 @@ Candidate describe_candidate(Op op, const std::string& name, Precision precision
   candidate.op = op;
   candidate.dtype = T::kType;
   candidate.precision = precision;
-  candidate.needs = families({PolicyFacts<Policy>::kFamily});
+  candidate.needs = families({PolicyTraits<Policy>::kFamily});
   return candidate;
 }
 

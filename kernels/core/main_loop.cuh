@@ -1,9 +1,9 @@
 // The one main loop: a block's tile of A times B, over all of K.
 #pragma once
 
-#include "kernels/core/feed.cuh"
 #include "kernels/core/matrix_source.cuh"
 #include "kernels/core/packed_source.cuh"
+#include "kernels/core/tile_loader.cuh"
 
 namespace cmpshim {
 
@@ -16,13 +16,14 @@ struct MainLoop {
   using Stage = typename Tile::Stage;
 
   template <class Source, class Panel, ScalingF16 Scaling>
-  using FeedOf = std::conditional_t<kIsPacked<Source> && kIsHalf2<Policy>, PackedFeed<Panel, Tile::kThreads>,
-                                    Feed<Policy, Source, Panel, Tile::kThreads, Scaling>>;
+  using TileLoaderOf =
+      std::conditional_t<kIsPacked<Source> && kIsHalf2<Policy>, PackedTileLoader<Panel, Tile::kThreads>,
+                         TileLoader<Policy, Source, Panel, Tile::kThreads, Scaling>>;
 
   Stage (&stages)[2];
   int depth;
-  FeedOf<SourceA, typename Tile::PanelA, ScalingF16::none> a;
-  FeedOf<SourceB, typename Tile::PanelB, ScalingF16::upwards> b;
+  TileLoaderOf<SourceA, typename Tile::PanelA, ScalingF16::none> a;
+  TileLoaderOf<SourceB, typename Tile::PanelB, ScalingF16::upwards> b;
   typename Policy::template Sums<Tile::kThreadRows, Tile::kThreadCols, Tile::kFloatRuns> sums;
 
   CMPSHIM_DEVICE MainLoop(const SourceA& source_a, const SourceB& source_b, Stage (&shared)[2])

@@ -70,14 +70,14 @@ inline constexpr bool kIsPacked = false;
 template <class Source>
 inline constexpr bool kIsPacked<PackedSource<Source>> = true;
 
-/// Takes a Feed's place.
+/// Takes a TileLoader's place.
 template <class Panel, int Threads>
-class PackedFeed {
+class PackedTileLoader {
  public:
   static constexpr bool kNarrows = false;
 
   template <class Source>
-  CMPSHIM_DEVICE explicit PackedFeed(const Source& source)
+  CMPSHIM_DEVICE explicit PackedTileLoader(const Source& source)
       : next_(source.panels + thread_index()),
         place_(pinned(Panel::offset(thread_index() / kPerStep, thread_index() % kPerStep * 4))) {}
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "kernels/core/range_guard.cuh"
-#include "shim/candidate.hpp"
+#include "shim/dispatch/candidate.hpp"
 
 namespace cmpshim {
 
@@ -41,10 +41,10 @@ struct PackingJob {
     const int first = group * packing.group_stages;
     const int stages = smaller(packing.group_stages, packing.stages - first);
     const Source rest = source.part(first * kDepth, source.depth - first * kDepth);
-    Feed<Half2Policy, Source, Packed, Tile::kThreads, ScalingF16::as_other_types> feed(rest);
+    TileLoader<Half2Policy, Source, Packed, Tile::kThreads, ScalingF16::as_other_types> loader(rest);
     Packed* to = reinterpret_cast<Packed*>(packing.panels_of<Tile>(batch, line)) + first;
     const auto sampled = sampled_element<Rows>(source);  // on its way during the fetch
-    feed.fetch(0);
+    loader.fetch(0);
     const float size = fabsf(to_float<typename Source::Element>(sampled));
     float sample[2] = {size, size != 0 ? 1.0F : 0.0F};
     block_reduce(sample, shared.sample, Plus());
@@ -52,15 +52,15 @@ struct PackingJob {
     // Scaling fp16 down loses its smallest values. Below 2^8 there is no need: runs against values near 1 stay in
     // range.
     if (kIsF16<typename Source::Element> && exponent < 0) exponent = smaller(exponent + 7, 0);
-    feed.set_scale(exponent);
+    loader.set_scale(exponent);
 #pragma unroll 1
     for (int stage = 1; true; ++stage) {
-      feed.arrive();
-      feed.store(*to++);
+      loader.arrive();
+      loader.store(*to++);
       if (stage == stages) break;
-      feed.fetch(stage * kDepth);
+      loader.fetch(stage * kDepth);
     }
-    float most[1] = {feed.narrowed_bound()};
+    float most[1] = {loader.narrowed_bound()};
     block_reduce(most, shared.narrowed, LargerOrNan());
     if (thread_index() == 0) packing.fits_of(batch, line)[group] = {exponent, most[0]};
   }

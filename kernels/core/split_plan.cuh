@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "kernels/core/split_k.cuh"
-#include "shim/candidate.hpp"
+#include "shim/dispatch/candidate.hpp"
 
 namespace cmpshim {
 

@@ -3,10 +3,10 @@
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include "kernels/device/cuda_workbench.hpp"
+#include "kernels/device/cuda_tuning_context.hpp"
 #include "kernels/device/loading.hpp"
+#include "kernels/device/probe.hpp"
 #include "kernels/device/runtime.hpp"
-#include "kernels/probe/probe.hpp"
 
 namespace cmpshim {
 namespace {
@@ -38,8 +38,8 @@ class CudaDevice final : public Device {
     return *rates_;
   }
 
-  std::unique_ptr<Workbench> open_workbench(const Call& call) override {
-    return may_be_capturing(facts_of(call).stream) ? nullptr : open_cuda_workbench(call, pool_, tuning_);
+  std::unique_ptr<TuningContext> open_tuning_context(const Call& call) override {
+    return may_be_capturing(info_of(call).stream) ? nullptr : open_cuda_tuning_context(call, pool_, tuning_);
   }
 
   /// Not in a capture: there an allocation would become part of the application's graph.

@@ -4,7 +4,7 @@
 #include <compare>
 #include <memory>
 
-#include "shim/device.hpp"
+#include "shim/hardware/device.hpp"
 
 namespace cmpshim {
 

@@ -1,12 +1,12 @@
 #include "kernels/core/intrinsics.cuh"
-#include "kernels/device/inspection.hpp"
+#include "kernels/device/verification.hpp"
 
 namespace cmpshim {
 
-__device__ Inspection inspection_results;
+__device__ Verification verification_results;
 
-int find_inspection_results(Inspection*& results) {
-  return cudaGetSymbolAddress(reinterpret_cast<void**>(&results), inspection_results);
+int find_verification_results(Verification*& results) {
+  return cudaGetSymbolAddress(reinterpret_cast<void**>(&results), verification_results);
 }
 
 CMPSHIM_KERNEL(1, 1)

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "shim/device.hpp"
+#include "shim/hardware/device.hpp"
 
 namespace cmpshim {
 

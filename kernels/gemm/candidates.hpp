@@ -3,11 +3,11 @@
 
 #include <vector>
 
-#include "shim/candidate.hpp"
+#include "shim/dispatch/candidate.hpp"
 
 namespace cmpshim {
 
-/// Raise it when kernels change enough that stored verdicts on them should be measured again.
+/// Raise it when kernels change enough that stored tuning results on them should be measured again.
 inline constexpr int kGemmKernelRevision = 2;
 
 std::vector<Candidate> half2_f16_gemm_candidates();

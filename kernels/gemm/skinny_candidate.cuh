@@ -10,8 +10,9 @@ namespace cmpshim {
 template <class T, class Policy, int Rows, int Fewest, int Most>
 struct SkinnyGemm {
   static Candidate candidate() {
-    Candidate c = describe_candidate<T, Policy>(Op::gemm, PolicyFacts<Policy>::kName + ("_rows" + std::to_string(Rows)),
-                                                kIsHalf2<Policy> ? Precision::balanced : Precision::exact);
+    Candidate c =
+        describe_candidate<T, Policy>(Op::gemm, PolicyTraits<Policy>::kName + ("_rows" + std::to_string(Rows)),
+                                      kIsHalf2<Policy> ? Precision::balanced : Precision::exact);
     c.supports = [](const Call& call) { return supports(upright(call).problem); };
     c.error_factor = [](const Call& call) { return error_factor(upright(call).problem); };
     c.work = [](const Call& call, int sms) { return work(upright(call).problem, sms); };

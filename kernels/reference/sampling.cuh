@@ -1,11 +1,11 @@
-// The kernels behind `Sampling` in kernels/device/inspection.hpp.
+// The kernels behind `Sampling` in kernels/device/verification.hpp.
 //
 // A `View<OpCall>` has `terms(sample, block)`, which every thread of a block calls and which gives one output in fp64;
 // `place(sample)`, that output's index; and on the host `output()` and `inputs()`. fp64 goes without DFMA too.
 // Where samples can share a long sum, it has `partial(sample, block)`, and `terms` finds them all in `block.partials`.
 #pragma once
 
-#include "kernels/core/inspection.cuh"
+#include "kernels/core/verification.cuh"
 
 namespace cmpshim {
 
@@ -33,8 +33,8 @@ CMPSHIM_DEVICE double fine_inverse_root(double x) {
 
 /// Combines a value over the block, for all of its threads.
 struct Block {
-  double (&shares)[kInspectionThreads];
-  const Terms* partials;
+  double (&shares)[kVerificationThreads];
+  const ReferenceSums* partials;
 
   template <class Combine>
   CMPSHIM_DEVICE double reduce(double value, Combine combine) const {
@@ -43,7 +43,7 @@ struct Block {
     barrier();
     value = shares[0];
 #pragma unroll 1
-    for (int i = 1; i < kInspectionThreads; ++i) value = combine(value, shares[i]);
+    for (int i = 1; i < kVerificationThreads; ++i) value = combine(value, shares[i]);
     return value;
   }
 
@@ -59,7 +59,7 @@ struct Block {
   CMPSHIM_DEVICE double sum_of(std::int64_t count, Term term) const {
     double own = 0;
 #pragma unroll 1
-    for (std::int64_t i = thread_index(); i < count; i += kInspectionThreads) own = add(own, term(i));
+    for (std::int64_t i = thread_index(); i < count; i += kVerificationThreads) own = add(own, term(i));
     return sum(own);
   }
 };
@@ -84,7 +84,7 @@ struct Scanned {
 };
 
 /// Returns a cudaError_t.
-int scan_tensor(const Scanned& tensor, Stream stream, Inspection* results);
+int scan_tensor(const Scanned& tensor, Stream stream, Verification* results);
 
 template <class OpCall>
 struct View;
@@ -93,15 +93,15 @@ template <class OpCall>
 struct SamplingParams {
   View<OpCall> view;
   Output output;
-  Inspection* results;
+  Verification* results;
 };
 
 /// One block for each sample.
 template <class OpCall, bool Partial>
-CMPSHIM_KERNEL(kInspectionThreads, 1)
+CMPSHIM_KERNEL(kVerificationThreads, 1)
 void reference_kernel(const SamplingParams<OpCall> params) {
-  const Block block{shared_memory<double[kInspectionThreads]>(), params.results->partials};
-  Terms terms{};
+  const Block block{shared_memory<double[kVerificationThreads]>(), params.results->partials};
+  ReferenceSums terms{};
   if constexpr (Partial) {
     terms = params.view.partial(block_index(), block);
   } else {
@@ -126,7 +126,7 @@ void observe_kernel(const SamplingParams<OpCall> params) {
 }
 
 template <class OpCall>
-int Sampling<OpCall>::scan(const OpCall& call, Inspection* results) {
+int Sampling<OpCall>::scan(const OpCall& call, Verification* results) {
   for (const Scanned& input : View<OpCall>{call}.inputs()) {
     if (const int error = scan_tensor(input, call.stream, results)) return error;
   }
@@ -134,17 +134,17 @@ int Sampling<OpCall>::scan(const OpCall& call, Inspection* results) {
 }
 
 template <class OpCall>
-int Sampling<OpCall>::terms(const OpCall& call, Inspection* results) {
+int Sampling<OpCall>::terms(const OpCall& call, Verification* results) {
   const SamplingParams<OpCall> params{{call}, {}, results};
   if constexpr (std::is_same_v<OpCall, NormCall>) {
-    if (const int error = launch(reference_kernel<OpCall, true>, kSamples, kInspectionThreads, call.stream, params))
+    if (const int error = launch(reference_kernel<OpCall, true>, kSamples, kVerificationThreads, call.stream, params))
       return error;
   }
-  return launch(reference_kernel<OpCall, false>, kSamples, kInspectionThreads, call.stream, params);
+  return launch(reference_kernel<OpCall, false>, kSamples, kVerificationThreads, call.stream, params);
 }
 
 template <class OpCall>
-int Sampling<OpCall>::samples(const OpCall& trial, Inspection* results) {
+int Sampling<OpCall>::samples(const OpCall& trial, Verification* results) {
   const View<OpCall> view{trial};
   return launch(observe_kernel<OpCall>, 1, kSamples, trial.stream, {view, view.output(), results});
 }

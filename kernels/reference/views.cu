@@ -1,6 +1,6 @@
 // Sampled outputs in fp64, for tuning the operations that the PyTorch adapter brings.
 #include "kernels/attention/mask.cuh"
-#include "kernels/eigh/hermitian.cuh"
+#include "kernels/linalg/hermitian.cuh"
 #include "kernels/pointwise/taps.cuh"
 #include "kernels/reference/sampling.cuh"
 
@@ -8,20 +8,20 @@ namespace cmpshim {
 
 struct ScanParams {
   Scanned tensor;
-  Inspection* results;
+  Verification* results;
   int blocks;
 };
 
 /// Each thread takes runs of elements, so that it seldom divides.
-CMPSHIM_KERNEL(kInspectionThreads, 1)
+CMPSHIM_KERNEL(kVerificationThreads, 1)
 void scan_tensor_kernel(const ScanParams params) {
   constexpr int kRun = 8;
   const Scanned& t = params.tensor;
   const std::int64_t runs_in_line = ceil_div<std::int64_t>(t.sizes[4], kRun);
   const std::int64_t runs = t.elements() / t.sizes[4] * runs_in_line;
   Word seen = 0;
-  for (std::int64_t run = std::int64_t{block_index()} * kInspectionThreads + thread_index(); run < runs;
-       run += params.blocks * kInspectionThreads) {
+  for (std::int64_t run = std::int64_t{block_index()} * kVerificationThreads + thread_index(); run < runs;
+       run += params.blocks * kVerificationThreads) {
     std::int64_t start = 0;
     std::int64_t rest = run / runs_in_line;
 #pragma unroll
@@ -36,12 +36,12 @@ void scan_tensor_kernel(const ScanParams params) {
   if (seen != 0 && (params.results->seen & seen) != seen) atomic_or(&params.results->seen, seen);
 }
 
-int scan_tensor(const Scanned& tensor, Stream stream, Inspection* results) {
+int scan_tensor(const Scanned& tensor, Stream stream, Verification* results) {
   const auto blocks = static_cast<int>(std::clamp<std::int64_t>(tensor.elements() / 8192, 1, 2048));
-  return launch(scan_tensor_kernel, blocks, kInspectionThreads, stream, {tensor, results, blocks});
+  return launch(scan_tensor_kernel, blocks, kVerificationThreads, stream, {tensor, results, blocks});
 }
 
-CMPSHIM_DEVICE Terms single_term(double value, double spread = 0) {
+CMPSHIM_DEVICE ReferenceSums single_term(double value, double spread = 0) {
   return {value, add(fabs(value), spread), mul(spread, spread)};
 }
 
@@ -66,18 +66,18 @@ struct View<AttentionCall> {
     return c.out.offset(at.batch, at.head, at.query) + at.column;
   }
 
-  CMPSHIM_DEVICE Terms terms(unsigned sample, const Block& block) const {
+  CMPSHIM_DEVICE ReferenceSums terms(unsigned sample, const Block& block) const {
     const Position at = position(sample);
     double top = -INFINITY;
     double weights = 0;
-    Terms own{};
+    ReferenceSums own{};
     const auto rebase = [&](double to) {
       const double decay = top == to ? 1 : fine_exp(add(top, -to));
       weights = mul(weights, decay);
       own = {mul(own.sum, decay), mul(own.magnitudes, decay), mul(own.squares, mul(decay, decay))};
       top = to;
     };
-    for (int key = thread_index(); key < c.keys; key += kInspectionThreads) {
+    for (int key = thread_index(); key < c.keys; key += kVerificationThreads) {
       const double added = mask_term(c, at.batch, at.head, at.query, key);
       if (added == -INFINITY) continue;
       double score = 0;
@@ -135,14 +135,14 @@ struct View<NormCall> {
     return c.kind == NormKind::rms ? 0 : load_element(c.x, c.type, row_start(sample));
   }
 
-  CMPSHIM_DEVICE Terms partial(unsigned sample, const Block& block) const {
+  CMPSHIM_DEVICE ReferenceSums partial(unsigned sample, const Block& block) const {
     const std::int64_t start = row_start(sample);
     const std::int64_t length = c.kind == NormKind::batch ? 0 : c.length;
     const double first = origin(sample);
-    Terms own{};
+    ReferenceSums own{};
 #pragma unroll 4
-    for (std::int64_t i = sample / kRows * kInspectionThreads + thread_index(); i < length;
-         i += kParts * kInspectionThreads) {
+    for (std::int64_t i = sample / kRows * kVerificationThreads + thread_index(); i < length;
+         i += kParts * kVerificationThreads) {
       const double x = add(double{load_element(c.x, c.type, start + i)}, -first);
       own = {add(own.sum, x), 0, add(own.squares, mul(x, x))};
     }
@@ -150,7 +150,7 @@ struct View<NormCall> {
     return {sum, 0, block.sum(own.squares)};
   }
 
-  CMPSHIM_DEVICE Terms terms(unsigned sample, const Block& block) const {
+  CMPSHIM_DEVICE ReferenceSums terms(unsigned sample, const Block& block) const {
     const std::int64_t at = place(sample);
     const std::int64_t channel = at / c.inner % c.channels;
     double mean = 0;
@@ -159,7 +159,7 @@ struct View<NormCall> {
       mean = load_element(c.mean, c.statistics_type, channel);
       variance = load_element(c.variance, c.statistics_type, channel);
     } else {
-      Terms row{};
+      ReferenceSums row{};
       for (int part = sample % kRows; part < kSamples; part += kRows)
         row = {add(row.sum, block.partials[part].sum), 0, add(row.squares, block.partials[part].squares)};
       const double share = fine_reciprocal(static_cast<double>(c.length));
@@ -192,10 +192,10 @@ struct View<SoftmaxCall> {
     return place(sample, sampled_position(sample, 1, c.length));
   }
 
-  CMPSHIM_DEVICE Terms terms(unsigned sample, const Block& block) const {
+  CMPSHIM_DEVICE ReferenceSums terms(unsigned sample, const Block& block) const {
     const auto x = [&](std::int64_t i) -> double { return load_element(c.x, c.type, place(sample, i)); };
     double top = -INFINITY;
-    for (std::int64_t i = thread_index(); i < c.length; i += kInspectionThreads) top = x(i) > top ? x(i) : top;
+    for (std::int64_t i = thread_index(); i < c.length; i += kVerificationThreads) top = x(i) > top ? x(i) : top;
     top = block.largest(top);
     const double sum = block.sum_of(c.length, [&](std::int64_t i) { return fine_exp(add(x(i), -top)); });
     return single_term(mul(fine_exp(add(x(sampled_position(sample, 1, c.length)), -top)), fine_reciprocal(sum)), 1e-30);
@@ -216,7 +216,7 @@ struct View<PointwiseCall> {
     return sampled_position(sample, 0, c.rows) * stride + sampled_position(sample, 1, c.length);
   }
   CMPSHIM_DEVICE std::int64_t place(unsigned sample) const { return place(sample, c.y_stride()); }
-  CMPSHIM_DEVICE Terms terms(unsigned sample, const Block& /*block*/) const {
+  CMPSHIM_DEVICE ReferenceSums terms(unsigned sample, const Block& /*block*/) const {
     return single_term(load_element(c.x, c.type, place(sample, c.stride)));
   }
 
@@ -239,13 +239,13 @@ struct View<ResampleCall> {
            (c.channels_last ? pixel * c.channels + channel : channel * c.pixels() + pixel);
   }
 
-  CMPSHIM_DEVICE Terms terms(unsigned sample, const Block& /*block*/) const {
+  CMPSHIM_DEVICE ReferenceSums terms(unsigned sample, const Block& /*block*/) const {
     const auto pixel = static_cast<int>(sampled_position(sample, 0, c.pixels()));
     const int at[kAxes] = {pixel / c.axis[2].out / c.axis[1].out, pixel / c.axis[2].out % c.axis[1].out,
                            pixel % c.axis[2].out};
     const std::int64_t plane =
         sampled_position(sample, 2, c.batch) * c.strides.n + sampled_position(sample, 1, c.channels) * c.strides.c;
-    Terms all{};
+    ReferenceSums all{};
     with_stencil_type(c, [&]<class Stencil>(std::type_identity<Stencil>) {
       Stencil(maps, c.filter, at).for_each(c.strides, [&](std::int64_t offset, double weight) {
         const double term = mul(weight, double{load_element(c.x, c.type, plane + offset)});
@@ -291,7 +291,7 @@ struct View<EighCall> {
     return mean == 0 ? 0 : mul(mean, fine_inverse_root(mean));
   }
 
-  CMPSHIM_DEVICE Terms terms(unsigned sample, const Block& block) const {
+  CMPSHIM_DEVICE ReferenceSums terms(unsigned sample, const Block& block) const {
     const auto a = [&](std::int64_t row, std::int64_t col) {
       return widened([&]<class Real>(Real) { return hermitian_at<Real>(c, matrix(sample), row, col); });
     };

@@ -27,7 +27,7 @@ double least_bytes(const AttentionCall& c) {
          size_of(c.type);
 }
 
-Facts facts_of(const AttentionCall& c) {
+CallInfo info_of(const AttentionCall& c) {
   return {Op::attention,
           c.type,
           c.type,

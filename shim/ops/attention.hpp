@@ -5,8 +5,8 @@
 // Consecutive heads share a head of K and V. A row whose keys are all masked gives zeros.
 #pragma once
 
+#include "shim/hardware/rates.hpp"
 #include "shim/ops/signature.hpp"
-#include "shim/rates.hpp"
 
 namespace cmpshim {
 
@@ -59,7 +59,7 @@ struct AttentionCall {
 double scores(const AttentionCall& call);
 
 // As for GEMM.
-Facts facts_of(const AttentionCall& call);
+CallInfo info_of(const AttentionCall& call);
 Signature signature_of(const AttentionCall& call);
 Work vendor_work(const AttentionCall& call, const Rates& rates);
 double least_bytes(const AttentionCall& call);

@@ -157,7 +157,7 @@ double least_bytes(const ConvProblem& p) {
   return static_cast<double>(in + (p.pixels() + p.depth()) * p.out_channels) * p.groups * size_of(p.type);
 }
 
-Facts facts_of(const ConvCall& call) {
+CallInfo info_of(const ConvCall& call) {
   const ConvProblem& p = call.problem;
   return {Op::conv,
           p.type,

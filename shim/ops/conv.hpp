@@ -4,9 +4,9 @@
 #include <functional>
 #include <string>
 
+#include "shim/hardware/rates.hpp"
+#include "shim/ops/call_info.hpp"
 #include "shim/ops/conv_call.hpp"
-#include "shim/ops/facts.hpp"
-#include "shim/rates.hpp"
 
 namespace cmpshim {
 
@@ -33,7 +33,7 @@ double products(const ConvProblem& problem);
 double least_bytes(const ConvProblem& problem);
 
 // As for GEMM.
-Facts facts_of(const ConvCall& call);
+CallInfo info_of(const ConvCall& call);
 ProblemKey key_of(const ConvCall& call);
 std::string key_text(const ConvCall& call);
 std::string describe(const ConvCall& call);

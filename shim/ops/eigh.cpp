@@ -4,7 +4,7 @@ namespace cmpshim {
 
 double least_bytes(const EighCall& c) { return 2 * static_cast<double>(c.batch * c.n * c.n) * size_of(c.type); }
 
-Facts facts_of(const EighCall& c) {
+CallInfo info_of(const EighCall& c) {
   constexpr std::size_t kScratch = std::size_t{1} << 30;
   return {Op::eigh, c.type, c.type, VendorMath::f32, {c.n, c.n, c.n, c.batch}, c.stream, 0, kScratch};
 }

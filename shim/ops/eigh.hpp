@@ -1,8 +1,8 @@
 // The eigenvalues, in ascending order, and the eigenvectors of a batch of symmetric or Hermitian matrices.
 #pragma once
 
+#include "shim/hardware/rates.hpp"
 #include "shim/ops/signature.hpp"
-#include "shim/rates.hpp"
 
 namespace cmpshim {
 
@@ -28,7 +28,7 @@ struct EighCall {
 };
 
 // As for GEMM.
-Facts facts_of(const EighCall& call);
+CallInfo info_of(const EighCall& call);
 Signature signature_of(const EighCall& call);
 Work vendor_work(const EighCall& call, const Rates& rates);
 double least_bytes(const EighCall& call);

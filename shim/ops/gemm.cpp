@@ -77,7 +77,7 @@ void drop_unused_strides(GemmProblem& p) {
   drop(p.d, p.m);
 }
 
-Facts facts_of(const GemmCall& call) {
+CallInfo info_of(const GemmCall& call) {
   const GemmProblem& p = call.problem;
   return {Op::gemm, p.input, p.output, p.math, {p.m, p.n, p.k, p.batch}, call.stream};
 }

@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "shim/ops/facts.hpp"
+#include "shim/hardware/rates.hpp"
+#include "shim/ops/call_info.hpp"
 #include "shim/ops/gemm_call.hpp"
-#include "shim/rates.hpp"
 
 namespace cmpshim {
 
@@ -15,7 +15,7 @@ GemmCall packed_gemm(DType type, std::int64_t m, std::int64_t n, std::int64_t k,
 /// Clears the strides that no element uses, so that they cannot spoil the alignment or split a table key.
 void drop_unused_strides(GemmProblem& problem);
 
-Facts facts_of(const GemmCall& call);
+CallInfo info_of(const GemmCall& call);
 ProblemKey key_of(const GemmCall& call);
 std::string key_text(const GemmCall& call);
 

@@ -10,7 +10,7 @@ bool has_whole_chunks(const NormCall& c) {
 
 double least_bytes(const NormCall& c) { return 2 * static_cast<double>(c.rows * c.length) * size_of(c.type); }
 
-Facts facts_of(const NormCall& c) {
+CallInfo info_of(const NormCall& c) {
   return {Op::norm, c.type, c.type, VendorMath::f32, {c.rows, c.length, 1, 1}, c.stream, 0, SIZE_MAX};
 }
 

@@ -6,8 +6,8 @@
 // both at c.
 #pragma once
 
+#include "shim/hardware/rates.hpp"
 #include "shim/ops/signature.hpp"
-#include "shim/rates.hpp"
 
 namespace cmpshim {
 
@@ -40,7 +40,7 @@ struct NormCall {
 bool has_whole_chunks(const NormCall& call);
 
 // As for GEMM.
-Facts facts_of(const NormCall& call);
+CallInfo info_of(const NormCall& call);
 Signature signature_of(const NormCall& call);
 Work vendor_work(const NormCall& call, const Rates& rates);
 double least_bytes(const NormCall& call);

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "shim/ops/facts.hpp"
+#include "shim/ops/call_info.hpp"
 
 namespace cmpshim {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "shim/verify.hpp"
+#include "shim/dispatch/verify.hpp"
 
 namespace cmpshim {
 
@@ -42,7 +42,7 @@ bool has_aligned_rows(const PointwiseCall& c) {
 
 double least_bytes(const PointwiseCall& c) { return 2 * static_cast<double>(c.rows * c.length) * size_of(c.type); }
 
-Facts facts_of(const PointwiseCall& c) {
+CallInfo info_of(const PointwiseCall& c) {
   return {Op::pointwise, c.type, c.type, VendorMath::f32, {1, c.rows * c.length, 1, 1}, c.stream};
 }
 

@@ -1,8 +1,8 @@
 // A function of each element, as PyTorch defines it.
 #pragma once
 
+#include "shim/hardware/rates.hpp"
 #include "shim/ops/signature.hpp"
-#include "shim/rates.hpp"
 
 namespace cmpshim {
 
@@ -35,7 +35,7 @@ double evaluate(const PointwiseCall& call, double x);
 bool has_aligned_rows(const PointwiseCall& call);
 
 // As for GEMM.
-Facts facts_of(const PointwiseCall& call);
+CallInfo info_of(const PointwiseCall& call);
 Signature signature_of(const PointwiseCall& call);
 Work vendor_work(const PointwiseCall& call, const Rates& rates);
 double least_bytes(const PointwiseCall& call);

@@ -11,7 +11,7 @@ double least_bytes(const ResampleCall& c) {
   return static_cast<double>(c.pixels() + input_pixels(c)) * c.batch * c.channels * size_of(c.type);
 }
 
-Facts facts_of(const ResampleCall& c) {
+CallInfo info_of(const ResampleCall& c) {
   return {Op::pointwise, c.type, c.type, VendorMath::f32, {1, c.outputs(), 1, 1}, c.stream};
 }
 

@@ -1,9 +1,9 @@
 // Interpolation over the last one, two or three axes, as PyTorch defines it. It counts as a pointwise operation.
 #pragma once
 
+#include "shim/hardware/rates.hpp"
 #include "shim/ops/conv_call.hpp"
 #include "shim/ops/signature.hpp"
-#include "shim/rates.hpp"
 
 namespace cmpshim {
 
@@ -45,7 +45,7 @@ struct ResampleCall {
 };
 
 // As for GEMM.
-Facts facts_of(const ResampleCall& call);
+CallInfo info_of(const ResampleCall& call);
 Signature signature_of(const ResampleCall& call);
 Work vendor_work(const ResampleCall& call, const Rates& rates);
 double least_bytes(const ResampleCall& call);

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "shim/ops/facts.hpp"
+#include "shim/ops/call_info.hpp"
 
 namespace cmpshim {
 

@@ -10,7 +10,7 @@ double least_bytes(const SoftmaxCall& c) {
   return static_cast<double>(c.elements()) * (size_of(c.type) + size_of(c.output));
 }
 
-Facts facts_of(const SoftmaxCall& c) {
+CallInfo info_of(const SoftmaxCall& c) {
   return {Op::softmax, c.type, c.output, VendorMath::f32, {c.outer * c.inner, c.length, 1, 1}, c.stream, 0, SIZE_MAX};
 }
 

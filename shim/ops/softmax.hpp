@@ -1,8 +1,8 @@
 // Softmax along the middle axis of a packed tensor of outer x length x inner elements.
 #pragma once
 
+#include "shim/hardware/rates.hpp"
 #include "shim/ops/signature.hpp"
-#include "shim/rates.hpp"
 
 namespace cmpshim {
 
@@ -24,7 +24,7 @@ struct SoftmaxCall {
 bool has_whole_chunks(const SoftmaxCall& call);
 
 // As for GEMM.
-Facts facts_of(const SoftmaxCall& call);
+CallInfo info_of(const SoftmaxCall& call);
 Signature signature_of(const SoftmaxCall& call);
 Work vendor_work(const SoftmaxCall& call, const Rates& rates);
 double least_bytes(const SoftmaxCall& call);

@@ -40,15 +40,16 @@ def test_a_full_card_borrows_only_what_the_cache_holds_on_its_own_stream_and_bac
 
 
 @pytest.mark.process(assume_card="50hx", fresh=True)
-@pytest.mark.parametrize("cut_off", ["trial", "lend"])
+@pytest.mark.parametrize("cut_off", ["trial", "allocate"])
 def test_a_ctrl_c_that_comes_before_a_callback_begins_reaches_the_program_and_no_kernel_runs(cut_off):
-    from cmpshim import _core, _override
+    from cmpshim import _core
+    from cmpshim._torch import _override
 
     def never_begins(*_):
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    callbacks = {"trial": _override.trial, "lend": _override.lend}
+    callbacks = {"trial": _override.trial, "allocate": _override.allocate}
     callbacks[cut_off] = type(callbacks[cut_off])(never_begins)
     _core.Core.shared().connect(b"2.0.0", *callbacks.values())
     q = normal((1, 1, 70, 16), "float32")

@@ -80,7 +80,7 @@ def test_every_operation_is_tuned_against_pytorchs_kernel_and_runs_once(dtype):
 
 @pytest.mark.process(mode="custom", assume_card="50hx", tune_budget=0, fresh=True)
 def test_cmpshim_tune_can_make_each_call_again_from_its_key():
-    from cmpshim._replay import problem, pytorch
+    from cmpshim._tune import problem, pytorch
 
     pytorch.DEVICE = DEVICE
     for _, function, *args in one_of_each("float16"):
@@ -136,7 +136,7 @@ def test_where_only_tensor_cores_are_throttled_attention_stays():
     fresh=True, env={**SLOW_PYTORCH, "EMULATED_VENDOR_US": "500"}, config="[[pin]]\nop = 'softmax'\nuse = 'custom'"
 )
 def test_a_win_that_is_smaller_than_the_host_time_is_none_and_the_override_goes():
-    from cmpshim import _adapter
+    from cmpshim._torch import _adapter
 
     x = normal((8,), "float32")
     for override in _adapter.installed.members.values():
@@ -156,7 +156,7 @@ def test_a_win_that_is_smaller_than_the_host_time_is_none_and_the_override_goes(
 @pytest.mark.process(fresh=True, env=SLOW_PYTORCH)
 def test_large_calls_pay_for_small_ones():
     x = normal((8,), "float32")
-    from cmpshim import _adapter
+    from cmpshim._torch import _adapter
 
     _adapter.installed.members["silu"].cost = 1e-4
     for _ in range(400):
@@ -188,7 +188,7 @@ def test_torch_compile_keeps_its_gradients_after_a_removal():
 @pytest.mark.process(fresh=True, env=SLOW_PYTORCH)
 def test_where_pytorchs_trial_finds_no_memory_our_kernel_runs_by_prediction():
     q = normal((1, 4, 256, 32), "bfloat16")
-    override = cmpshim._adapter.installed.members["scaled_dot_product_attention"]
+    override = cmpshim._torch._adapter.installed.members["scaled_dot_product_attention"]
     hook, override.cost = override.hook, 1e-6
     with mock.patch.object(hook, "original", side_effect=torch.OutOfMemoryError), on_our_kernels("attention"):
         F.scaled_dot_product_attention(q, q, q)
@@ -197,7 +197,7 @@ def test_where_pytorchs_trial_finds_no_memory_our_kernel_runs_by_prediction():
 
 @pytest.mark.process(fresh=True)
 def test_the_dispatcher_is_not_changed_while_threads_take_turns():
-    from cmpshim import _override
+    from cmpshim._torch import _override
 
     def registered():
         return torch._C._dispatch_has_kernel_for_dispatch_key("aten::layer_norm", "BackendSelect")
@@ -228,11 +228,11 @@ def test_a_pin_sends_calls_to_pytorch():
 
 @pytest.mark.process(fresh=True, mode="custom", assume_card="50hx", log="off")
 def test_no_memory_for_scratch_and_faults_in_the_adapter_leave_the_call_to_pytorch():
-    from cmpshim import _adapter, _norms, _override
+    from cmpshim._torch import _adapter, _norms, _override
 
     q = normal((1, 1, 70, 16), "float32")
     exact = F.scaled_dot_product_attention(q.double(), q.double(), q.double())
-    no_memory = type(_override.lend)(lambda _context, _size, result: result.__setitem__(0, 0))
+    no_memory = type(_override.allocate)(lambda _context, _size, result: result.__setitem__(0, 0))
     _adapter.installed.backend.core.connect(b"2.0.0", _override.trial, no_memory)
     with left_to_pytorch("attention"):
         assert error_of(F.scaled_dot_product_attention(q, q, q), exact) < 1e-5

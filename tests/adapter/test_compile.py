@@ -111,7 +111,7 @@ def back_end(name):
     full_name = f"_scaled_dot_product_{name}_attention"
     if ON_GPU:
         return getattr(torch.ops.aten, full_name).default
-    from cmpshim import _adapter, _attention_back_ends, _override
+    from cmpshim._torch import _adapter, _attention_back_ends, _override
 
     operation = next(known for known in _attention_back_ends.OPERATIONS if known.name == full_name)
     hook = mock.Mock(sees_gradients=False, original=mock.Mock(return_value="PyTorch's"))

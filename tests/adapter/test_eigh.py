@@ -84,7 +84,7 @@ def test_layouts_and_large_batches(family):
 @pytest.mark.parametrize("family", DRIVERS)
 def test_a_matrix_that_is_not_finite_or_is_extreme_gets_pytorchs_own_behaviour(family, dtype):
     def hook():
-        return cmpshim._adapter.installed.members["_linalg_eigh"].hook
+        return cmpshim._torch._adapter.installed.members["_linalg_eigh"].hook
 
     for spoil in (math.nan, math.inf, 1e30 if dtype == "float32" else 1e200, 1e-30 if dtype == "float32" else 1e-200):
         a = matrices((4, 40, 40) if ON_GPU else (4, 5, 5), dtype)

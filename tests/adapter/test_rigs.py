@@ -25,7 +25,7 @@ def on_card(card, function, *arguments):
 @pytest.mark.only_on("emulator")
 @pytest.mark.process(fresh=True, env={"EMULATED_CARD": ",50hx,50hx,90hx", "EMULATED_VENDOR_US": "5000"})
 def test_each_kind_of_card_has_its_own_verdicts_and_a_healthy_one_costs_the_others_nothing():
-    cmpshim._adapter.installed.backend.device_count = lambda: 4
+    cmpshim._torch._adapter.installed.backend.device_count = lambda: 4
 
     for name, operation in OPERATIONS.items():
         if operation.op == "eigh":  # it can gain on any card

@@ -18,7 +18,8 @@ import torch
 
 def install_on_the_emulator():
     import cmpshim
-    from cmpshim import _adapter, _core, _override
+    from cmpshim import _core
+    from cmpshim._torch import _adapter, _override
 
     cmpshim.uninstall()
     _core.find_library = lambda: Path(os.environ["EMULATED_CORE"])

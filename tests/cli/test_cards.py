@@ -184,7 +184,7 @@ def test_the_real_replay_says_why_it_skips(without_gpu):
     request = json.dumps({"problems": [SQUARE, "gemm"]})
     variables = without_gpu.variables | {"PYTHONPATH": str(BUILD / "python"), "LD_PRELOAD": str(SHIM)}
     output = subprocess.check_output(
-        [sys.executable, "-m", "cmpshim._replay"], input=request, env=variables, cwd=ROOT, text=True
+        [sys.executable, "-m", "cmpshim._tune"], input=request, env=variables, cwd=ROOT, text=True
     )
     about, *answers = map(json.loads, output.splitlines())
     assert about["python"] == sys.executable

@@ -8,10 +8,10 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "kernels/device/inspection.hpp"
-#include "kernels/probe/probe.hpp"
-#include "shim/cards.hpp"
-#include "shim/text.hpp"
+#include "kernels/device/probe.hpp"
+#include "kernels/device/verification.hpp"
+#include "shim/hardware/cards.hpp"
+#include "shim/util/text.hpp"
 #include "tests/emulator/block.hpp"
 
 struct CUevent_st {
@@ -43,8 +43,8 @@ cudaError_t give(T* to, Value value) {
 
 namespace cmpshim {
 
-int find_inspection_results(Inspection*& results) {
-  static Inspection storage;
+int find_verification_results(Verification*& results) {
+  static Verification storage;
   return give(&results, &storage);
 }
 

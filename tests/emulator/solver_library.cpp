@@ -1,8 +1,8 @@
-// The host twin of kernels/eigh/solver_library.cpp: Jacobi's rotations, in fp64. Its work space is a MiB for each
+// The host twin of kernels/linalg/solver_library.cpp: Jacobi's rotations, in fp64. Its work space is a MiB for each
 // matrix, so that a large batch must be split. With the variable EMULATED_OLD_SOLVER, it lacks the driver of
 // cuSOLVER 11.7.1. EMULATED_SOLVER_FAULT spoils the last matrix's result: its `values`, the `length` of a vector, or
 // their `order`. A `component` of one vector is spoiled by half of what the bound allows.
-#include "kernels/eigh/solver_library.hpp"
+#include "kernels/linalg/solver_library.hpp"
 
 #include <algorithm>
 #include <complex>

@@ -8,10 +8,10 @@
 #include "cli/import.hpp"
 #include "cli/preset.hpp"
 #include "cli/problem.hpp"
-#include "shim/config_file.hpp"
-#include "shim/files.hpp"
-#include "shim/table.hpp"
-#include "shim/text.hpp"
+#include "shim/config/config_file.hpp"
+#include "shim/store/table.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::test {
 namespace {
@@ -69,13 +69,13 @@ void check_entry(const TableLine& line) {
   const TableLine again = parse_table_line(text);
   demand(text.find('\n') == std::string::npos && again.key == line.key && again.problem == line.problem,
          "a line does not read back");
-  if (!line.verdict) return;
-  for (const auto& [name, time] : line.verdict->microseconds)
-    demand(std::abs(again.verdict->microseconds.at(name) - time) <= 0.006 + 1e-15 * std::abs(time),
+  if (!line.result) return;
+  for (const auto& [name, time] : line.result->microseconds)
+    demand(std::abs(again.result->microseconds.at(name) - time) <= 0.006 + 1e-15 * std::abs(time),
            "a time does not read back");
 }
 
-/// The text is what a table's file holds before a verdict is stored in it.
+/// The text is what a table's file holds before a tuning result is stored in it.
 bool fuzz_table(std::string_view text) {
   static const cli::TemporaryFolder folder;
   const std::filesystem::path file = folder.path / "card.jsonl";
@@ -111,7 +111,7 @@ bool fuzz_import(std::string_view text) {
 bool fuzz_problem(std::string_view text) {
   return is_accepted([&] {
     const Call call = cli::parse_problem(text);
-    for (const std::int64_t size : facts_of(call).sizes) demand(size > 0, "a size is not positive");
+    for (const std::int64_t size : info_of(call).sizes) demand(size > 0, "a size is not positive");
     demand(!key_text(call).empty() && !describe(call).empty(), "a problem has no words");
   });
 }

@@ -2,9 +2,9 @@
 #include "cli/env_file.hpp"
 #include "cli/import.hpp"
 #include "cli/preset.hpp"
-#include "shim/config_file.hpp"
-#include "shim/files.hpp"
-#include "shim/text.hpp"
+#include "shim/config/config_file.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/text.hpp"
 #include "tests/files/tables.hpp"
 #include "tests/sanitizers.hpp"
 
@@ -85,7 +85,7 @@ TEST_F(Limits, AMissRereadsNothing) {
 TEST_F(Limits, ATablePastItsLimitIsRefusedUnread) {
   std::filesystem::resize_file(write(file, line("a")), kTableSizeLimit + 1);
   Table table = open();
-  EXPECT_LT(heap_use_of([&] { EXPECT_FALSE(table.store("b", "problem", verdict)); }).bytes, 16384U);
+  EXPECT_LT(heap_use_of([&] { EXPECT_FALSE(table.store("b", "problem", result)); }).bytes, 16384U);
   EXPECT_THAT(messages, ElementsAre(HasSubstr("larger than the limit of 64 MiB")));
 }
 
@@ -93,9 +93,9 @@ TEST_F(Limits, WeNeverWriteWhatWeCouldNotRead) {
   append_line(file, std::string(1000, 'x'), 1024);
   EXPECT_THAT([&] { append_line(file, std::string(23, 'x'), 1024); }, ThrowsMessage<FileError>(HasSubstr("limit")));
   std::filesystem::remove(file);
-  EXPECT_FALSE(open().store("long", std::string(kTableLineLimit, 'p'), verdict));
+  EXPECT_FALSE(open().store("long", std::string(kTableLineLimit, 'p'), result));
   EXPECT_TRUE(open().store("odd", "problem", {"a", {{"a", 1}, {"b", NAN}, {"c", 1e308}}}));
-  EXPECT_EQ(open().find("odd"), (Verdict{"a", {{"a", 1}, {"c", 1e308}}}));
+  EXPECT_EQ(open().find("odd"), (TuningResult{"a", {{"a", 1}, {"c", 1e308}}}));
 }
 
 TEST_F(Limits, ALineNamesTheLimitThatItPasses) {

@@ -13,11 +13,11 @@ class Preferences : public Tables {
   }
 };
 
-/// Said again here, apart from `objection`.
+/// Said again here, apart from `rejection_reason`.
 bool may_run(const Candidate& c, const Call& call, Precision precision) {
-  const Facts facts = facts_of(call);
-  const bool is_pedantic = facts.math == VendorMath::f32_pedantic;
-  return c.is_ours() && c.op == facts.op && c.dtype == facts.input &&
+  const CallInfo info = info_of(call);
+  const bool is_pedantic = info.math == VendorMath::f32_pedantic;
+  return c.is_ours() && c.op == info.op && c.dtype == info.input &&
          c.precision <= (is_pedantic ? Precision::exact : precision) && c.supports(call);
 }
 
@@ -41,10 +41,10 @@ TEST_F(Preferences, NoNameOfAnyOperationSelectsWhatMayNotRun) {
       Config config;
       config.precision = precision;
       const FakeDevice device;
-      const Rules rules(config, candidates, device.info(), [&] { return device.rates; });
-      const Request request = make_request(rules, call);
+      const SelectionContext selection(config, candidates, device.info(), [&] { return device.rates; });
+      const Request request = make_request(selection, call);
       for (const Ranking& ranking : rankings) {
-        const Choice choice = decide(rules, request, &ranking);
+        const Choice choice = decide(selection, request, &ranking);
         honoured += choice.reason == Reason::table ? 1 : 0;
         ASSERT_TRUE(choice.candidate == nullptr || may_run(*choice.candidate, call, precision))
             << problem << " at " << name_of(precision) << " got " << choice.candidate->name;
@@ -65,8 +65,8 @@ TEST_F(Preferences, NoTimeMakesTheDispatcherRunWhatMayNotRun) {
       FakeDevice device;
       Dispatcher dispatcher(session, device, {"cublas13.0.0", {Op::gemm}, 1});
       const Call call = fake_call();
-      const Rules rules(config, session.candidates, device.info(), [&] { return device.rates; });
-      write(dispatcher.fingerprint() + ".jsonl", edited_line(table_key(make_request(rules, call)), barred,
+      const SelectionContext selection(config, session.candidates, device.info(), [&] { return device.rates; });
+      write(dispatcher.fingerprint() + ".jsonl", edited_line(table_key(make_request(selection, call)), barred,
                                                              fmt::format(R"("{}":{},"split":5)", barred, time)));
       world.real_runs.clear();
       dispatcher.dispatch(call, Vendor(&kFakeVendor));

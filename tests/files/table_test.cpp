@@ -1,5 +1,5 @@
 #include "cli/problem.hpp"
-#include "shim/text.hpp"
+#include "shim/util/text.hpp"
 #include "tests/files/tables.hpp"
 
 namespace cmpshim::test {
@@ -10,12 +10,12 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-TEST_F(Tables, AVerdictIsOnDiskAtOnceAndOthersSeeIt) {
+TEST_F(Tables, AResultIsOnDiskAtOnceAndOthersSeeIt) {
   Table reader = open();
   EXPECT_FALSE(reader.find("key"));
   Table writer = open();
-  writer.store("key", "problem", verdict);
-  EXPECT_EQ(reader.find("key").value().microseconds, verdict.microseconds);
+  writer.store("key", "problem", result);
+  EXPECT_EQ(reader.find("key").value().microseconds, result.microseconds);
   EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
@@ -32,7 +32,7 @@ TEST_F(Tables, Format1StillDecidesItsCall) {
 
 TEST_F(Tables, TheLastLineOfAKeyHolds) {
   write(file, line("key"));
-  open().store("key", "problem", verdict);
+  open().store("key", "problem", result);
   EXPECT_EQ(open().find("key").value().use, "split");
 }
 
@@ -61,7 +61,7 @@ TEST_F(Tables, AFileThatWasReplacedIsReadFromItsStart) {
   write(file, line("c") + line("d") + line("e"));
   EXPECT_TRUE(table.find("c"));
   fs::remove(file);
-  EXPECT_TRUE(table.store("f", "problem", verdict) && open().find("f"));
+  EXPECT_TRUE(table.store("f", "problem", result) && open().find("f"));
   EXPECT_THAT(messages, IsEmpty());
 }
 
@@ -79,19 +79,19 @@ TEST_F(Tables, ANewerFormatIsLeftAsItIs) {
     write(file, text);
     Log fresh(LogLevel::warn, sink());
     Table table(folder, "card", fresh);
-    EXPECT_FALSE(table.store("b", "problem", verdict));
+    EXPECT_FALSE(table.store("b", "problem", result));
     EXPECT_TRUE(table.find("a") && table.find("b"));
     EXPECT_EQ(contents(file), text);
     EXPECT_THAT(std::exchange(messages, {}), ElementsAre(HasSubstr("card.jsonl:2: its format is newer")));
   }
 }
 
-TEST_F(Tables, WithNowhereToWriteVerdictsLastForTheProcess) {
+TEST_F(Tables, WithNowhereToWriteResultsLastForTheProcess) {
   for (const fs::path& place : {write("a_file", "") / "below", fs::path()}) {
     messages.clear();
     Table table(place, "card", log);
-    table.store("a", "problem", verdict);
-    table.store("b", "problem", verdict);
+    table.store("a", "problem", result);
+    table.store("b", "problem", result);
     EXPECT_TRUE(table.find("a"));
     EXPECT_THAT(messages, ElementsAre(HasSubstr("will not be kept")));
   }
@@ -102,16 +102,16 @@ TEST_F(Tables, EveryStoredKeyOfFormat1IsStillTheKeyOfItsProblem) {
   ASSERT_EQ(lines.size(), 10U);
   const Config config;
   const FakeDevice device;
-  const Rules rules(config, {}, device.info(), [&] { return device.rates; });
+  const SelectionContext selection(config, {}, device.info(), [&] { return device.rates; });
   for (const std::string& text : lines) {
     const TableLine stored = parse_table_line(text);
     EXPECT_EQ(format_table_line(stored), text);
-    EXPECT_EQ(Table("tests/data/format_1", stored.fingerprint.value(), log).find(stored.key), stored.verdict);
+    EXPECT_EQ(Table("tests/data/format_1", stored.fingerprint.value(), log).find(stored.key), stored.result);
     // A product's traits stand only in its key.
     const Call call = cli::parse_problem(stored.key.starts_with("gemm")
                                              ? stored.key + stored.problem.substr(stored.problem.find(" m="))
                                              : stored.problem);
-    EXPECT_EQ(table_key(make_request(rules, call)), stored.key.substr(0, stored.key.find(" plan=")));
+    EXPECT_EQ(table_key(make_request(selection, call)), stored.key.substr(0, stored.key.find(" plan=")));
   }
   EXPECT_THAT(messages, IsEmpty());
 }

@@ -16,14 +16,14 @@ TEST_F(TableThreads, TwoTablesOnOneFileKeepEveryLine) {
       threads[t] = std::jthread([&, t] {
         for (int i = 0; i < 20; ++i) {
           const std::string key = std::to_string(20 * t + i);
-          EXPECT_TRUE(tables[t % 2].store(key, "problem", verdict) && tables[1 - t % 2].find(key));
+          EXPECT_TRUE(tables[t % 2].store(key, "problem", result) && tables[1 - t % 2].find(key));
           tables[0].record(std::to_string(i), "problem");
         }
       });
     }
   }
   Table table = open();
-  for (int key = 0; key < 160; ++key) EXPECT_EQ(table.find(std::to_string(key)), verdict);
+  for (int key = 0; key < 160; ++key) EXPECT_EQ(table.find(std::to_string(key)), result);
   EXPECT_EQ(std::ranges::count(contents(folder / "card.record"), '\n'), 20);
   EXPECT_THAT(messages, testing::IsEmpty());
 }

@@ -16,7 +16,7 @@ class Tables : public FakeTest {
 
   Log log{LogLevel::warn, sink()};
   std::filesystem::path file = folder / "card.jsonl";
-  Verdict verdict{"split", {{"split", 1.5}, {"vendor", 9}}};
+  TuningResult result{"split", {{"split", 1.5}, {"vendor", 9}}};
 };
 
 }  // namespace cmpshim::test

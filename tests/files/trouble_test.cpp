@@ -10,8 +10,8 @@
 
 #include <csignal>
 
-#include "shim/files.hpp"
-#include "shim/text.hpp"
+#include "shim/util/files.hpp"
+#include "shim/util/text.hpp"
 #include "tests/files/tables.hpp"
 
 namespace cmpshim::test {
@@ -73,16 +73,16 @@ class Trouble : public Tables {
   void expect_every_stored_line_to_be_kept(const char* cause, const std::function<void()>& make_room) {
     Table table = open();
     int stored = 0;
-    while (stored < 1000 && table.store(std::to_string(stored), "problem", verdict)) ++stored;
-    const bool refused_again = !table.store("lost", "problem", verdict);
+    while (stored < 1000 && table.store(std::to_string(stored), "problem", result)) ++stored;
+    const bool refused_again = !table.store("lost", "problem", result);
     make_room();
     EXPECT_TRUE(refused_again && stored > 5 && stored < 1000) << stored;
     EXPECT_THAT(messages, ElementsAre(HasSubstr(cause)));
     EXPECT_TRUE(table.find("lost")) << "it lasts for the process";
-    EXPECT_TRUE(table.store("later", "problem", verdict));
+    EXPECT_TRUE(table.store("later", "problem", result));
     Table next = open();
-    for (int key = 0; key < stored; ++key) EXPECT_EQ(next.find(std::to_string(key)), verdict);
-    EXPECT_EQ(next.find("later"), verdict);
+    for (int key = 0; key < stored; ++key) EXPECT_EQ(next.find(std::to_string(key)), result);
+    EXPECT_EQ(next.find("later"), result);
   }
 };
 
@@ -93,7 +93,7 @@ TEST_F(Trouble, WritersThatAreKilledLoseNoLineThatTheyStored) {
     ASSERT_EQ(pipe(ends.data()), 0);
     const pid_t child = in_a_child([&] {
       Table table = open();
-      for (int i = 0; i < 1000 && table.store(fmt::format("{}.{}", round, i), std::string(3000, 'p'), verdict); ++i)
+      for (int i = 0; i < 1000 && table.store(fmt::format("{}.{}", round, i), std::string(3000, 'p'), result); ++i)
         write_all(ends[1], "+");
     });
     close(ends[1]);
@@ -107,16 +107,16 @@ TEST_F(Trouble, WritersThatAreKilledLoseNoLineThatTheyStored) {
   }
   ASSERT_GE(stored.size(), 19U);
   Table table = open();
-  for (const std::string& key : stored) EXPECT_EQ(table.find(key), verdict) << key;
+  for (const std::string& key : stored) EXPECT_EQ(table.find(key), result) << key;
 }
 
 TEST_F(Trouble, ALineCutAtAnyByteCostsNoOther) {
-  const std::string whole = format_table_line({"cut", "problem", verdict});
+  const std::string whole = format_table_line({"cut", "problem", result});
   for (std::size_t size = 1; size < whole.size(); ++size) {
     // A loss of power leaves zeros.
     for (const std::string& more : {std::string(), std::string(9, '\0') + line("b")}) {
       write(file, line("a") + whole.substr(0, size) + more);
-      open().store("c", "problem", verdict);
+      open().store("c", "problem", result);
       Table table = open();
       EXPECT_TRUE(table.find("a") && table.find("c") && (more.empty() || table.find("b"))) << size;
       EXPECT_FALSE(table.find("cut")) << size;
@@ -131,7 +131,7 @@ TEST_F(Trouble, SixteenProcessesAtOnceKeepEveryLine) {
     children[w] = in_a_child([&] {
       Table table(fresh, "card", log);
       for (int i = 0; i < 12; ++i) {
-        EXPECT_TRUE(table.store(fmt::format("{}.{}", w, i), std::string(40 * i, 'p'), verdict));
+        EXPECT_TRUE(table.store(fmt::format("{}.{}", w, i), std::string(40 * i, 'p'), result));
         table.record(fmt::format("{}.{}", w, i), "problem");
       }
       EXPECT_THAT(messages, IsEmpty());
@@ -139,7 +139,7 @@ TEST_F(Trouble, SixteenProcessesAtOnceKeepEveryLine) {
   }
   for (const pid_t child : children) EXPECT_EQ(end_of(child), 0);
   Table table(fresh, "card", log);
-  for (int i = 0; i < 16 * 12; ++i) EXPECT_EQ(table.find(fmt::format("{}.{}", i / 12, i % 12)), verdict);
+  for (int i = 0; i < 16 * 12; ++i) EXPECT_EQ(table.find(fmt::format("{}.{}", i / 12, i % 12)), result);
   EXPECT_EQ(split(contents(fresh / "card.record"), "\n").size(), 16U * 12);
   EXPECT_THAT(messages, IsEmpty());
   for (const char* made : {"not", "not/yet/made"})
@@ -149,7 +149,7 @@ TEST_F(Trouble, SixteenProcessesAtOnceKeepEveryLine) {
 TEST_F(Trouble, AStoppedWriterThatHoldsTheLockStopsNoOne) {
   const int held = ::open(write(file, "").c_str(), O_RDONLY);
   ASSERT_EQ(flock(held, LOCK_EX), 0);
-  EXPECT_TRUE(open().store("a", "problem", verdict));
+  EXPECT_TRUE(open().store("a", "problem", result));
   close(held);
 }
 
@@ -182,7 +182,7 @@ TEST_F(Trouble, AReadOnlyFolderIsStillRead) {
     for (const fs::path& place : {folder, folder / "missing"}) {
       messages.clear();
       Table table(place, "card", log);
-      EXPECT_FALSE(table.store("b", "problem", verdict) || table.store("c", "problem", verdict));
+      EXPECT_FALSE(table.store("b", "problem", result) || table.store("c", "problem", result));
       EXPECT_TRUE(table.find("b") && table.find("a").has_value() == (place == folder));
       EXPECT_THAT(messages, ElementsAre(HasSubstr("Permission denied; choices will not be kept")));
     }
@@ -196,10 +196,10 @@ TEST_F(Trouble, ALackOfDescriptorsPasses) {
   const pid_t child = in_a_child([&] {
     Table table = open();
     limit(RLIMIT_NOFILE, 0);
-    const bool stored = table.store("a", "problem", verdict);
+    const bool stored = table.store("a", "problem", result);
     limit(RLIMIT_NOFILE, 1024);
     EXPECT_FALSE(stored);
-    EXPECT_TRUE(table.store("b", "problem", verdict) && open().find("b"));
+    EXPECT_TRUE(table.store("b", "problem", result) && open().find("b"));
   });
   EXPECT_EQ(end_of(child), 0);
 }
@@ -216,7 +216,7 @@ TEST_F(Trouble, NothingButAPlainFileIsWrittenTo) {
     plant();
     Log fresh(LogLevel::warn, sink());
     Table table(folder, "card", fresh);
-    EXPECT_FALSE(table.store("a", "problem", verdict));
+    EXPECT_FALSE(table.store("a", "problem", result));
     EXPECT_TRUE(table.find("a"));
     EXPECT_THAT(std::exchange(messages, {}), ElementsAre(HasSubstr(cause)));
     fs::remove(file);
@@ -227,7 +227,7 @@ TEST_F(Trouble, NothingButAPlainFileIsWrittenTo) {
 
 TEST_F(Trouble, FilesArePrivateWhateverTheUmask) {
   const mode_t before = umask(0);
-  open().store("b", "problem", verdict);
+  open().store("b", "problem", result);
   open().record("c", "problem");
   umask(before);
   for (const fs::path& made : {file, folder / "card.record"})
@@ -254,7 +254,7 @@ TEST_F(Trouble, ALogThatNoOneReadsKillsNoOne) {
 
     close(STDERR_FILENO);
     Log(LogLevel::warn).warn("into nothing");
-    EXPECT_TRUE(open().store("a", "problem", verdict));
+    EXPECT_TRUE(open().store("a", "problem", result));
   });
   EXPECT_EQ(end_of(child), 0);
 }

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "shim/candidate.hpp"
-#include "shim/verify.hpp"
+#include "shim/dispatch/candidate.hpp"
+#include "shim/dispatch/verify.hpp"
 
 namespace cmpshim::test {
 namespace {

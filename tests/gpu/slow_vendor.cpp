@@ -5,11 +5,11 @@
 
 #include "interpose/cublas/cublas.hpp"
 #include "interpose/cublaslt/cublaslt.hpp"
+#include "interpose/cudnn/descriptor_tracker.hpp"
 #include "interpose/cudnn/legacy.hpp"
-#include "interpose/cudnn/shadows.hpp"
-#include "interpose/words.hpp"
-#include "shim/call.hpp"
-#include "shim/cards.hpp"
+#include "interpose/raw_args.hpp"
+#include "shim/hardware/cards.hpp"
+#include "shim/ops/call.hpp"
 
 namespace cmpshim::test {
 
@@ -38,7 +38,7 @@ const cudnn::Functions& cudnn_functions() {
   return functions;
 }
 
-cudnn::Shadows& shadows = *new cudnn::Shadows;
+cudnn::DescriptorTracker& tracker = *new cudnn::DescriptorTracker;
 
 std::optional<Call> decode(const cublas::Arguments& arguments) {
   cublas::HandleState state;
@@ -63,12 +63,12 @@ std::optional<Call> decode(const cudnn::Legacy& call) {
   return on_stream_of(call.handle, to_conv(cudnn_functions(), call));
 }
 std::optional<Call> decode(const cudnn::Execute& call) {
-  return on_stream_of(call.handle, shadows.decode(call).call());
+  return on_stream_of(call.handle, tracker.decode(call).call());
 }
 
 template <class DescriptorCall>
 std::optional<Call> decode(const DescriptorCall& call) {
-  shadows.follow(cudnn_functions(), call);
+  tracker.follow(cudnn_functions(), call);
   return std::nullopt;
 }
 
@@ -92,7 +92,7 @@ void pad(const Call& call) {
   };
   spin(static_cast<long long>(clocks(Family::tensor, Family::hfma2, hfma2_per_clock) +
                               clocks(Family::ffma, Family::fmul_fadd, fmul_per_clock)),
-       facts_of(call).stream);
+       info_of(call).stream);
 }
 
 template <class Decoder, class... Word>
@@ -101,7 +101,7 @@ int slowed(void* library, const char* name, Decoder decoder, Word... words) {
   const int status = reinterpret_cast<int (*)(Word...)>(dlsym(library, name))(words...);
   inside = !outermost;
   if (outermost && status == 0) {
-    if (const auto call = decode(gather(decoder, Words{words...}.data()))) pad(*call);
+    if (const auto call = decode(gather(decoder, RawArgs{words...}.data()))) pad(*call);
   }
   return status;
 }

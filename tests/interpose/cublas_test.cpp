@@ -46,7 +46,7 @@ TEST(CublasDecoder, AHandleThatForbidsReducedPrecisionGetsExact) {
   EXPECT_EQ(cublas::HandleState{.math = CUBLAS_TF32_TENSOR_OP_MATH}.loosest(), Precision::fast);
 }
 
-TEST(CublasDecoder, AGlanceTellsApartWhatAPinOrAKeyDoes) {
+TEST(CublasDecoder, AFastHashTellsApartWhatAPinOrAKeyDoes) {
   static const float kZero = 0;
   const std::vector<void (*)(Arguments&)> changes{
       [](Arguments& x) { x.m -= 1; },
@@ -60,24 +60,24 @@ TEST(CublasDecoder, AGlanceTellsApartWhatAPinOrAKeyDoes) {
       [](Arguments& x) { x.compute = CUBLAS_COMPUTE_32F_PEDANTIC; },
       [](Arguments& x) { x.beta = &kZero; },
   };
-  const std::uint64_t plain = glance(sgemm(), {});
+  const std::uint64_t plain = fast_hash(sgemm(), {});
   for (const auto change : changes) {
     Arguments changed = sgemm();
     change(changed);
-    EXPECT_NE(glance(changed, {}), plain);
+    EXPECT_NE(fast_hash(changed, {}), plain);
   }
-  EXPECT_NE(glance(sgemm(), {.math = CUBLAS_PEDANTIC_MATH}), plain);
+  EXPECT_NE(fast_hash(sgemm(), {.math = CUBLAS_PEDANTIC_MATH}), plain);
   Arguments other_layer = sgemm();
   other_layer.a.data = kA + 16;
-  EXPECT_EQ(glance(other_layer, {}), plain);
+  EXPECT_EQ(fast_hash(other_layer, {}), plain);
 }
 
-TEST(CublasDecoder, AGlanceReadsNoScalarThatTheVendorWouldNot) {
+TEST(CublasDecoder, AFastHashReadsNoScalarThatTheVendorWouldNot) {
   Arguments x = sgemm();
   x.beta = memory.data() + memory.size();
-  EXPECT_NE(glance(x, {.pointer_mode = CUBLAS_POINTER_MODE_DEVICE}), 0);
+  EXPECT_NE(fast_hash(x, {.pointer_mode = CUBLAS_POINTER_MODE_DEVICE}), 0);
   x.m = 0;
-  EXPECT_EQ(glance(x, {}), 0);
+  EXPECT_EQ(fast_hash(x, {}), 0);
 }
 
 TEST(CublasDecoder, ReadsHalfScalarsUnder16F) {

@@ -33,9 +33,9 @@ std::optional<GemmCall> decoded(const GemmCall& call, LtMatmul& lt) {
   return to_gemm(cublaslt::Functions::find(RTLD_DEFAULT), arguments_of(call, lt));
 }
 
-std::uint64_t glance_at(const GemmCall& call) {
+std::uint64_t fast_hash_of(const GemmCall& call) {
   LtMatmul lt(call);
-  return glance(cublaslt::Functions::find(RTLD_DEFAULT), arguments_of(call, lt));
+  return fast_hash(cublaslt::Functions::find(RTLD_DEFAULT), arguments_of(call, lt));
 }
 
 auto essence(const GemmCall& c) {
@@ -84,7 +84,7 @@ TEST(CublasLtDecoder, TurnsARowOrderOutputRound) {
   EXPECT_EQ(essence(decoded(transposed(plain), lt).value()), essence(plain));
 }
 
-TEST(CublasLtDecoder, AGlanceTellsApartWhatAPinOrAKeyDoes) {
+TEST(CublasLtDecoder, AFastHashTellsApartWhatAPinOrAKeyDoes) {
   const std::vector<void (*)(GemmCall&)> changes{
       [](GemmCall& c) { c.problem.m -= 1; },
       [](GemmCall& c) { c.problem.n -= 1; },
@@ -99,11 +99,11 @@ TEST(CublasLtDecoder, AGlanceTellsApartWhatAPinOrAKeyDoes) {
   for (const auto change : changes) {
     GemmCall call = linear();
     change(call);
-    EXPECT_NE(glance_at(call), glance_at(linear()));
+    EXPECT_NE(fast_hash_of(call), fast_hash_of(linear()));
   }
   GemmCall other_layer = linear();
   other_layer.bias = &memory[7];
-  EXPECT_EQ(glance_at(other_layer), glance_at(linear()));
+  EXPECT_EQ(fast_hash_of(other_layer), fast_hash_of(linear()));
 }
 
 TEST(CublasLtDecoder, AWorkSpaceThatIsAbsentOrMisalignedIsTheVendorsToRefuse) {

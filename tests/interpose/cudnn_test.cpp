@@ -1,12 +1,12 @@
 // Decodes descriptors that the real cuDNN made. Graphs, engines and plans cannot be finalised without a GPU, so those
-// steps are told to the shadows alone.
+// steps are told to the tracker alone.
 #include <gtest/gtest.h>
 
 #include <numeric>
 
 #include "bench/allocations.hpp"
+#include "interpose/cudnn/descriptor_tracker.hpp"
 #include "interpose/cudnn/legacy.hpp"
-#include "interpose/cudnn/shadows.hpp"
 #include "tests/support/conv_fixture.hpp"
 
 namespace cmpshim::cudnn {
@@ -39,13 +39,13 @@ class CudnnGraph : public testing::Test {
   Descriptor make(cudnnBackendDescriptorType_t type) {
     Descriptor& made = all.emplace_back();
     EXPECT_EQ(cudnnBackendCreateDescriptor(type, &made), 0);
-    shadows.follow(kFunctions, Create{type, &made});
+    tracker.follow(kFunctions, Create{type, &made});
     return made;
   }
 
   void destroy_all() {
     for (Descriptor descriptor : std::exchange(all, {})) {
-      shadows.follow(kFunctions, Destroy{descriptor});
+      tracker.follow(kFunctions, Destroy{descriptor});
       cudnnBackendDestroyDescriptor(descriptor);
     }
   }
@@ -57,7 +57,7 @@ class CudnnGraph : public testing::Test {
     if (real) {
       EXPECT_EQ(cudnnBackendSetAttribute(on, call.name, type, call.count, call.values), 0) << "attribute " << name;
     }
-    shadows.follow(kFunctions, call);
+    tracker.follow(kFunctions, call);
   }
 
   void link(Descriptor on, int name, std::vector<Descriptor> children, bool real = true) {
@@ -68,7 +68,7 @@ class CudnnGraph : public testing::Test {
     if (real) {
       EXPECT_EQ(cudnnBackendFinalize(descriptor), 0);
     }
-    shadows.follow(kFunctions, Finalize{descriptor});
+    tracker.follow(kFunctions, Finalize{descriptor});
     return descriptor;
   }
 
@@ -132,7 +132,7 @@ class CudnnGraph : public testing::Test {
     Descriptor heuristic = make(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     link(heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, {graph}, false);
     Descriptor config = make(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-    shadows.follow(kFunctions, GetAttribute{heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+    tracker.follow(kFunctions, GetAttribute{heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
                                             nullptr, &config});
     return config;
   }
@@ -148,16 +148,16 @@ class CudnnGraph : public testing::Test {
     return finish(plan, false);
   }
 
-  Shadows::Execution execute(Descriptor plan, const Numbers& ids = {kBias, kY, kZ, kW, kX}) {
+  DescriptorTracker::Execution execute(Descriptor plan, const Numbers& ids = {kBias, kY, kZ, kW, kX}) {
     std::vector<void*> pointers;
     for (const auto id : ids) pointers.push_back(&memory[id + offset]);
     Descriptor pack = make(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     set(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids);
     set(pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers);
-    return shadows.decode({nullptr, plan, finish(pack)});
+    return tracker.decode({nullptr, plan, finish(pack)});
   }
 
-  Shadows shadows;
+  DescriptorTracker tracker;
   std::vector<Descriptor> all;
   cudnnDataType_t type = CUDNN_DATA_HALF;
   int alignment = 8;
@@ -195,7 +195,7 @@ TEST_F(CudnnGraph, AnAddedTensorABiasAndAnActivationInAnyOrder) {
 }
 
 TEST_F(CudnnGraph, WhatWeDoNotKnowIsLeftToTheVendor) {
-  const auto expect_left = [](const Shadows::Execution& execution) {
+  const auto expect_left = [](const DescriptorTracker::Execution& execution) {
     EXPECT_TRUE(execution.is_convolution);
     EXPECT_FALSE(execution.call());
   };
@@ -223,34 +223,34 @@ TEST_F(CudnnGraph, AnotherKindOfGraphIsNoConvolution) {
 
 TEST_F(CudnnGraph, AnAddressThatIsUsedAgainStartsEmpty) {
   Descriptor plan = plan_of({convolution(kY)});
-  shadows.follow(kFunctions, Destroy{plan});
-  shadows.follow(kFunctions, Create{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &plan});
+  tracker.follow(kFunctions, Destroy{plan});
+  tracker.follow(kFunctions, Create{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &plan});
   EXPECT_FALSE(execute(finish(plan, false)).call());
 }
 
-TEST_F(CudnnGraph, AGlanceTellsPlansAndAlignmentsApartButNotAddresses) {
+TEST_F(CudnnGraph, AFastHashTellsPlansAndAlignmentsApartButNotAddresses) {
   Descriptor plan = plan_of({convolution(kY)});
-  const std::uint64_t first = execute(plan).glance;
+  const std::uint64_t first = execute(plan).fast_hash;
   EXPECT_NE(first, 0U);
   offset = 2;
-  EXPECT_EQ(execute(plan).glance, first);
+  EXPECT_EQ(execute(plan).fast_hash, first);
   offset = 1;
-  EXPECT_NE(execute(plan).glance, first);
+  EXPECT_NE(execute(plan).fast_hash, first);
   offset = 0;
-  EXPECT_NE(execute(plan, {kX, kY}).glance, first);
-  EXPECT_NE(execute(plan_of({convolution(kY)})).glance, first);
+  EXPECT_NE(execute(plan, {kX, kY}).fast_hash, first);
+  EXPECT_NE(execute(plan_of({convolution(kY)})).fast_hash, first);
 }
 
-TEST_F(CudnnGraph, APlanAtAnAddressThatIsUsedAgainHasANewGlance) {
-  const auto glance_of_a_new_plan = [&] {
+TEST_F(CudnnGraph, APlanAtAnAddressThatIsUsedAgainHasANewFastHash) {
+  const auto fast_hash_of_a_new_plan = [&] {
     Descriptor plan = memory.data();
-    shadows.follow(kFunctions, Create{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &plan});
+    tracker.follow(kFunctions, Create{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, &plan});
     link(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {config_of({convolution(kY)})}, false);
-    const std::uint64_t glance = execute(finish(plan, false)).glance;
-    shadows.follow(kFunctions, Destroy{plan});
-    return glance;
+    const std::uint64_t fast_hash = execute(finish(plan, false)).fast_hash;
+    tracker.follow(kFunctions, Destroy{plan});
+    return fast_hash;
   };
-  EXPECT_NE(glance_of_a_new_plan(), glance_of_a_new_plan());
+  EXPECT_NE(fast_hash_of_a_new_plan(), fast_hash_of_a_new_plan());
 }
 
 TEST_F(CudnnGraph, APackThatOverridesOrOverflowsIsLeftToTheVendor) {
@@ -263,8 +263,8 @@ TEST_F(CudnnGraph, APackThatOverridesOrOverflowsIsLeftToTheVendor) {
 
   Descriptor pack = all.back();
   set(pack, CUDNN_ATTR_VARIANT_PACK_INTERMEDIATES, CUDNN_TYPE_INT64, Numbers{0}, false);
-  const Shadows::Execution execution = shadows.decode({nullptr, plan, finish(pack, false)});
-  EXPECT_EQ(std::tuple(execution.is_convolution, execution.call().has_value(), execution.glance),
+  const DescriptorTracker::Execution execution = tracker.decode({nullptr, plan, finish(pack, false)});
+  EXPECT_EQ(std::tuple(execution.is_convolution, execution.call().has_value(), execution.fast_hash),
             std::tuple(true, false, 0U));
 }
 
@@ -275,13 +275,13 @@ TEST_F(CudnnGraph, ANewPackForEachCallAllocatesNothingAndStartsEmpty) {
   const std::array<std::int64_t, 3> ids{kX, kW, kY};
   const std::array<void*, 3> pointers{&memory[1], &memory[2], &memory[3]};
   const std::size_t before = bench::allocations();
-  shadows.follow(kFunctions, Destroy{pack});
-  shadows.follow(kFunctions, Create{CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack});
-  EXPECT_FALSE(shadows.decode({nullptr, plan, finish(pack, false)}).call());
-  shadows.follow(kFunctions, SetAttribute{pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, 3, ids.data()});
-  shadows.follow(kFunctions,
+  tracker.follow(kFunctions, Destroy{pack});
+  tracker.follow(kFunctions, Create{CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack});
+  EXPECT_FALSE(tracker.decode({nullptr, plan, finish(pack, false)}).call());
+  tracker.follow(kFunctions, SetAttribute{pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, 3, ids.data()});
+  tracker.follow(kFunctions,
                  SetAttribute{pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3, pointers.data()});
-  EXPECT_TRUE(shadows.decode({nullptr, plan, finish(pack, false)}).call());
+  EXPECT_TRUE(tracker.decode({nullptr, plan, finish(pack, false)}).call());
   EXPECT_EQ(bench::allocations(), before);
 }
 

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "kernels/candidates.hpp"
-#include "shim/verify.hpp"
+#include "shim/dispatch/verify.hpp"
 #include "tests/support/conv_fixture.hpp"
 #include "tests/support/kernel_test.hpp"
 #include "tests/support/launch.hpp"

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "kernels/candidates.hpp"
-#include "shim/verify.hpp"
+#include "shim/dispatch/verify.hpp"
 #include "tests/support/gemm_cases.hpp"
 #include "tests/support/kernel_test.hpp"
 #include "tests/support/launch.hpp"

@@ -17,8 +17,8 @@
 #include <mutex>
 #include <thread>
 
-#include "kernels/device/inspection.hpp"
-#include "shim/verify.hpp"
+#include "kernels/device/verification.hpp"
+#include "shim/dispatch/verify.hpp"
 #include "tests/kernels/every_kernel.hpp"
 #include "tests/support/kernel_test.hpp"
 #include "tests/support/launch.hpp"
@@ -109,7 +109,7 @@ TEST_F(Properties, EveryKernelKeepsItsBound) {
 
 /// Goes through the steps of a trial, and returns what they found.
 template <class OpCall>
-Inspection inspect(const Candidate& kernel, const OpCall& call) {
+Verification inspect(const Candidate& kernel, const OpCall& call) {
   OpCall trial = call;
   Buffer output;
   if constexpr (requires { is_repeatable(call); }) {
@@ -118,10 +118,10 @@ Inspection inspect(const Candidate& kernel, const OpCall& call) {
       EXPECT_EQ(redirect_output(trial, output.data()), 0);
     }
   }
-  Inspection found{};
+  Verification found{};
   const Buffer memory(sizeof found);
   memory.write(&found);
-  auto* const results = reinterpret_cast<Inspection*>(memory.data());
+  auto* const results = reinterpret_cast<Verification*>(memory.data());
   EXPECT_EQ(scan_inputs(call, results), 0);
   EXPECT_EQ(compute_terms(call, results), 0);
   EXPECT_EQ(reset_samples(call, trial), 0);
@@ -129,7 +129,7 @@ Inspection inspect(const Candidate& kernel, const OpCall& call) {
   EXPECT_EQ(read_samples(trial, results), 0);
   std::memcpy(&found, memory.read().data(), sizeof found);
   output.expect_margins_intact();
-  for (Terms& terms : found.terms) {
+  for (ReferenceSums& terms : found.terms) {
     if constexpr (std::is_same_v<OpCall, PointwiseCall>) terms.sum = evaluate(call, terms.sum);
     if constexpr (requires { call.problem.activation; }) terms.sum = activated(call.problem.activation, terms.sum);
   }
@@ -139,11 +139,12 @@ Inspection inspect(const Candidate& kernel, const OpCall& call) {
 TEST_F(Properties, TuningAcceptsEveryKernel) {
   std::atomic<int> verified = 0;
   for_each_problem(1, Theme::ordinary, [&](const Candidate& kernel, const Problem& problem, Draw&) {
-    const Inspection found = std::visit([&](const auto& call) { return inspect(kernel, call); }, problem.call);
+    const Verification found = std::visit([&](const auto& call) { return inspect(kernel, call); }, problem.call);
     EXPECT_EQ(found.seen & kNotFinite, 0);
     std::vector<Expected> expected;
-    for (const Terms& terms : found.terms) expected.push_back({terms.sum, terms.magnitudes, std::sqrt(terms.squares)});
-    const DType output = facts_of(problem.call).output;
+    for (const ReferenceSums& terms : found.terms)
+      expected.push_back({terms.sum, terms.magnitudes, std::sqrt(terms.squares)});
+    const DType output = info_of(problem.call).output;
     if (!can_verify(expected, output)) return;
     const Bounds bounds = bounds_of(kernel, problem.call);
     EXPECT_TRUE(is_right(expected, found.observed, output, bounds.error_factor, bounds.typical)) << kernel.name;

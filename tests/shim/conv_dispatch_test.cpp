@@ -122,14 +122,14 @@ TEST_F(DispatchingConv, AKernelThatTakesAnyScratchDoesNotAskForEverLess) {
   EXPECT_LE(world.scratch_requests, 7);
 }
 
-TEST_F(DispatchingConv, WithoutTheScratchForATrialNoVerdictIsStored) {
+TEST_F(DispatchingConv, WithoutTheScratchForATrialNoResultIsStored) {
   start();
   world.free_bytes = 0;
   EXPECT_NE(who_runs(), "vendor");
   EXPECT_TRUE(std::filesystem::is_empty(folder));
 }
 
-TEST_F(DispatchingConv, TheScratchLimitBoundsItAndHasVerdictsOfItsOwn) {
+TEST_F(DispatchingConv, TheScratchLimitBoundsItAndHasResultsOfItsOwn) {
   start(0);
   EXPECT_EQ(who_runs(), "implicit");
   start(20 * kMebibyte);
@@ -146,7 +146,7 @@ TEST_F(DispatchingConv, AFastAlgorithmThatFailsGivesWayToTheImplicitKernelWithOn
   EXPECT_THAT(messages, testing::ElementsAre(testing::HasSubstr("winograd failed to launch (error 2)")));
 }
 
-TEST_F(DispatchingConv, AVerdictAgainstAPoorPlanDoesNotStandForAGoodOne) {
+TEST_F(DispatchingConv, AResultAgainstAPoorPlanDoesNotStandForAGoodOne) {
   start(0);
   EXPECT_EQ(who_runs(1), "implicit");
   world.seconds["vendor"] = 1e-4;

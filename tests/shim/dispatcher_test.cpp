@@ -43,9 +43,9 @@ TEST_F(Dispatching, AKernelWithScratchMustWinBackTheBorrowing) {
   world.seconds["narrow"] = 32e-6;
   EXPECT_EQ(who_runs(fake_call(100)), "half2");
 
-  const Verdict verdict{"vendor", {{"half2", 30}, {"narrow", 31}, {"split", 32}}};
+  const TuningResult result{"vendor", {{"half2", 30}, {"narrow", 31}, {"split", 32}}};
   std::vector<std::string_view> order;
-  for (const Candidate* candidate : ranking_of(verdict, candidates)) order.push_back(name_of(candidate));
+  for (const Candidate* candidate : ranking_of(result, candidates)) order.push_back(name_of(candidate));
   EXPECT_THAT(order, ElementsAre("vendor", "narrow", "half2", "split"));
 }
 
@@ -149,7 +149,7 @@ TEST_F(Dispatching, RecordNotesEachNewProblemOnceAndTunesNothing) {
   EXPECT_THAT(world.trial_runs, IsEmpty());
 }
 
-TEST_F(Dispatching, CustomNeverUsesTheVendorWhereAKernelFitsAndKeepsItsVerdictApart) {
+TEST_F(Dispatching, CustomNeverUsesTheVendorWhereAKernelFitsAndKeepsItsResultApart) {
   world.seconds["vendor"] = 1e-5;
   start("mode = 'custom'");
   EXPECT_EQ(who_runs(), "half2");
@@ -170,7 +170,7 @@ TEST_F(Dispatching, AnAssumedCardDropsWhatItThrottles) {
   EXPECT_EQ(who_runs(), "half2");
 }
 
-TEST_F(Dispatching, ACardThatWasUnlockedGetsVerdictsOfItsOwn) {
+TEST_F(Dispatching, ACardThatWasUnlockedGetsResultsOfItsOwn) {
   start();
   EXPECT_EQ(who_runs(), "half2");
   FakeDevice unlocked;
@@ -283,7 +283,7 @@ TEST_F(Dispatching, ACallThatTheVendorRefusesKeepsItsStatus) {
   EXPECT_TRUE(std::filesystem::is_empty(folder));
 }
 
-TEST_F(Dispatching, ACallWithAVerdictAllocatesNothing) {
+TEST_F(Dispatching, ACallWithAResultAllocatesNothing) {
   world.seconds["vendor"] = 1e-5;
   start("[[pin]]\nm = 1\nuse = 'custom'");
   EXPECT_EQ(who_runs(), "vendor");
@@ -294,7 +294,7 @@ TEST_F(Dispatching, ACallWithAVerdictAllocatesNothing) {
   EXPECT_EQ(bench::allocations(), before);
 }
 
-TEST_F(Dispatching, OnlyALastingChoiceOfTheVendorOffersAShortcut) {
+TEST_F(Dispatching, OnlyALastingChoiceOfTheVendorMayPassThrough) {
   const auto offers = [&] {
     LeftToVendor left;
     dispatcher->dispatch(fake_call(), Vendor(&kFakeVendor), Precision::fast, &left);

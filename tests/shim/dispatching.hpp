@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "shim/config_file.hpp"
+#include "shim/config/config_file.hpp"
 #include "tests/shim/fakes.hpp"
 
 namespace cmpshim::test {

@@ -8,7 +8,7 @@
 #include <map>
 #include <sstream>
 
-#include "shim/dispatcher.hpp"
+#include "shim/dispatch/dispatcher.hpp"
 
 namespace cmpshim::test {
 
@@ -51,7 +51,7 @@ inline int fake_run(const std::string& name, const Call& call) {
   } else {
     ++world.trial_runs[name];
   }
-  const auto [m, n, k, batch] = facts_of(call).sizes;
+  const auto [m, n, k, batch] = info_of(call).sizes;
   world.clock += world.seconds.at(name) * (world.grows ? 0x1p-30 * static_cast<double>(m * n * k * batch) : 1);
   world.clock += std::exchange(world.stalls[name], 0);
   world.last_result = world.results.try_emplace(name, 1).first->second;
@@ -59,11 +59,11 @@ inline int fake_run(const std::string& name, const Call& call) {
 }
 
 inline const auto kFakeVendor = [](const Call& call) {
-  const VendorMath math = facts_of(call).math;
+  const VendorMath math = info_of(call).math;
   return fake_run(accumulates_in_f16(math) ? "vendor_" + std::string(name_of(math)) : "vendor", call);
 };
 
-class FakeWorkbench : public Workbench {
+class FakeTuningContext : public TuningContext {
  public:
   bool has_caught_up() override { return !world.stalled; }
 
@@ -116,8 +116,8 @@ class FakeDevice : public Device {
     return bytes <= world.free_bytes && !world.capturing ? std::make_shared<char>() : nullptr;
   }
 
-  std::unique_ptr<Workbench> open_workbench(const Call& /*call*/) override {
-    return world.capturing ? nullptr : std::make_unique<FakeWorkbench>();
+  std::unique_ptr<TuningContext> open_tuning_context(const Call& /*call*/) override {
+    return world.capturing ? nullptr : std::make_unique<FakeTuningContext>();
   }
 };
 

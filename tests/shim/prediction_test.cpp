@@ -14,8 +14,9 @@ std::string predicted(const Rates& rates, const Call& call, Precision precision 
   const std::vector<Candidate> candidates = all_candidates();
   Config config;
   config.precision = precision;
-  const Rules rules(config, candidates, {"", 0, rates.compute_capability, rates.sms}, [&] { return rates; });
-  return std::string(name_of(decide(rules, make_request(rules, call), nullptr).candidate));
+  const SelectionContext selection(config, candidates, {"", 0, rates.compute_capability, rates.sms},
+                                   [&] { return rates; });
+  return std::string(name_of(decide(selection, make_request(selection, call), nullptr).candidate));
 }
 
 GemmCall cube(DType type) { return packed_gemm(type, 1024, 1024, 1024); }

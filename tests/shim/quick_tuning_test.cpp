@@ -1,7 +1,7 @@
 // What tuning leaves out to keep its pauses short, and what it refuses to believe.
 #include <gmock/gmock.h>
 
-#include "shim/slice.hpp"
+#include "shim/ops/slice.hpp"
 #include "tests/shim/dispatching.hpp"
 #include "tests/support/conv_fixture.hpp"
 
@@ -186,7 +186,7 @@ TEST_F(QuickTuning, AFarNeighbourDoesNotByItselfRuleTheVendorOut) {
   }
 }
 
-TEST_F(QuickTuning, FullEffortMeasuresAQuickVerdictAgainOnce) {
+TEST_F(QuickTuning, FullEffortMeasuresAQuickResultAgainOnce) {
   for (const auto& [config, tuned] :
        {std::pair("", 1), {"tune_effort = 'full'", 1}, {"tune_effort = 'full'", 0}, {"", 0}}) {
     start(config);
@@ -226,13 +226,13 @@ TEST(Neighbours, DifferOnlyInSizesEpilogueAndPlan) {
 }
 
 TEST(Neighbours, GiveEachCandidateItsNearestUsableCorrection) {
-  const std::map<std::string, Verdict> verdicts{
+  const std::map<std::string, TuningResult> results{
       {"conv f16 n=1 plan=1", {"a", {{"a", 4}, {"b", 6}, {"vendor", 8}}, {{"a", 2}, {"b", 2}, {"vendor", 2}}}},
       {"conv f16 n=2 plan=2",
        {"a", {{"a", 1}, {"b", -1}, {"c", 1}, {"vendor", 1}}, {{"a", 2}, {"b", 2}, {"vendor", 2}}}},
       {"conv f16 n=1024 plan=1", {"d", {{"d", 1}}, {{"d", 1}}}}};
   std::map<std::string, double> factors;
-  for (const auto& [name, correction] : calibrate("conv f16 n=4 plan=1", verdicts)) factors[name] = correction.factor;
+  for (const auto& [name, correction] : calibrate("conv f16 n=4 plan=1", results)) factors[name] = correction.factor;
   EXPECT_EQ(factors, (std::map<std::string, double>{{"a", 0.5}, {"b", 3}, {"vendor", 4}}));
 }
 
@@ -248,8 +248,8 @@ TEST(Slices, StayInsideTheirCallAndEndAtASizeThatCannotBeCut) {
   for (Call call : calls) {
     int cuts = 0;
     for (std::optional<Call> half = half_of(call); half; call = *half, half = half_of(call), ++cuts) {
-      EXPECT_THAT(facts_of(*half).sizes, testing::Pointwise(testing::Le(), facts_of(call).sizes));
-      ASSERT_NE(facts_of(*half).sizes, facts_of(call).sizes);
+      EXPECT_THAT(info_of(*half).sizes, testing::Pointwise(testing::Le(), info_of(call).sizes));
+      ASSERT_NE(info_of(*half).sizes, info_of(call).sizes);
       if (const auto* conv = std::get_if<ConvCall>(&*half)) {
         for (int a = 0; a < kAxes; ++a)
           EXPECT_LE(conv->problem.axis[a].in, std::get<ConvCall>(call).problem.axis[a].in);

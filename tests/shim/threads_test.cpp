@@ -1,11 +1,12 @@
-// Many threads in one dispatcher and in cuDNN's shadows; exit; and what stays bounded. ThreadSanitizer watches these.
+// Many threads in one dispatcher and in cuDNN's descriptor tracker; exit; and what stays bounded. ThreadSanitizer
+// watches these.
 #include <gmock/gmock.h>
 
 #include <latch>
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "interpose/cudnn/shadows.hpp"
+#include "interpose/cudnn/descriptor_tracker.hpp"
 #include "tests/shim/fakes.hpp"
 
 namespace cmpshim::test {
@@ -30,18 +31,18 @@ class SharedDevice final : public FakeDevice {
  public:
   std::function<void()> on_timing = [] {};
 
-  std::unique_ptr<Workbench> open_workbench(const Call& /*call*/) override {
+  std::unique_ptr<TuningContext> open_tuning_context(const Call& /*call*/) override {
     return busy_.test_and_set() ? nullptr : std::make_unique<Bench>(*this);
   }
 
  private:
-  struct Bench final : FakeWorkbench {
+  struct Bench final : FakeTuningContext {
     explicit Bench(SharedDevice& owner) : device(owner) {}
     ~Bench() override { device.busy_.clear(); }
 
     double time(const std::function<void()>& run) override {
       device.on_timing();
-      return FakeWorkbench::time(run);
+      return FakeTuningContext::time(run);
     }
 
     SharedDevice& device;
@@ -114,7 +115,7 @@ TEST_F(Threads, NoCallWaitsForAnotherThreadsOrRanksTuning) {
   EXPECT_EQ(std::pair(tuning.count("calls"), tuning.count("tuned")), std::pair(5, 1));
   EXPECT_EQ(other.count("tuned"), 1);
 
-  // Each now finds the other's verdict.
+  // Each now finds the other's tuning result.
   world.trial_runs.clear();
   other.who_runs(fake_call());
   tuning.who_runs(fake_call(4096));
@@ -133,19 +134,19 @@ TEST_F(Threads, AStreamThatIsWaitingForThisThreadGetsAPredictionAndTuningComesLa
   EXPECT_EQ(rank.count("tuned"), 1);
 }
 
-TEST_F(Threads, ExitEndsATuningWithNoVerdictAndWaitsForItsCall) {
+TEST_F(Threads, ExitEndsATuningWithNoResultAndWaitsForItsCall) {
   Rank rank = start();
   std::latch tuning(1);
   rank.device.on_timing = [&] {
     tuning.count_down();
-    wait_until([&] { return rank.session.gate.is_closed(); }, 60);
+    wait_until([&] { return rank.session.shutdown.is_closed(); }, 60);
   };
   const std::jthread caller([&] {
     world = fresh;
     EXPECT_EQ(rank.who_runs(fake_call()), "half2");
   });
   tuning.wait();
-  EXPECT_TRUE(rank.session.gate.close(60));
+  EXPECT_TRUE(rank.session.shutdown.close(60));
   EXPECT_EQ(std::pair(rank.count("custom"), rank.count("tuned")), std::pair(1, 0));
   EXPECT_EQ(rank.who_runs(fake_call()), "vendor");
   EXPECT_TRUE(std::filesystem::is_empty(folder));
@@ -153,9 +154,9 @@ TEST_F(Threads, ExitEndsATuningWithNoVerdictAndWaitsForItsCall) {
 }
 
 TEST_F(Threads, ExitDoesNotWaitForEverForACallThatIsStuck) {
-  Gate gate;
-  const Gate::Pass stuck(gate);
-  EXPECT_FALSE(gate.close(0.01));
+  ShutdownBarrier shutdown;
+  const ShutdownBarrier::Guard stuck(shutdown);
+  EXPECT_FALSE(shutdown.close(0.01));
 }
 
 TEST_F(Threads, EverNewShapesLeaveNothingBehindOnceTheKeysAreUsedUp) {
@@ -174,21 +175,21 @@ TEST_F(Threads, EverNewShapesLeaveNothingBehindOnceTheKeysAreUsedUp) {
   EXPECT_THAT(messages, testing::ElementsAre(testing::HasSubstr("40 kinds of problem")));
 }
 
-/// Builds a plan as an application would, but tells only the shadows. Its descriptors are numbers that start at
+/// Builds a plan as an application would, but tells only the tracker. Its descriptors are numbers that start at
 /// `first`.
 class PlanBuilder {
  public:
-  PlanBuilder(cudnn::Shadows& shadows, std::uintptr_t first) : shadows_(shadows), next_(first) {
+  PlanBuilder(cudnn::DescriptorTracker& tracker, std::uintptr_t first) : tracker_(tracker), next_(first) {
     functions_.cudnnBackendCreateDescriptor = [](auto, auto) { return CUDNN_STATUS_SUCCESS; };
     functions_.cudnnBackendDestroyDescriptor = [](auto) { return CUDNN_STATUS_SUCCESS; };
     functions_.cudnnBackendGetAttribute = [](auto, auto, auto, auto, auto, auto) { return CUDNN_STATUS_NOT_SUPPORTED; };
   }
 
   ~PlanBuilder() {
-    for (cudnn::Descriptor descriptor : made_) shadows_.follow(functions_, cudnn::Destroy{descriptor});
+    for (cudnn::Descriptor descriptor : made_) tracker_.follow(functions_, cudnn::Destroy{descriptor});
   }
 
-  cudnn::Shadows::Execution execute(std::int64_t length) {
+  cudnn::DescriptorTracker::Execution execute(std::int64_t length) {
     const auto convolution =
         make(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR, {{CUDNN_ATTR_CONVOLUTION_COMP_TYPE, {CUDNN_DATA_FLOAT}},
                                                     {CUDNN_ATTR_CONVOLUTION_CONV_MODE, {CUDNN_CROSS_CORRELATION}},
@@ -205,7 +206,7 @@ class PlanBuilder {
     last = make(CUDNN_BACKEND_ENGINE_DESCRIPTOR, {}, {{CUDNN_ATTR_ENGINE_OPERATION_GRAPH, last}});
     last = make(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, {}, {{CUDNN_ATTR_ENGINECFG_ENGINE, last}});
     last = make(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, {}, {{CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, last}});
-    return shadows_.decode(
+    return tracker_.decode(
         {nullptr, last,
          make(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, {{CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, {1, 2, 3}},
                                                       {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, {16, 32, 48}}})});
@@ -218,13 +219,13 @@ class PlanBuilder {
   cudnn::Descriptor make(cudnnBackendDescriptorType_t type, Attributes<cudnn::Numbers> numbers,
                          Attributes<cudnn::Descriptor> children = {}) {
     auto made = made_.emplace_back(std::bit_cast<cudnn::Descriptor>(next_++));
-    shadows_.follow(functions_, cudnn::Create{type, &made});
+    tracker_.follow(functions_, cudnn::Create{type, &made});
     for (const auto& [name, values] : numbers)
-      shadows_.follow(functions_, cudnn::SetAttribute{made, name, CUDNN_TYPE_INT64, std::ssize(values), values.data()});
+      tracker_.follow(functions_, cudnn::SetAttribute{made, name, CUDNN_TYPE_INT64, std::ssize(values), values.data()});
     for (const auto& [name, child] : children)
-      shadows_.follow(functions_, cudnn::SetAttribute{made, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+      tracker_.follow(functions_, cudnn::SetAttribute{made, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
                                                       static_cast<const void*>(&child)});
-    shadows_.follow(functions_, cudnn::Finalize{made});
+    tracker_.follow(functions_, cudnn::Finalize{made});
     return made;
   }
 
@@ -234,18 +235,18 @@ class PlanBuilder {
                                                   {CUDNN_ATTR_TENSOR_STRIDES, {length, length, 1}}});
   }
 
-  cudnn::Shadows& shadows_;
+  cudnn::DescriptorTracker& tracker_;
   cudnn::Functions functions_{};
   std::uintptr_t next_;
   std::vector<cudnn::Descriptor> made_;
 };
 
 TEST(ShadowThreads, EachGetsItsOwnPlansAndNothingOutlivesItsDescriptors) {
-  cudnn::Shadows shadows;
+  cudnn::DescriptorTracker tracker;
   on_every_thread([&](int number) {
     for (int round = 0; round < 20; ++round) {
       const int length = 1 + 100 * number + round;
-      const auto execution = PlanBuilder(shadows, std::uintptr_t{100} * length).execute(length);
+      const auto execution = PlanBuilder(tracker, std::uintptr_t{100} * length).execute(length);
       ASSERT_TRUE(execution.call());
       EXPECT_EQ(execution.call()->problem.axis[2].in, length);
       EXPECT_EQ(execution.graph.use_count(), 1);

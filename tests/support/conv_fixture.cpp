@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "shim/verify.hpp"
+#include "shim/dispatch/verify.hpp"
 
 namespace cmpshim::test {
 namespace {

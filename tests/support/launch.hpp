@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "shim/candidate.hpp"
+#include "shim/dispatch/candidate.hpp"
 
 namespace cmpshim::test {
 

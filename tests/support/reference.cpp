@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "shim/verify.hpp"
+#include "shim/dispatch/verify.hpp"
 #include "tests/support/tensor.hpp"
 
 namespace cmpshim::test {

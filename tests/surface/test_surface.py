@@ -8,7 +8,7 @@ import pytest
 from cli.conftest import Command
 from conftest import BUILD, ROOT, SHIM
 from test_libraries import exports
-from test_shortcuts import calls  # noqa: F401 - a fixture
+from test_passthrough import calls  # noqa: F401 - a fixture
 
 
 def released(name):

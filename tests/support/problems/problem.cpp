@@ -2,14 +2,14 @@
 
 #include <gtest/gtest.h>
 
-#include "shim/verify.hpp"
+#include "shim/dispatch/verify.hpp"
 #include "tests/support/launch.hpp"
 
 namespace cmpshim::test {
 
 bool takes(const Candidate& kernel, const Call& call) {
-  const Facts facts = facts_of(call);
-  return kernel.is_ours() && kernel.op == facts.op && kernel.dtype == facts.input && kernel.supports(call) &&
+  const CallInfo info = info_of(call);
+  return kernel.is_ours() && kernel.op == info.op && kernel.dtype == info.input && kernel.supports(call) &&
          !scratch_sizes(kernel, call).empty();
 }
 
@@ -31,7 +31,7 @@ std::optional<Problem> problem_for(const Candidate& kernel, Draw& draw, const Wa
 
 Problem bounded_problem(std::string_view operation, const Call& call, const std::shared_ptr<Tensor>& output,
                         Values values, Values allowed, bool typical, std::any inputs) {
-  const DType type = facts_of(call).output;
+  const DType type = info_of(call).output;
   const auto judge = [=, values = std::move(values), allowed = std::move(allowed)](const Candidate& kernel) {
     const Values out = output->read();
     if (typical && out.size() >= 1024) {

@@ -3,7 +3,7 @@
 
 #include <any>
 
-#include "shim/candidate.hpp"
+#include "shim/dispatch/candidate.hpp"
 #include "tests/support/problems/draw.hpp"
 #include "tests/support/reference.hpp"
 

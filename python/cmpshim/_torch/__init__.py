@@ -1,0 +1,1 @@
+"""The adapter: overrides of PyTorch's own operations. `_adapter` installs them."""

@@ -1,0 +1,41 @@
+"""Plans the operation behind linalg.eigh and linalg.eigvalsh."""
+
+import struct
+
+import torch
+from torch import Tensor
+
+from .._core import Op
+from ._plans import Declined, Kind, Operation, Plan
+
+PACK = struct.Struct("13q").pack
+TYPES = {torch.float32: 2, torch.float64: 3, torch.complex64: 4, torch.complex128: 5}
+
+
+def eigh(a: Tensor, uplo: str = "L", compute_v: bool = True) -> Plan:
+    shape = a.shape
+    if a.dtype not in TYPES or len(shape) < 2 or shape[-1] != shape[-2] or a.numel() == 0:
+        raise Declined
+    if uplo not in ("L", "U", "l", "u"):
+        raise Declined
+    n = shape[-1]
+    a = a if len(shape) <= 3 else a.contiguous()
+    matrices = a.view(-1, n, n)
+    batch = matrices.shape[0]
+    values = a.new_empty(shape[:-1], dtype=a.dtype.to_real())
+    columns = a.new_empty(shape)
+    faults = a.new_empty(batch + 1, dtype=torch.int32)
+    options = TYPES[a.dtype], uplo in "Uu", compute_v, batch, n, *matrices.stride()
+    packed = PACK(Kind.EIGH, *options, a.data_ptr(), values.data_ptr(), columns.data_ptr(), faults.data_ptr())
+    return (values, columns, faults, compute_v), packed, a
+
+
+def finish(result: tuple[Tensor, Tensor, Tensor, bool]) -> tuple[Tensor, Tensor] | None:
+    """It waits for the GPU, as PyTorch does here. After any fault, the result or the error is to be PyTorch's own."""
+    values, columns, faults, compute_v = result
+    if faults.any():
+        return None
+    return values, columns.transpose_(-1, -2) if compute_v else columns.new_empty(0)
+
+
+OPERATIONS = [Operation("_linalg_eigh", Op.EIGH, eigh, effort=4, finish=finish)]

@@ -1,0 +1,196 @@
+#include "shim/dispatch/selection.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace cmpshim {
+namespace {
+
+/// A program takes about this long to make its next call, so a shorter one leaves the GPU idle.
+constexpr double kTooShortToGain = 10e-6;
+
+struct Predicted {
+  const Candidate* candidate = nullptr;
+  double seconds = std::numeric_limits<double>::infinity();
+  bool exact_only = false;
+};
+
+/// A call that is too short to gain from a looser kernel does not pay for one in accuracy.
+Predicted best_of_ours(const SelectionContext& selection, const Request& request) {
+  Predicted best;
+  Predicted exact{.exact_only = true};
+  for (const Candidate& candidate : selection.candidates) {
+    if (!candidate.is_ours() || !rejection_reason(selection, request, candidate).empty()) continue;
+    const double seconds = projected_seconds(selection, request.call, &candidate);
+    if (seconds < best.seconds) best = {&candidate, seconds};
+    if (candidate.precision == Precision::exact && seconds < exact.seconds) exact = {&candidate, seconds, true};
+  }
+  const bool vendor_is_short = request.among != CandidateSet::custom &&
+                               is_throttled(selection, request.call, nullptr) &&
+                               projected_seconds(selection, request.call, nullptr) <= kTooShortToGain;
+  return exact.seconds <= kTooShortToGain || vendor_is_short ? exact : best;
+}
+
+Choice predict(const SelectionContext& selection, const Request& request) {
+  const auto admitted = [&](const Candidate& c) { return rejection_reason(selection, request, c).empty(); };
+  if (std::ranges::none_of(selection.candidates, admitted)) return {nullptr, Reason::no_candidate};
+  if (request.among == CandidateSet::custom) return {best_of_ours(selection, request).candidate, Reason::predicted};
+
+  // The models are too rough to find a win over an unthrottled vendor. Only measurement may.
+  if (!is_throttled(selection, request.call, nullptr)) return {nullptr, Reason::predicted};
+  const Predicted ours = best_of_ours(selection, request);
+  const double theirs = projected_seconds(selection, request.call, nullptr);
+  if (cost(ours.candidate, ours.seconds, Timing::projected, request.host_seconds) >=
+      cost(nullptr, theirs, Timing::projected, request.host_seconds))
+    return {nullptr, Reason::predicted};
+  return {ours.candidate, Reason::predicted, theirs - ours.seconds};
+}
+
+}  // namespace
+
+SelectionContext::SelectionContext(const Config& config, std::span<const Candidate> candidates,
+                                   const DeviceInfo& device, const std::function<Rates()>& measured)
+    : config(config),
+      candidates(candidates),
+      rates(config.assume_card ? published_rates(*config.assume_card) : measured()) {
+  rates.sms = device.sms;
+  for (const Pin& pin : config.pins) {
+    const ResolvedPin resolved{&pin, find_candidate(candidates, pin.use), pin.use == "custom"};
+    if (matches(pin, device) && (resolved.candidate != nullptr || resolved.custom || pin.use == "vendor")) {
+      pins.push_back(resolved);
+    }
+  }
+}
+
+Work work_of(const SelectionContext& selection, const Call& call, const Candidate* candidate) {
+  if (candidate != nullptr && candidate->is_ours()) return candidate->work(call, selection.rates.sms);
+  return vendor_work(candidate == nullptr ? call : with_vendor_math(call, *candidate->vendor_math), selection.rates);
+}
+
+bool is_throttled(const SelectionContext& selection, const Call& call, const Candidate* candidate) {
+  const Work work = work_of(selection, call, candidate);
+  for (std::size_t f = 0; f < kCount<Family>; ++f) {
+    if (work.operations.values[f] > 0 && selection.rates.throttled[f]) return true;
+  }
+  return false;
+}
+
+Request make_request(const SelectionContext& selection, const Call& call, Precision loosest, std::size_t most_scratch) {
+  const Config& config = selection.config;
+  Request request{call, info_of(call), std::min(config.precision, loosest), CandidateSet::all, nullptr, 0};
+  request.scratch_limit =
+      std::min(request.info.scratch != 0 ? request.info.scratch : config.scratch_bytes, most_scratch);
+  const VendorMath math = request.info.math;
+  if (math == VendorMath::f32_pedantic || math == VendorMath::f16_pedantic) request.precision = Precision::exact;
+  if (op_traits(request.info.op).is_matrix_product && request.info.input == DType::f16 &&
+      request.precision != Precision::exact && (config.allow_unguarded || accumulates_in_f16(math))) {
+    request.among = CandidateSet::unguarded;
+  }
+
+  const auto pin = std::ranges::find_if(selection.pins, [&](const SelectionContext::ResolvedPin& p) {
+    return matches(*p.pin, request.info) &&
+           (p.candidate == nullptr || rejection_reason(selection, request, *p.candidate).empty());
+  });
+  if (pin != selection.pins.end()) request.pin = &*pin;
+  if (request.pin != nullptr ? request.pin->custom : config.mode == Mode::custom) request.among = CandidateSet::custom;
+  return request;
+}
+
+std::string_view rejection_reason(const SelectionContext& selection, const Request& request,
+                                  const Candidate& candidate) {
+  if (candidate.op != request.info.op || candidate.dtype != request.info.input) return "another operation or type";
+  if (candidate.precision > request.precision) return "not precise enough";
+  if (candidate.vendor_math) {
+    if (request.among != CandidateSet::unguarded) return "unguarded";
+    return allows_vendor_math(request.call, *candidate.vendor_math) ? "" : "does not support the call";
+  }
+  if (selection.config.assume_card && (candidate.needs & selection.rates.throttled).any())
+    return "throttled on the assumed card";
+  if (!candidate.supports(request.call)) return "does not support the call";
+  if (candidate.scratch != nullptr && candidate.scratch(request.call, request.scratch_limit) == 0)
+    return "too little scratch";
+  // Winograd and FFT promise no worst case, and have a typical bound of their own.
+  const bool has_worst_case = op_traits(candidate.op).has_worst_case && candidate.typical_factor == 1;
+  if (has_worst_case && request.precision == Precision::balanced && candidate.precision == Precision::balanced &&
+      candidate.error_factor(request.call) > kBalancedErrorFactor) {
+    return "not precise enough";
+  }
+  return "";
+}
+
+Ranking ranking_of(const TuningResult& result, std::span<const Candidate> candidates, double host_seconds) {
+  std::vector<std::pair<double, std::string>> timed{{-std::numeric_limits<double>::infinity(), result.use}};
+  for (const auto& [name, microseconds] : result.microseconds)
+    timed.emplace_back(cost(find_candidate(candidates, name), 1e-6 * microseconds, Timing::measured, host_seconds),
+                       name);
+  std::ranges::sort(timed);
+  Ranking ranking;
+  for (const auto& [time, name] : timed) {
+    const Candidate* candidate = find_candidate(candidates, name);
+    if (candidate != nullptr || name == "vendor") ranking.push_back(candidate);
+  }
+  return ranking;
+}
+
+Ranking ranking_for(const SelectionContext& selection, const Request& request, const TuningResult& result) {
+  constexpr double kRemappingMicroseconds = 5000;
+  Ranking ranking = ranking_of(result, selection.candidates, request.host_seconds);
+  const auto& times = result.microseconds;
+  const bool from_pool = request.host_seconds == 0 && op_traits(request.info.op).uses_scratch_setting;
+  if (!from_pool || selection.rates.throttled.any() || !times.contains("vendor")) return ranking;
+  std::erase_if(ranking, [&](const Candidate* c) {
+    return c != nullptr && c->scratch != nullptr && times.contains(c->name) &&
+           times.at("vendor") - times.at(c->name) < kRemappingMicroseconds;
+  });
+  return ranking;
+}
+
+Choice decide(const SelectionContext& selection, const Request& request, const Ranking* ranking) {
+  if (request.pin != nullptr && !request.pin->custom) return {request.pin->candidate, Reason::pin};
+  if (ranking != nullptr) {
+    // The table only states a preference. Calls that share a key can differ in what supports them.
+    for (const Candidate* candidate : *ranking) {
+      if (candidate == nullptr || rejection_reason(selection, request, *candidate).empty())
+        return {candidate, Reason::table};
+    }
+  }
+  return predict(selection, request);
+}
+
+bool may_force_ours(const Config& config, Op op) {
+  for (const Pin& pin : config.pins) {
+    if (pin.op.value_or(op) == op && pin.use != "vendor") return true;
+  }
+  return config.mode == Mode::custom;
+}
+
+bool may_gain(const Rates& rates, Op op) {
+  const FamilySet relied_on(op_traits(op).vendor_relies_on);
+  return relied_on.none() || (relied_on & rates.throttled).any();
+}
+
+bool is_too_short_to_gain(const SelectionContext& selection, const Request& request) {
+  return best_of_ours(selection, request).exact_only;
+}
+
+Ranking contenders(const SelectionContext& selection, const Request& request) {
+  constexpr double kHopeless = 5;
+  const Predicted best = best_of_ours(selection, request);
+  // The ranking must also hold a kernel for the calls that can have no scratch.
+  Request without_scratch = request;
+  without_scratch.scratch_limit = 0;
+  const Candidate* stand_in = best_of_ours(selection, without_scratch).candidate;
+  Ranking list;
+  if (request.among != CandidateSet::custom) list.push_back(nullptr);
+  for (const Candidate& candidate : selection.candidates) {
+    if (!rejection_reason(selection, request, candidate).empty()) continue;
+    if (best.exact_only && candidate.precision != Precision::exact && &candidate != stand_in) continue;
+    if (!candidate.is_ours() || &candidate == stand_in ||
+        projected_seconds(selection, request.call, &candidate) <= kHopeless * best.seconds) {
+      list.push_back(&candidate);
+    }
+  }
+  return list;
+}
+
+}  // namespace cmpshim

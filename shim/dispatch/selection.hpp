@@ -1,0 +1,114 @@
+// Which candidate gets a call. Everything here is pure.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "shim/config/config.hpp"
+#include "shim/dispatch/cost.hpp"
+#include "shim/store/table.hpp"
+
+namespace cmpshim {
+
+enum class Reason : std::uint8_t {
+  unknown_call,   ///< invalid, empty, or with a type or option that we do not handle
+  vendor_inside,  ///< made by the vendor's library itself
+  mode,
+  no_device,
+  no_candidate,
+  pin,
+  table,
+  predicted,
+  failed,  ///< the chosen candidate could not be launched
+};
+
+template <>
+inline constexpr auto kNames<Reason> =
+    names("unknown_call", "vendor_inside", "mode", "no_device", "no_candidate", "pin", "table", "predicted", "failed");
+
+/// Who competes. Each set has tuning results of its own.
+enum class CandidateSet : std::uint8_t { all, unguarded, custom };
+
+template <>
+inline constexpr auto kNames<CandidateSet> = names("all", "unguarded", "custom");
+
+/// What holds for every call on one device.
+struct SelectionContext {
+  /// `measured` is used only if the config assumes no card.
+  SelectionContext(const Config& config, std::span<const Candidate> candidates, const DeviceInfo& device,
+                   const std::function<Rates()>& measured);
+
+  struct ResolvedPin {
+    const Pin* pin;
+    const Candidate* candidate;
+    bool custom;
+  };
+
+  const Config& config;
+  std::span<const Candidate> candidates;
+  Rates rates;
+  std::vector<ResolvedPin> pins;
+};
+
+/// The candidate may be the vendor's routine, in any of its modes.
+Work work_of(const SelectionContext& selection, const Call& call, const Candidate* candidate);
+
+inline double projected_seconds(const SelectionContext& selection, const Call& call, const Candidate* candidate) {
+  return predicted_seconds(work_of(selection, call, candidate), selection.rates);
+}
+
+/// Whether the candidate uses an instruction that the card throttles.
+bool is_throttled(const SelectionContext& selection, const Call& call, const Candidate* candidate);
+
+/// One call, with what the config says about it.
+struct Request {
+  const Call& call;
+  CallInfo info;
+  Precision precision;
+  CandidateSet among;
+  const SelectionContext::ResolvedPin* pin;  ///< the first that matches and can run the call
+  std::size_t scratch_limit;
+  double host_seconds = 0;  ///< what reaching our kernel costs the CPU, where that is enough to count against it
+};
+
+/// `loosest` caps the configured precision, and `most_scratch` the configured scratch.
+Request make_request(const SelectionContext& selection, const Call& call, Precision loosest = Precision::fast,
+                     std::size_t most_scratch = SIZE_MAX);
+
+/// Why the candidate may not run the request; empty if it may.
+std::string_view rejection_reason(const SelectionContext& selection, const Request& request,
+                                  const Candidate& candidate);
+
+inline bool is_ours(const Candidate* candidate) { return candidate != nullptr && candidate->is_ours(); }
+
+/// A tuning result's candidates, best first. A name that this build does not have is left out.
+using Ranking = std::vector<const Candidate*>;
+Ranking ranking_of(const TuningResult& result, std::span<const Candidate> candidates, double host_seconds = 0);
+
+/// The same for a request. Our pool gives its memory back at each wait for the GPU, and mapping it again can take
+/// milliseconds. So on a card that throttles nothing, a kernel that borrows from it must save that much in one call.
+Ranking ranking_for(const SelectionContext& selection, const Request& request, const TuningResult& result);
+
+struct Choice {
+  const Candidate* candidate;
+  Reason reason;
+  double saved_seconds = 0;  ///< of the GPU's time, against the vendor; 0 if that is not known
+};
+
+/// Pin, then the table's ranking (null if there is none), then prediction. A caller that can tune does so when the
+/// reason is `predicted` and there was no ranking, and then decides again.
+Choice decide(const SelectionContext& selection, const Request& request, const Ranking* ranking);
+
+/// Whether the config may send calls of `op` to our kernels, however slow they are.
+bool may_force_ours(const Config& config, Op op);
+
+/// False for an operation of PyTorch's whose own kernels lean on nothing that this card throttles.
+bool may_gain(const Rates& rates, Op op);
+
+/// Whether only exact kernels are considered for the call, whatever its precision admits.
+bool is_too_short_to_gain(const SelectionContext& selection, const Request& request);
+
+/// Who is worth timing: the vendor if it competes, and each admitted candidate that is not predicted far behind.
+Ranking contenders(const SelectionContext& selection, const Request& request);
+
+}  // namespace cmpshim

@@ -1,0 +1,24 @@
+// What the tuning results of similar problems say about one that is still to be tuned.
+#pragma once
+
+#include "shim/store/table_line.hpp"
+
+namespace cmpshim {
+
+/// How a candidate fared on the nearest problem that timed it.
+struct Correction {
+  double factor;    ///< its measured time over its projected one
+  double distance;  ///< to that problem
+};
+
+/// By a candidate's name.
+using Calibration = std::map<std::string, Correction, std::less<>>;
+
+/// How many doublings of a size lie between two table keys. Nothing if they differ in more than their sizes, their
+/// epilogue and the vendor's plan.
+std::optional<double> key_distance(std::string_view first, std::string_view second);
+
+/// The vendor's correction comes only from tuning results against the same plan.
+Calibration calibrate(const std::string& key, const std::map<std::string, TuningResult>& results);
+
+}  // namespace cmpshim
