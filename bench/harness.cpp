@@ -134,7 +134,7 @@ OurKernels::OurKernels(Op op, bool (*keep)(const Candidate&))
 
 bool OurKernels::try_to_run(const Call& call) {
   const auto no_vendor = [](const Call&) { return 1; };
-  return dispatcher_.dispatch(call, Vendor(&no_vendor)) == 0;
+  return dispatcher_.dispatch(call, Vendor(&no_vendor)).has_run();
 }
 
 void OurKernels::run(const Call& call) {

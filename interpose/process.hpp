@@ -51,11 +51,12 @@ class Process {
     if (dispatcher == nullptr)
       dispatcher = open_dispatcher(slot, index_of(intercepted.copy), [&] { return describe_library(); });
     if (dispatcher == nullptr) return pass_on(Reason::no_device);
-    LeftToVendor left;
-    const int status =
-        dispatcher->dispatch(*call, vendor, caller == Caller::cusolver ? Precision::exact : loosest, &left, accepts);
-    if (left.problem != nullptr && fast_hash != 0)
-      add_passthrough(intercepted, fast_hash, static_cast<int>(&slot - slots_.data()), left);
+    const Outcome outcome =
+        dispatcher->dispatch(*call, vendor, {caller == Caller::cusolver ? Precision::exact : loosest}, accepts);
+    if (outcome.has_run()) return 0;
+    const int status = vendor(*call);
+    if (outcome.left.problem != nullptr && fast_hash != 0)
+      add_passthrough(intercepted, fast_hash, static_cast<int>(&slot - slots_.data()), outcome.left);
     return status;
   }
 

@@ -38,7 +38,8 @@ def test_every_symbol_runs_on_our_kernels(shim):
 
 def test_every_symbol_is_tuned_against_the_vendor_and_runs_once(shim):
     run = client(shim, "*Symbols*:Gemv.*")
-    assert run.gemm["tuned"] == len(run.report["problems"])
+    assert run.gemm["tuned"] == len(run.report["problems"]) > 0
+    assert shim.verdicts()
     assert all("vendor" in verdict["us"] for verdict in shim.verdicts())
 
 

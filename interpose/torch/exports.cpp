@@ -74,7 +74,7 @@ double run(Process& process, const void* packed, Stream stream, double host_seco
   if (!may_gain(dispatcher->rates(), op) && !may_force_ours(session.config, op))
     return leave(Reason::predicted, kCannotGain);
   const TorchKernel kernel{context};
-  const Choice choice = dispatcher->offer(*call, Vendor(&kernel), host_seconds);
+  const Choice choice = dispatcher->dispatch(*call, Vendor(&kernel), {.host_seconds = host_seconds}).choice;
   if (choice.candidate == nullptr) return kLeftToTorch;
   return std::max(choice.saved_seconds, 0.0) - host_overhead(choice.candidate, host_seconds);
 }

@@ -277,27 +277,23 @@ Dispatcher::Served Dispatcher::serve(const Request& request, Vendor vendor, cons
   return served;
 }
 
-int Dispatcher::dispatch(const Call& call, Vendor vendor, Precision loosest, LeftToVendor* left,
-                         const Acceptance& accepts) {
-  const auto [choice, slot, fell_back] = serve(make_request(selection_, call, loosest), vendor, accepts);
-  if (choice.candidate != nullptr) return 0;
-  const bool lasting = !fell_back && ((choice.reason == Reason::table && slot->is_settled()) ||
-                                      choice.reason == Reason::pin || choice.reason == Reason::no_candidate);
-  if (left != nullptr && lasting && !session_.log.shows(LogLevel::debug)) *left = {slot->problem, choice.reason};
-  return vendor(call);
-}
-
-Choice Dispatcher::offer(const Call& call, Vendor vendor, double host_seconds) {
-  Request request = make_request(selection_, call);
-  request.host_seconds = host_seconds;
-  auto [choice, slot, fell_back] = serve(request, vendor, {});
-  if (choice.candidate != nullptr && choice.reason == Reason::table) {
+Outcome Dispatcher::dispatch(const Call& call, Vendor vendor, DispatchOptions options, const Acceptance& accepts) {
+  Request request = make_request(selection_, call, options.loosest);
+  request.host_seconds = options.host_seconds;
+  auto [choice, slot, fell_back] = serve(request, vendor, accepts);
+  if (choice.candidate == nullptr) {
+    const bool lasting = !fell_back && ((choice.reason == Reason::table && slot->is_settled()) ||
+                                        choice.reason == Reason::pin || choice.reason == Reason::no_candidate);
+    const bool passes_through = lasting && !session_.log.shows(LogLevel::debug);
+    return {choice, passes_through ? LeftToVendor{slot->problem, choice.reason} : LeftToVendor{}};
+  }
+  if (choice.reason == Reason::table) {
     const Preference& preference = *slot->preference.load(std::memory_order_acquire);
     const auto place = std::ranges::find(preference.ranking, choice.candidate);
     if (place != preference.ranking.end())
       choice.saved_seconds = preference.saved_seconds[place - preference.ranking.begin()];
   }
-  return choice;
+  return {choice, {}};
 }
 
 }  // namespace cmpshim

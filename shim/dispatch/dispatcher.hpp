@@ -48,6 +48,19 @@ struct LeftToVendor {
 /// space. It queues nothing, and is asked only before we run anything for the call.
 using Acceptance = std::function<bool()>;
 
+/// What the caller adds to the config for one call.
+struct DispatchOptions {
+  Precision loosest = Precision::fast;  ///< caps the configured precision
+  double host_seconds = 0;              ///< the CPU's time to reach our kernel, which counts against it
+};
+
+struct Outcome {
+  Choice choice;
+  LeftToVendor left;  ///< has a problem if the same call will always go to the vendor
+
+  [[nodiscard]] bool has_run() const { return choice.candidate != nullptr; }
+};
+
 struct DispatchLimits {
   /// Further keys are neither tuned nor listed in the report.
   std::size_t keys = 16384;
@@ -62,15 +75,10 @@ class Dispatcher {
   /// Throws DeviceError if the card cannot be probed.
   Dispatcher(Session& session, Device& device, const Library& library, DispatchLimits limits = {});
 
-  /// Runs the call exactly once, and returns the vendor's status, or 0 if our kernel took it. Never throws. It
-  /// allocates nothing once the call's key has a tuning result. It sets `left` if the same call will always go to the
-  /// vendor.
-  int dispatch(const Call& call, Vendor vendor, Precision loosest = Precision::fast, LeftToVendor* left = nullptr,
-               const Acceptance& accepts = {});
-
-  /// For a caller that runs the vendor's routine itself: the same, but `vendor` is used only for trials, and where the
-  /// result has no candidate, the call is still to be run. `host_seconds` count against our kernels.
-  Choice offer(const Call& call, Vendor vendor, double host_seconds);
+  /// Runs the call once, or leaves it for the caller to give to the vendor. `vendor` serves for trials and for the
+  /// vendor's fp16 modes. Never throws, and allocates nothing once the call's key has a tuning result.
+  [[nodiscard]] Outcome dispatch(const Call& call, Vendor vendor, DispatchOptions options = {},
+                                 const Acceptance& accepts = {});
 
   [[nodiscard]] const Rates& rates() const { return selection_.rates; }
   [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }

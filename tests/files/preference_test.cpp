@@ -69,7 +69,7 @@ TEST_F(Preferences, NoTimeMakesTheDispatcherRunWhatMayNotRun) {
       write(dispatcher.fingerprint() + ".jsonl", edited_line(table_key(make_request(selection, call)), barred,
                                                              fmt::format(R"("{}":{},"split":5)", barred, time)));
       world.real_runs.clear();
-      dispatcher.dispatch(call, Vendor(&kFakeVendor));
+      complete(dispatcher, call);
       // A line whose time is no number is skipped, and the prediction holds.
       const bool is_read = std::ranges::count(names("1e999", "NaN", "null", "\"0\""), time) == 0;
       EXPECT_THAT(world.real_runs, testing::ElementsAre(is_read ? "split" : "half2")) << barred << " " << time;

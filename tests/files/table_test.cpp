@@ -26,7 +26,7 @@ TEST_F(Tables, Format1StillDecidesItsCall) {
   FakeDevice device;
   Dispatcher dispatcher(session, device, {"cublas13.0.0", {Op::gemm}, 1});
   fs::copy_file("tests/data/table_format_1.jsonl", folder / "sm75-56sm-ffma+tensor-cublas13.0.0-45073647.jsonl");
-  dispatcher.dispatch(fake_call(), Vendor(&kFakeVendor));
+  complete(dispatcher, fake_call());
   EXPECT_THAT(world.real_runs, ElementsAre("split")) << dispatcher.fingerprint();
 }
 
@@ -123,7 +123,7 @@ TEST_F(Tables, NewKernelsBeginANewFileAndLeaveTheOldOne) {
   FakeDevice device;
   const auto tuned_file = [&](int revision) {
     Dispatcher dispatcher(session, device, {"cublas13.0.0", {Op::gemm}, revision});
-    dispatcher.dispatch(fake_call(800), Vendor(&kFakeVendor));
+    complete(dispatcher, fake_call(800));
     return folder / (dispatcher.fingerprint() + kTableExtension);
   };
   const fs::path old_file = tuned_file(1);

@@ -58,7 +58,9 @@ class DispatchingConv : public FakeTest {
     call.y = &caller_output;
     call.plan = plan;
     world.real_runs.clear();
-    EXPECT_EQ(dispatcher->dispatch(call, Vendor(&kFakeVendor), Precision::fast, &left), 0);
+    const Completed completed = complete(*dispatcher, call);
+    EXPECT_EQ(completed.status, 0);
+    if (completed.left.problem != nullptr) left = completed.left;
     EXPECT_EQ(world.real_runs.size(), 1U);
     return world.real_runs.at(0);
   }

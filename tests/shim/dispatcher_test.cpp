@@ -177,7 +177,7 @@ TEST_F(Dispatching, ACardThatWasUnlockedGetsResultsOfItsOwn) {
   unlocked.rates = healthy_rates();
   Dispatcher second(*session, unlocked, {"cublas13.0.0", {Op::gemm}, 1});
   world.seconds["vendor"] = 1e-4;
-  second.dispatch(fake_call(), Vendor(&kFakeVendor));
+  complete(second, fake_call());
   EXPECT_EQ(world.real_runs.back(), "vendor");
   EXPECT_EQ(who_runs(), "half2");
 }
@@ -278,7 +278,7 @@ TEST_F(Dispatching, ADeviceErrorInTuningGoesToTheVendor) {
 TEST_F(Dispatching, ACallThatTheVendorRefusesKeepsItsStatus) {
   world.errors["vendor"] = 15;
   start();
-  for (int i = 0; i < 4; ++i) EXPECT_EQ(dispatcher->dispatch(fake_call(), Vendor(&kFakeVendor)), 15);
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(complete(*dispatcher, fake_call()).status, 15);
   EXPECT_THAT(world.real_runs, IsEmpty());
   EXPECT_TRUE(std::filesystem::is_empty(folder));
 }
@@ -290,16 +290,12 @@ TEST_F(Dispatching, ACallWithAResultAllocatesNothing) {
   world.recording = false;
   const Call call = fake_call();
   const std::size_t before = bench::allocations();
-  dispatcher->dispatch(call, Vendor(&kFakeVendor));
+  complete(*dispatcher, call);
   EXPECT_EQ(bench::allocations(), before);
 }
 
 TEST_F(Dispatching, OnlyALastingChoiceOfTheVendorMayPassThrough) {
-  const auto offers = [&] {
-    LeftToVendor left;
-    dispatcher->dispatch(fake_call(), Vendor(&kFakeVendor), Precision::fast, &left);
-    return left.problem != nullptr;
-  };
+  const auto offers = [&] { return complete(*dispatcher, fake_call()).left.problem != nullptr; };
   start("mode = 'custom'");
   EXPECT_FALSE(offers());
   device.rates = healthy_rates();
@@ -315,8 +311,7 @@ TEST_F(Dispatching, ACallThatTheVendorWouldRefuseRunsNothingOfOursInAnyMode) {
   world.errors["vendor"] = 15;
   for (const char* config : {"", "mode = 'custom'", "mode = 'frozen'", "[[pin]]\nuse = 'half2'"}) {
     start(config);
-    EXPECT_EQ(dispatcher->dispatch(fake_call(), Vendor(&kFakeVendor), Precision::fast, nullptr, [] { return false; }),
-              15);
+    EXPECT_EQ(complete(*dispatcher, fake_call(), {}, [] { return false; }).status, 15);
     EXPECT_EQ(counts()["vendor_reasons"]["unknown_call"], 1);
   }
   EXPECT_THAT(world.real_runs, IsEmpty());
@@ -329,8 +324,7 @@ TEST_F(Dispatching, PastTheLimitOnKeysNewShapesAllocateNothing) {
   who_runs();
   world.recording = false;
   const std::size_t before = bench::allocations();
-  for (int length = 1; length <= 10'000; ++length)
-    dispatcher->dispatch(fake_call(length, length), Vendor(&kFakeVendor));
+  for (int length = 1; length <= 10'000; ++length) complete(*dispatcher, fake_call(length, length));
   EXPECT_EQ(bench::allocations(), before);
   EXPECT_EQ(counts()["calls"], 10'001);
 }

@@ -23,7 +23,7 @@ class Dispatching : public FakeTest {
   /// Who wrote the caller's output. It must be written exactly once.
   std::string who_runs(const GemmCall& call = fake_call(), Precision loosest = Precision::fast) {
     world.real_runs.clear();
-    EXPECT_EQ(dispatcher->dispatch(call, Vendor(&kFakeVendor), loosest), 0);
+    EXPECT_EQ(complete(*dispatcher, call, {loosest}).status, 0);
     EXPECT_EQ(world.real_runs.size(), 1U);
     return world.real_runs.empty() ? "" : world.real_runs.front();
   }

@@ -200,4 +200,16 @@ class FakeTest : public testing::Test {
   std::vector<std::string> notes;
 };
 
+struct Completed {
+  int status;
+  LeftToVendor left;
+};
+
+/// Dispatches a call, and gives it to the fake vendor if it is still to be run.
+inline Completed complete(Dispatcher& dispatcher, const Call& call, DispatchOptions options = {},
+                          const Acceptance& accepts = {}) {
+  const Outcome outcome = dispatcher.dispatch(call, Vendor(&kFakeVendor), options, accepts);
+  return {outcome.has_run() ? 0 : kFakeVendor(call), outcome.left};
+}
+
 }  // namespace cmpshim::test

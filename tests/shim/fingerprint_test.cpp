@@ -44,7 +44,7 @@ TEST_F(Released, ALineOfTheFirstReleaseStillDecides) {
       R"(activation=none math=f32 precision=balanced among=all","problem":"gemm f16 m=1000 n=1000 k=1000 batch=1",)"
       R"("use":"vendor","us":{"f16_half2_64x64":9.5,"vendor":1.5}})"
       "\n");
-  const Choice choice = dispatcher.offer(fake_call(), Vendor(&kFakeVendor), 0);
+  const Choice choice = dispatcher.dispatch(fake_call(), Vendor(&kFakeVendor)).choice;
   EXPECT_EQ(choice.candidate, nullptr);
   EXPECT_EQ(choice.reason, Reason::table);
 }

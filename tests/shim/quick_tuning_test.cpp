@@ -38,7 +38,8 @@ TEST_F(QuickTuning, ALongCallIsTimedOnASliceAndAHopelessVendorNotAtAll) {
   EXPECT_FALSE(line["us"].contains("vendor"));
   EXPECT_GT(line["projected_us"]["vendor"], 600'000);
   start();
-  EXPECT_NEAR(dispatcher->offer(huge(), Vendor(&kFakeVendor), 1e-5).saved_seconds, 0.58, 0.05);
+  EXPECT_NEAR(dispatcher->dispatch(huge(), Vendor(&kFakeVendor), {.host_seconds = 1e-5}).choice.saved_seconds, 0.58,
+              0.05);
 }
 
 TEST_F(QuickTuning, FullEffortTimesEveryContenderOnTheWholeCallAndAnnouncesNothing) {
@@ -130,11 +131,8 @@ TEST_F(QuickTuning, ANeighbourShowsALesserStrainButNotAShapeThatSlowsEveryKernel
 TEST_F(QuickTuning, AFailedCheckKeepsTheKernelFromThoseCallsOnlyUntilItPasses) {
   world.results = {{"half2", 2}, {"split", 2}};
   start();
-  LeftToVendor left;
-  for (int call = 0; call < 100; ++call)
-    dispatcher->dispatch(fake_call(4096), Vendor(&kFakeVendor), Precision::fast, &left);
+  for (int call = 0; call < 100; ++call) EXPECT_EQ(complete(*dispatcher, fake_call(4096)).left.problem, nullptr);
   EXPECT_THAT(world.real_runs, testing::Each("vendor"));
-  EXPECT_EQ(left.problem, nullptr);
   EXPECT_EQ(world.scans, 4) << "at calls 0, 1, 9 and 73";
   EXPECT_THAT(nlohmann::json::parse(contents(table()))["key"], testing::EndsWith(" check=failed"));
 
@@ -164,7 +162,9 @@ TEST_F(QuickTuning, ThroughAnInterpreterAShortCallAlsoTimesTheKernelThatNeedsNoS
   candidates[0].scratch = [](const Call&, std::size_t limit) { return std::min<std::size_t>(limit, 16); };
   start("mode = 'custom'");
   who_runs(fake_call(1024));
-  EXPECT_EQ(name_of(dispatcher->offer(fake_call(1536), Vendor(&kFakeVendor), 500e-6).candidate), "split");
+  EXPECT_EQ(
+      name_of(dispatcher->dispatch(fake_call(1536), Vendor(&kFakeVendor), {.host_seconds = 500e-6}).choice.candidate),
+      "split");
 }
 
 TEST_F(QuickTuning, OneStallDoesNotCostTheFavouriteItsWin) {

@@ -61,7 +61,7 @@ class Threads : public FakeTest {
 
     std::string who_runs(const GemmCall& call) {
       world.real_runs.clear();
-      EXPECT_EQ(dispatcher.dispatch(call, Vendor(&kFakeVendor)), 0);
+      EXPECT_EQ(complete(dispatcher, call).status, 0);
       EXPECT_EQ(world.real_runs.size(), 1U);
       return world.real_runs.at(0);
     }
