@@ -62,13 +62,7 @@ std::function<void()> cudnn_run(cudnnHandle_t handle, const ConvCall& call) {
 /// Winograd and FFT, which alone have a typical bound of their own.
 bool is_fast_algorithm(const Candidate& candidate) { return candidate.typical_factor != 1; }
 
-struct Target {
-  std::string what;
-  double figure, target;
-};
-
-void measure(const Shape& shape, OurKernels& direct, OurKernels& fast, cudnnHandle_t handle, const Peaks& peaks,
-             std::vector<Target>& targets) {
+void measure(const Shape& shape, OurKernels& direct, OurKernels& fast, cudnnHandle_t handle, const Peaks& peaks) {
   const Problem problem = make_problem(shape);
   const auto& call = std::get<ConvCall>(problem.call);
   const ConvProblem& p = call.problem;
@@ -85,18 +79,6 @@ void measure(const Shape& shape, OurKernels& direct, OurKernels& fast, cudnnHand
   const double share = tflops(1) * 1e12 / peaks.of(p.type);
   fmt::print("| {} | {} | {} | {:.1f}% | {} | {:.1f} |\n", shape.name, name_of(p.type), cells(direct, 1), 100 * share,
              has_fast ? cells(fast, 2) : "- | - | -", tflops(0));
-
-  const std::string label = fmt::format("{} {}, ", name_of(p.type), shape.name);
-  if (shape.fields.at("filter") == "3x3" && p.axis[2].stride == 1 && p.type != DType::bf16) {
-    targets.push_back({label + "direct, share of peak", share, p.type == DType::f16 ? 0.55 : 0.75});
-    if (has_fast && p.type == DType::f16)
-      targets.push_back({label + "Winograd, share of peak", share * seconds[1] / seconds[2], 0.55});
-  }
-  if (has_fast && shape.fields.at("filter") == "3x3x3" && p.type == DType::f32) {
-    targets.push_back({label + "Winograd over direct", seconds[1] / seconds[2], 1.8});
-  }
-  if (has_fast && shape.fields.at("filter") == "33x33")
-    targets.push_back({label + "FFT over direct", seconds[1] / seconds[2], 5});
 }
 
 }  // namespace
@@ -115,10 +97,7 @@ int main(int argc, char** argv) try {
   fmt::print(
       "| shape | type | direct kernel | TFLOPS | error | share | fast algorithm | TFLOPS | error | cuDNN "
       "|\n|---|---|---|---|---|---|---|---|---|---|\n");
-  std::vector<Target> targets;
-  for (const Shape& shape : shapes) measure(shape, direct, fast, handle, peaks, targets);
-  fmt::print("\n| figure | measured | target | |\n|---|---|---|---|\n");
-  for (const Target& t : targets) print_target(t.what, t.figure, t.target);
+  for (const Shape& shape : shapes) measure(shape, direct, fast, handle, peaks);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench: %s\n", error.what());
   return 1;

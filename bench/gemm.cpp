@@ -2,19 +2,10 @@
 // kernel, beside the pipes' peaks.
 #include <cublas_v2.h>
 
-#include <cctype>
-#include <cmath>
-
 #include "bench/problems.hpp"
 
 namespace cmpshim::bench {
 namespace {
-
-struct Row {
-  Shape shape;
-  double ours, pedantic;  ///< seconds
-  double share;           ///< of the peak that bounds it
-};
 
 void run_cublas(cublasHandle_t handle, const GemmCall& call, bool pedantic) {
   const GemmProblem& p = call.problem;
@@ -29,7 +20,7 @@ void run_cublas(cublasHandle_t handle, const GemmCall& call, bool pedantic) {
   if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(cublasGetStatusString(status));
 }
 
-Row measure(const Shape& shape, OurKernels& kernels, cublasHandle_t handle, const Peaks& peaks) {
+void measure(const Shape& shape, OurKernels& kernels, cublasHandle_t handle, const Peaks& peaks) {
   const Problem problem = make_problem(shape);
   const auto& call = std::get<GemmCall>(problem.call);
   const GemmProblem& p = call.problem;
@@ -48,36 +39,6 @@ Row measure(const Shape& shape, OurKernels& kernels, cublasHandle_t handle, cons
              : p.input == DType::f32 ? "FMUL+FADD"
                                      : "HFMA2",
              tflops(2), tflops(1), sampled_error(kernels.device(), call, runs[0]));
-  return {shape, seconds[0], seconds.back(), share};
-}
-
-/// Sizes that no model has, and no tile divides. They are named MxNxK.
-bool is_unlisted(const Shape& shape) { return std::isdigit(shape.name.front()) != 0; }
-
-void print_targets(const std::vector<Row>& rows) {
-  std::map<std::pair<std::string, DType>, const Row*> by_name;
-  double log_gain = 0;
-  int gains = 0;
-  for (const Row& row : rows) {
-    by_name[{row.shape.name, row.shape.type}] = &row;
-    if (row.shape.type != DType::f16 || row.shape.number("m") < 154 || is_unlisted(row.shape)) continue;
-    log_gain += std::log(row.pedantic / row.ours);
-    ++gains;
-  }
-  fmt::print("\n| figure | measured | target | |\n|---|---|---|---|\n");
-  if (gains > 0)
-    print_target("f16, 154 rows or more, speed over pedantic (geometric mean)", std::exp(log_gain / gains), 1.7);
-  for (const Row& row : rows) {
-    const auto& [op, name, type, fields] = row.shape;
-    const std::string label = fmt::format("{} {}, ", name_of(type), name);
-    if (name == "square" && type == DType::f16) print_target(label + "share of HFMA2", row.share, 0.65);
-    if (name == "square" && type == DType::f32) print_target(label + "share of FMUL+FADD", row.share, 0.9);
-    if (is_unlisted(row.shape)) print_target(label + "share of HFMA2", row.share, 0.5);
-    if (row.shape.number("m") == 1) print_target(label + "share of copy bandwidth", row.share, 0.8);
-    if (const Row* f16 = by_name[{name, DType::f16}]; type == DType::bf16 && f16 != nullptr) {
-      print_target(label + "speed over f16", f16->ours / row.ours, 0.8);
-    }
-  }
 }
 
 }  // namespace
@@ -96,10 +57,7 @@ int main(int argc, char** argv) try {
   fmt::print(
       "| shape | type | our kernel | TFLOPS | share | pedantic | cuBLAS | our error "
       "|\n|---|---|---|---|---|---|---|---|\n");
-  std::vector<Row> rows;
-  rows.reserve(shapes.size());
-  for (const Shape& shape : shapes) rows.push_back(measure(shape, kernels, handle, peaks));
-  print_targets(rows);
+  for (const Shape& shape : shapes) measure(shape, kernels, handle, peaks);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench: %s\n", error.what());
   return 1;

@@ -145,8 +145,4 @@ std::string OurKernels::last_choice() const {
   return nlohmann::json::parse(session_.report.json(session_.config))["problems"].back()["use"];
 }
 
-void print_target(const std::string& what, double figure, double target) {
-  fmt::print("| {} | {:.3f} | {:.2f} | {} |\n", what, figure, target, figure >= target ? "met" : "missed");
-}
-
 }  // namespace cmpshim::bench

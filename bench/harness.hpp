@@ -53,7 +53,4 @@ class OurKernels {
   Dispatcher dispatcher_;
 };
 
-/// Prints one figure beside its target.
-void print_target(const std::string& what, double figure, double target);
-
 }  // namespace cmpshim::bench

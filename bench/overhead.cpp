@@ -48,7 +48,7 @@ int main() try {
   auto* swallow = static_cast<bool*>(dlsym(RTLD_DEFAULT, "idle_vendor_swallows"));
   require(swallow != nullptr, "libidle_vendor.so is not preloaded");
   require(std::getenv("CMPSHIM_CACHE_DIR") != nullptr,
-          "its verdicts are false: set CMPSHIM_CACHE_DIR to a spare folder");
+          "its tuning results are false: set CMPSHIM_CACHE_DIR to a spare folder");
   const std::vector<__half> values(std::size_t{kSize} * kSize, __half(0.125F));
   std::array<void*, 2> buffers{};
   for (void*& buffer : buffers) {
@@ -70,8 +70,7 @@ int main() try {
   cublasHandle_t handle = nullptr;
   require(cublasCreate(&handle) == CUBLAS_STATUS_SUCCESS, "cublasCreate failed");
   *swallow = true;
-  std::printf(
-      "\n| call that the table sends to the vendor | added microseconds (target 0.5) | allocations |\n|---|---|---|\n");
+  std::printf("\n| call that the table sends to the vendor | added microseconds | allocations |\n|---|---|---|\n");
   measure("cublasGemmEx", [&] {
     return cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, kSize, kSize, kSize, &one, in, CUDA_R_16F, kSize, in,
                         CUDA_R_16F, kSize, &zero, out, CUDA_R_16F, kSize, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);

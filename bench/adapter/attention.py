@@ -7,11 +7,10 @@ import subprocess
 from pathlib import Path
 
 import torch
-from timing import TYPES, kernel_of, ours_and_stock, print_head, print_row, verdict
+from timing import TYPES, kernel_of, ours_and_stock, print_head, print_row
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGETS = {"f16": 0.45, "f32": 0.60}
 
 #: The deviation of Q and K, and that of an offset on each of K's channels.
 INPUTS = {"plain": (1, 0), "deviation 2": (2, 0), "deviation 3": (3, 0), "offsets 10": (1, 10), "both": (3, 10)}
@@ -34,10 +33,8 @@ def measure(name: str, dtype: str, size: dict[str, int], inputs: str, peak: floa
     error = (run()[:1, :1] - exact).norm() / exact.norm()
 
     flop = 4 * size["batch"] * size["heads"] * size["q"] * size["kv"] * size["dim"] / (2 if causal else 1)
-    share, target = flop / ours / peak, ""
-    if inputs == "plain" and size["q"] == size["kv"] and dtype in TARGETS:
-        target = f"{TARGETS[dtype]:.0%}, {verdict(share >= TARGETS[dtype])}"
-    figures = f"{ours * 1e6:.0f}", f"{flop / ours / 1e12:.1f}", f"{share:.1%}", target, f"{error:.1e}"
+    share = flop / ours / peak
+    figures = f"{ours * 1e6:.0f}", f"{flop / ours / 1e12:.1f}", f"{share:.1%}", f"{error:.1e}"
     print_row(name, dtype, inputs, kernel.removeprefix(f"{dtype}_attention_"), *figures, f"{theirs * 1e6:.0f}")
 
 
@@ -45,7 +42,7 @@ def main() -> None:
     card = subprocess.check_output([ROOT / "build/bench/peaks"], text=True).strip()
     hfma2, split = (1e12 * float(re.findall(rf"{name} ([\d.]+\d)", card)[0]) for name in ("HFMA2", "FADD"))
     print(card)
-    print_head("shape", "type", "inputs", "kernel", "µs", "TFLOPS", "share", "target", "error", "PyTorch, µs")
+    print_head("shape", "type", "inputs", "kernel", "µs", "TFLOPS", "share", "error", "PyTorch, µs")
     with open(ROOT / "bench/shapes.csv") as shapes:
         rows = [row for row in csv.DictReader(shapes) if row["op"] == "attention"]
     for sharp in (False, True):

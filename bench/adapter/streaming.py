@@ -4,12 +4,11 @@ import functools
 from collections.abc import Callable, Iterator
 
 import torch
-from timing import TYPES, kernel_of, ours_and_stock, print_head, print_row, verdict
+from timing import TYPES, kernel_of, ours_and_stock, print_head, print_row
 from torch import Tensor
 from torch.nn import functional as F
 
 ELEMENTS = 1 << 26
-MOST = 1.15
 
 
 def problems(x: Tensor) -> Iterator[tuple[str, str, Callable[[], Tensor]]]:
@@ -51,9 +50,9 @@ def main() -> None:
             kernel_of(op, function)
             ours, theirs = ours_and_stock(function, 3)
             ratios.setdefault(name, []).append(ours / theirs)
-    print_head("our time over PyTorch's", *TYPES, f"at most {MOST}")
+    print_head("our time over PyTorch's", *TYPES)
     for name, row in ratios.items():
-        print_row(name, *(f"{ratio:.2f}" for ratio in row), "" if name.endswith(" x2") else verdict(max(row) <= MOST))
+        print_row(name, *(f"{ratio:.2f}" for ratio in row))
 
 
 if __name__ == "__main__":

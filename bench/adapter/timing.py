@@ -66,7 +66,3 @@ def print_head(*titles: str) -> None:
     print()
     print_row(*titles)
     print("|---" * len(titles) + "|")
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "missed"

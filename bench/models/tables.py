@@ -13,8 +13,6 @@ from .results import Results
 from .timing import speed_over
 
 CARD = "50hx"
-MOST_FFMA_SHARE = 0.05
-LEAST_HEALTHY_SPEED = 0.98
 HOLDERS_SHOWN = 3
 
 #: The titles come first.
@@ -34,10 +32,6 @@ class Counted:
         return ffmas / rates.operations["ffma"] / self.in_auto(rates)
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "missed"
-
-
 def figure(value: float) -> str:
     """Three digits at least, and no exponent unless it is tiny."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
@@ -52,12 +46,12 @@ def count_rows(models: list[Counted]) -> Rows:
             yield model.name, side, *(figure(total / 1e9) for total in totals)
 
 
-def target_rows(models: list[Counted], card: Rates) -> Rows:
-    yield "model", "tensor multiply-adds", "FFMAs' share of our time", f"none, and at most {MOST_FFMA_SHARE:.0%}"
+def throttled_rows(models: list[Counted], card: Rates) -> Rows:
+    yield "model", "tensor multiply-adds", "FFMAs' share of our time"
     for model in models:
         ours = model.sides["ours"]
         tensor, share = ours.operations(*TENSOR_FAMILIES), model.ffma_share(ours.operations("ffma"), card)
-        yield model.name, f"{tensor:,}", f"{share:.3%}", verdict(tensor == 0 and share <= MOST_FFMA_SHARE)
+        yield model.name, f"{tensor:,}", f"{share:.3%}"
 
 
 def short_name(kernel: Kernel) -> str:
@@ -97,14 +91,14 @@ def projection_rows(models: list[Counted], cards: dict[str, Rates], gpu: Rates) 
 
 
 def healthy_rows(models: dict[str, Any]) -> Rows:
-    yield "model", "rounds", "stock, ms", "auto, ms", "speed over stock", "noise", f"at least {LEAST_HEALTHY_SPEED}"
+    yield "model", "rounds", "stock, ms", "auto, ms", "speed over stock", "noise"
     for name, result in models.items():
         stock, auto = result["stock"], result["auto"]
         medians = [statistics.median(time for process in group for time in process) for group in (stock, auto)]
         speed = speed_over(stock, auto)
         noise = max(abs(speed_over(group[:1], group[1:]) - 1) for group in (stock, auto))
         times = (figure(1e3 * median) for median in medians)
-        yield name, len(stock[0]), *times, f"{speed:.3f}", f"{noise:.3f}", verdict(speed >= LEAST_HEALTHY_SPEED)
+        yield name, len(stock[0]), *times, f"{speed:.3f}", f"{noise:.3f}"
 
 
 def first_run_rows(models: dict[str, Any]) -> Rows:
@@ -137,7 +131,7 @@ def all_tables(results: Results) -> str:
     parts = [
         f"{machine['name']}, with {', '.join(' '.join(package) for package in machine['packages'].items())}.",
         markdown("Executed instructions", count_rows(counted)),
-        markdown(f"What is left for a {CARD.upper()} to throttle", target_rows(counted, cards[CARD])),
+        markdown(f"What is left for a {CARD.upper()} to throttle", throttled_rows(counted, cards[CARD])),
         markdown("The kernels that hold the most FFMAs", holder_rows(counted, cards[CARD])),
         markdown("The formula on the GPU at hand", check_rows(counted, gpu)),
         markdown("Projections", projection_rows(counted, cards, gpu)),

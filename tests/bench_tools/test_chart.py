@@ -18,9 +18,9 @@ NVIDIA H100 80GB HBM3. Peaks in TFLOPS: HFMA2 130.4, FMUL+FADD 32.8, FFMA 65.6. 
 | square | f16 | f16_half2_128x64 | 80.0 | 60.0% of HFMA2 | 40.0 | 756.8 | 1.1e-03 |
 | square | f32 | f32_split_128x64 | 27.2 | 82.8% of FMUL+FADD | - | 50.9 | 1.2e-06 |
 
-| figure | measured | target | |
-|---|---|---|---|
-| f16 square, share of HFMA2 | 0.583 | 0.55 | met |
+| call | added microseconds |
+|---|---|
+| cublasGemmEx | 0.1 |
 """
 
 

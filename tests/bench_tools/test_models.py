@@ -157,21 +157,19 @@ def test_the_tables_follow_from_the_saved_results(results):
     results.save({"stock": [[0.97], [0.97]], "auto": [[0.99], [1.01]], **tuning}, "healthy", "sdxl-vae")
     assert {
         "A GPU, with torch 2.0.",
-        "| sdxl-unet | 0 | 3.333% | met |",
+        "| sdxl-unet | 0 | 3.333% |",
         "| sdxl-unet | `add` | `plain` | 0.00032 | 3.333% |",
         "| sdxl-unet | ours | 14 | 15 | 300 | 600 | 2.00 |",
         "| sdxl-unet | 50HX | 2,100 | 300 | 7.0 | 4.2 |",
-        "| sdxl-vae | 1 | 970 | 1,000 | 0.970 | 0.020 | missed |",
+        "| sdxl-vae | 1 | 970 | 1,000 | 0.970 | 0.020 |",
         "| sdxl-vae | 1.00 | 3.00 | 1.50 | 7 | 0 |",
     } <= set(tables.all_tables(results).splitlines())
 
 
-@pytest.mark.parametrize("left", [kernel(HMMA_1688_F32=1), kernel(HMMA_1688_F32_TF32=1), kernel(FFMA=10)])
-def test_one_tensor_core_instruction_or_too_many_ffmas_miss_the_target(results, left):
+@pytest.mark.parametrize("left", [kernel(HMMA_1688_F32=1), kernel(HMMA_1688_F32_TF32=1)])
+def test_one_tensor_core_instruction_shows_in_what_is_left_to_throttle(results, left):
     results.save([*OURS, call("div.Tensor [x, y]", 1, left)], "counts", "sdxl-unet", "ours")
-    text = tables.all_tables(results)
-    assert "| missed |" in text
-    assert "| met |" not in text
+    assert "| sdxl-unet | 1,024 |" in tables.all_tables(results)
 
 
 def test_the_command_prints_the_tables_of_a_folder_or_says_why_not(results):
