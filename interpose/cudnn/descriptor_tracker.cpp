@@ -77,38 +77,38 @@ std::shared_ptr<Snapshot> holding(cudnnBackendDescriptorType_t type, int name, s
 
 }  // namespace
 
-[[gnu::hot]] DescriptorTracker::Shadow* DescriptorTracker::find(Descriptor descriptor) {
-  const auto found = tracker_.find(descriptor);
-  return found == tracker_.end() ? nullptr : &found->second;
+[[gnu::hot]] DescriptorTracker::Entry* DescriptorTracker::find(Descriptor descriptor) {
+  const auto found = entries_.find(descriptor);
+  return found == entries_.end() ? nullptr : &found->second;
 }
 
 void DescriptorTracker::forget_all() noexcept {
   const std::lock_guard lock(mutex_);
-  tracker_.clear();
+  entries_.clear();
 }
 
 [[gnu::hot]] void DescriptorTracker::follow(const Functions& /*functions*/, const Create& call) {
   const std::lock_guard lock(mutex_);
   if (spare_) {
     spare_.key() = *call.made;
-    tracker_.insert(std::exchange(spare_, {}));
+    entries_.insert(std::exchange(spare_, {}));
   }
   const bool is_pack = call.type == CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR;
-  tracker_[*call.made] = {is_pack ? nullptr : std::make_shared<Snapshot>(Snapshot{call.type, {}})};
+  entries_[*call.made] = {is_pack ? nullptr : std::make_shared<Snapshot>(Snapshot{call.type, {}})};
 }
 
 [[gnu::hot]] void DescriptorTracker::follow(const Functions& /*functions*/, const Destroy& call) {
   const std::lock_guard lock(mutex_);
-  if (auto node = tracker_.extract(call.descriptor); node && node.mapped().snapshot == nullptr)
+  if (auto node = entries_.extract(call.descriptor); node && node.mapped().snapshot == nullptr)
     spare_ = std::move(node);
 }
 
 [[gnu::hot]] void DescriptorTracker::follow(const Functions& functions, const SetAttribute& call) {
   {
     const std::lock_guard lock(mutex_);
-    if (Shadow* shadow = find(call.descriptor); shadow != nullptr && shadow->snapshot == nullptr) {
-      shadow->finalized = false;
-      shadow->pack.set(call);
+    if (Entry* entry = find(call.descriptor); entry != nullptr && entry->snapshot == nullptr) {
+      entry->finalized = false;
+      entry->pack.set(call);
       return;
     }
   }
@@ -157,12 +157,12 @@ void DescriptorTracker::follow_snapshot(const Functions& functions, const SetAtt
       lock.lock();
     }
   }
-  Shadow* shadow = find(call.descriptor);
-  if (shadow == nullptr || shadow->snapshot == nullptr) return;
-  if (shadow->snapshot.use_count() > 1) shadow->snapshot = std::make_shared<Snapshot>(*shadow->snapshot);
-  *shadow = {shadow->snapshot};
-  shadow->snapshot->attributes[call.name] = std::move(value);
-  if (identity) shadow->snapshot->attributes[kEngineIdentity].numbers = {*identity};
+  Entry* entry = find(call.descriptor);
+  if (entry == nullptr || entry->snapshot == nullptr) return;
+  if (entry->snapshot.use_count() > 1) entry->snapshot = std::make_shared<Snapshot>(*entry->snapshot);
+  *entry = {entry->snapshot};
+  entry->snapshot->attributes[call.name] = std::move(value);
+  if (identity) entry->snapshot->attributes[kEngineIdentity].numbers = {*identity};
 }
 
 /// Getting an attribute fills the descriptors that the caller supplies, with no SetAttribute on them.
@@ -182,36 +182,36 @@ void DescriptorTracker::follow(const Functions& /*functions*/, const GetAttribut
                (*owner)[call.name].children[i] != nullptr) {
       snapshot = std::make_shared<Snapshot>(*(*owner)[call.name].children[i]);
     }
-    Shadow* shadow = find(filled);
-    if (shadow != nullptr && snapshot != nullptr) {
-      *shadow = {snapshot};
+    Entry* entry = find(filled);
+    if (entry != nullptr && snapshot != nullptr) {
+      *entry = {snapshot};
     } else {
-      tracker_.erase(filled);
+      entries_.erase(filled);
     }
   }
 }
 
 [[gnu::hot]] void DescriptorTracker::follow(const Functions& /*functions*/, const Finalize& call) {
   const std::lock_guard lock(mutex_);
-  Shadow* shadow = find(call.descriptor);
-  if (shadow == nullptr) return;
-  shadow->finalized = true;
-  if (shadow->snapshot == nullptr) return;
-  const Snapshot& plan = *shadow->snapshot;
+  Entry* entry = find(call.descriptor);
+  if (entry == nullptr) return;
+  entry->finalized = true;
+  if (entry->snapshot == nullptr) return;
+  const Snapshot& plan = *entry->snapshot;
   const auto graph = graph_of_config(plan.child(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG));
   if (graph == nullptr || plan.attributes.contains(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION)) return;
-  shadow->is_convolution = has_convolution(*graph);
+  entry->is_convolution = has_convolution(*graph);
   if (auto conv = to_conv_graph(*graph)) {
     conv->call.plan = static_cast<std::uint32_t>(plan.number(kEngineIdentity));
-    shadow->graph = std::make_shared<const ConvGraph>(*conv);
-    shadow->serial = ++plans_;
+    entry->graph = std::make_shared<const ConvGraph>(*conv);
+    entry->serial = ++plans_;
   }
 }
 
 [[gnu::hot]] DescriptorTracker::Execution DescriptorTracker::decode(const Execute& call) {
   const std::lock_guard lock(mutex_);
-  const Shadow* plan = find(call.plan);
-  const Shadow* pack = find(call.pack);
+  const Entry* plan = find(call.plan);
+  const Entry* pack = find(call.pack);
   if (plan == nullptr || plan->graph == nullptr || pack == nullptr || !pack->finalized || !pack->pack.is_plain())
     return {plan != nullptr && plan->is_convolution};
   std::uint64_t fast_hash = mixed(0, plan->serial);

@@ -31,8 +31,7 @@ class DescriptorTracker {
     bool is_convolution = false;
     std::shared_ptr<const ConvGraph> graph{};  ///< null if we cannot run it
     VariantPack pack{};
-    std::uint64_t fast_hash =
-        0;  ///< a hash of the plan and of what its buffers add to the table key; 0 if there is none
+    std::uint64_t fast_hash = 0;  ///< of the plan and of what its buffers add to the table key; 0 if there is none
 
     /// Without its stream.
     [[nodiscard]] std::optional<ConvCall> call() const { return graph == nullptr ? std::nullopt : bind(*graph, pack); }
@@ -41,7 +40,7 @@ class DescriptorTracker {
   Execution decode(const Execute& call);
 
  private:
-  struct Shadow {
+  struct Entry {
     std::shared_ptr<Snapshot> snapshot;  ///< copied before a change, if another holds it; null for a variant pack
     bool finalized = false;
     bool is_convolution = false;
@@ -50,13 +49,13 @@ class DescriptorTracker {
     VariantPack pack{};
   };
 
-  using ByAddress = std::unordered_map<Descriptor, Shadow>;
+  using ByAddress = std::unordered_map<Descriptor, Entry>;
 
-  Shadow* find(Descriptor descriptor);
+  Entry* find(Descriptor descriptor);
   void follow_snapshot(const Functions& functions, const SetAttribute& call);
 
   std::mutex mutex_;
-  ByAddress tracker_;
+  ByAddress entries_;
   ByAddress::node_type spare_;  ///< the memory of a variant pack that was destroyed, for the next descriptor
   std::uint64_t plans_ = 0;
 };

@@ -31,11 +31,11 @@ inline Quads quads_of(const ConvCall& call) {
 
 template <class T, class Policy, class Tile, int RunStages = 1>
 struct ImplicitConv {
-  using CallInfo = KernelTraits<T, Policy, Tile, RunStages>;
+  using Traits = KernelTraits<T, Policy, Tile, RunStages>;
 
   static Candidate candidate() {
     Candidate c = describe("");
-    c.error_factor = [](const Call& call) { return CallInfo::error_factor(phase(call).depth()); };
+    c.error_factor = [](const Call& call) { return Traits::error_factor(phase(call).depth()); };
     c.work = [](const Call& call, int sms) { return work(call, sms, 0); };
     c.launch = [](const Call& call, Scratch scratch) {
       return for_each_phase(std::get<ConvCall>(call),
@@ -51,7 +51,7 @@ struct ImplicitConv {
     c.work = [](const Call& call, int sms) { return work(call, sms, SIZE_MAX); };
     c.scratch = [](const Call& call, std::size_t limit) {
       const ConvProblem p = phase(call);
-      return CallInfo::scratch(tiles(p), p.depth(), limit);
+      return Traits::scratch(tiles(p), p.depth(), limit);
     };
     return c;
   }
@@ -59,14 +59,14 @@ struct ImplicitConv {
  protected:
   /// It names no kernel, so none is built for it.
   static Candidate describe(const char* suffix) {
-    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_" + CallInfo::name() + suffix, CallInfo::kPrecision);
+    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_" + Traits::name() + suffix, Traits::kPrecision);
     c.supports = [](const Call& call) {
       ConvCall conv = std::get<ConvCall>(call);
       if (!is_within_limits(conv.problem)) return false;
       conv.problem = largest_phase(conv.problem);
-      return conv.problem.depth() <= CallInfo::kLongestSum && tiles(conv.problem) <= kLargestGrid && Gather::plan(conv);
+      return conv.problem.depth() <= Traits::kLongestSum && tiles(conv.problem) <= kLargestGrid && Gather::plan(conv);
     };
-    c.error_factor = [](const Call& call) { return CallInfo::split_error_factor(phase(call).depth()); };
+    c.error_factor = [](const Call& call) { return Traits::split_error_factor(phase(call).depth()); };
     return c;
   }
 
@@ -101,14 +101,14 @@ struct ImplicitConv {
   static int multiply(const ImplicitParams& params, Scratch scratch) {
     const ConvCall& call = params.conv.call;
     const std::int64_t tiles = std::int64_t{call.problem.groups} * params.tile_rows.value * params.tile_cols.value;
-    const auto plan = CallInfo::Plan::for_this_device(tiles, call.problem.depth(), scratch.bytes);
+    const auto plan = Traits::Plan::for_this_device(tiles, call.problem.depth(), scratch.bytes);
     return plan.queue(conv_implicit<T, Policy, Tile, Packed>, params, scratch.data, call.stream);
   }
 
  private:
   static Work work(const Call& call, int sms, std::size_t scratch) {
     const ConvProblem p = phase(call);
-    Work work = CallInfo::work(tiles(p), p.depth(), sms, scratch);
+    Work work = Traits::work(tiles(p), p.depth(), sms, scratch);
     work.efficiency *= 0.9;
     return of_every_phase(call, work);
   }

@@ -10,7 +10,7 @@ namespace {
 template <class T, class Tile>
 struct PackedConv : ImplicitConv<T, Half2Policy, Tile, 3> {
   using Base = ImplicitConv<T, Half2Policy, Tile, 3>;
-  using CallInfo = typename Base::CallInfo;
+  using Traits = typename Base::Traits;
 
   static Candidate candidate() {
     Candidate c = Base::describe("_packed");
@@ -31,14 +31,14 @@ struct PackedConv : ImplicitConv<T, Half2Policy, Tile, 3> {
   }
 
   static Work work(const ConvProblem& p, int sms) {
-    Work work = CallInfo::template work<F16>(Base::tiles(p), p.depth(), sms, SIZE_MAX);
+    Work work = Traits::template work<F16>(Base::tiles(p), p.depth(), sms, SIZE_MAX);
     packing(p, Base::tile_rows(p)).add_to(work);
     return work;
   }
 
   static std::size_t scratch(const ConvProblem& p, std::size_t limit) {
     if (const std::size_t packed = packing(p, Base::tile_rows(p)).bytes(); packed <= limit)
-      return packed + CallInfo::Plan::for_this_device(Base::tiles(p), p.depth(), limit - packed).bytes();
+      return packed + Traits::Plan::for_this_device(Base::tiles(p), p.depth(), limit - packed).bytes();
     // Each piece packs the filter again, so the input's part must not be much the smaller.
     const std::int64_t least = std::min(Base::tile_rows(p), std::max(kLeastPiece, Base::tile_cols(p)));
     return packing(p, least).bytes() <= limit ? limit : 0;

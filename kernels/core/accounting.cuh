@@ -65,12 +65,12 @@ struct PolicyTraits<Half2BroadcastPolicy<MiddleRuns>> {
 /// Adds the instructions for `products` multiply-adds, in runs of `run` values of K, on `loaded` elements of type T.
 template <class T, class Policy>
 void add_arithmetic(Work& work, double products, double run, double loaded) {
-  using CallInfo = PolicyTraits<Policy>;
-  work.operations[CallInfo::kFamily] += products * CallInfo::kOperationsPerProduct;
+  using Traits = PolicyTraits<Policy>;
+  work.operations[Traits::kFamily] += products * Traits::kOperationsPerProduct;
   if constexpr (kIsHalf2<Policy>) {
-    work.operations[Family::hfma2] += products / run * CallInfo::kAddsPerRun;
-    work.operations[Family::widen] += products / run * CallInfo::kFlushesPerRun;
-    work.operations[Family::fmul_fadd] += products / run * CallInfo::kFlushesPerRun + (kIsF16<T> ? 0 : loaded);
+    work.operations[Family::hfma2] += products / run * Traits::kAddsPerRun;
+    work.operations[Family::widen] += products / run * Traits::kFlushesPerRun;
+    work.operations[Family::fmul_fadd] += products / run * Traits::kFlushesPerRun + (kIsF16<T> ? 0 : loaded);
     work.operations[Family::narrow] += kIsF16<T> ? 0 : loaded / 2;
   } else if constexpr (kIsF16<T>) {
     work.operations[Family::widen] += loaded;

@@ -36,11 +36,11 @@ GemmCall matrices_of(GemmCall call, std::int64_t first, std::int64_t count) {
 template <class T, class Tile>
 struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
   using Base = TiledGemm<T, Half2Policy, Tile, 3>;
-  using CallInfo = typename Base::CallInfo;
+  using Traits = typename Base::Traits;
   using Base::problem;
 
   static Candidate candidate() {
-    Candidate c = Base::describe(CallInfo::name() + "_packed");
+    Candidate c = Base::describe(Traits::name() + "_packed");
     c.work = [](const Call& call, int sms) { return work(problem(call), sms); };
     c.scratch = [](const Call& call, std::size_t limit) { return scratch(problem(call), limit); };
     c.launch = [](const Call& call, Scratch scratch) { return queue(std::get<GemmCall>(call), scratch); };
@@ -57,7 +57,7 @@ struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
   }
 
   static Work work(const GemmProblem& p, int sms) {
-    Work work = CallInfo::template work<F16>(Base::tiles(p), p.k, sms, SIZE_MAX);
+    Work work = Traits::template work<F16>(Base::tiles(p), p.k, sms, SIZE_MAX);
     work.bytes = least_bytes(p);
     packing(p).add_to(work);
     return work;
@@ -65,7 +65,7 @@ struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
 
   static std::size_t scratch(GemmProblem p, std::size_t limit) {
     if (const std::size_t packed = packing(p).bytes(); packed <= limit)
-      return packed + CallInfo::Plan::for_this_device(Base::tiles(p), p.k, limit - packed).bytes();
+      return packed + Traits::Plan::for_this_device(Base::tiles(p), p.k, limit - packed).bytes();
     p.batch = 1;
     if (!p.pointer_arrays) {
       p.m = std::min(p.m, 2 * kLeastPiece);

@@ -8,11 +8,11 @@ namespace cmpshim {
 
 template <class T, class Policy, class Tile, int RunStages = 1>
 struct TiledGemm {
-  using CallInfo = KernelTraits<T, Policy, Tile, RunStages>;
+  using Traits = KernelTraits<T, Policy, Tile, RunStages>;
 
   static Candidate candidate() {
-    Candidate c = describe(CallInfo::name());
-    c.error_factor = [](const Call& call) { return CallInfo::error_factor(problem(call).k); };
+    Candidate c = describe(Traits::name());
+    c.error_factor = [](const Call& call) { return Traits::error_factor(problem(call).k); };
     c.work = [](const Call& call, int sms) { return work(problem(call), sms, 0); };
     c.launch = [](const Call& call, Scratch) { return queue(std::get<GemmCall>(call), {}); };
     return c;
@@ -20,10 +20,10 @@ struct TiledGemm {
 
   /// The same kernel, with scratch to split K.
   static Candidate splitting_k() {
-    Candidate c = describe(CallInfo::name() + "_splitk");
+    Candidate c = describe(Traits::name() + "_splitk");
     c.work = [](const Call& call, int sms) { return work(problem(call), sms, SIZE_MAX); };
     c.scratch = [](const Call& call, std::size_t limit) {
-      return CallInfo::scratch(tiles(problem(call)), problem(call).k, limit);
+      return Traits::scratch(tiles(problem(call)), problem(call).k, limit);
     };
     c.launch = [](const Call& call, Scratch scratch) { return queue(std::get<GemmCall>(call), scratch); };
     return c;
@@ -31,9 +31,9 @@ struct TiledGemm {
 
  protected:
   static Candidate describe(const std::string& name) {
-    Candidate c = describe_candidate<T, Policy>(Op::gemm, name, CallInfo::kPrecision);
+    Candidate c = describe_candidate<T, Policy>(Op::gemm, name, Traits::kPrecision);
     c.supports = [](const Call& call) { return supports(problem(call)); };
-    c.error_factor = [](const Call& call) { return CallInfo::split_error_factor(problem(call).k); };
+    c.error_factor = [](const Call& call) { return Traits::split_error_factor(problem(call).k); };
     return c;
   }
 
@@ -47,13 +47,13 @@ struct TiledGemm {
 
   /// A loader's offsets within one stage are 32-bit.
   static bool can_load(const Strides& s, std::int64_t rows, int tile_rows) {
-    const std::int64_t lines = s.col == 1 ? std::min<std::int64_t>(rows, tile_rows) : CallInfo::kDepth;
+    const std::int64_t lines = s.col == 1 ? std::min<std::int64_t>(rows, tile_rows) : Traits::kDepth;
     return (s.col == 1 || s.row == 1) && rows <= kLargestExtent &&
            std::abs(operand(s).stride) <= kLargestExtent / lines;
   }
 
   static bool supports(const GemmProblem& p) {
-    return p.k <= CallInfo::kLongestSum && can_load(p.a, p.m, Tile::kRows) && can_load(p.b, p.n, Tile::kCols) &&
+    return p.k <= Traits::kLongestSum && can_load(p.a, p.m, Tile::kRows) && can_load(p.b, p.n, Tile::kCols) &&
            p.batch <= kLargestGrid / (tile_rows(p) * tile_cols(p));
   }
 
@@ -65,13 +65,13 @@ struct TiledGemm {
   template <bool Packed>
   static int multiply(const TiledParams& params, Scratch scratch) {
     const GemmProblem& p = params.call.problem;
-    const auto plan = CallInfo::Plan::for_this_device(tiles(p), p.k, scratch.bytes);
+    const auto plan = Traits::Plan::for_this_device(tiles(p), p.k, scratch.bytes);
     return plan.queue(gemm_tiled<T, Policy, Tile, Packed>, params, scratch.data, params.call.stream);
   }
 
  private:
   static Work work(const GemmProblem& p, int sms, std::size_t scratch) {
-    Work work = CallInfo::work(tiles(p), p.k, sms, scratch);
+    Work work = Traits::work(tiles(p), p.k, sms, scratch);
     work.bytes = least_bytes(p);
     // Rows that are not aligned are loaded an element at a time.
     if ((operand(p.a).stride | operand(p.b).stride) % kPerChunk<T> != 0)

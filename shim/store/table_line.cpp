@@ -16,16 +16,24 @@ void check_length(std::string_view text) {
 }
 
 /// The parser does not recurse, but a copy of its result would, on the application's stack.
-bool check_depth(int depth, nlohmann::ordered_json::parse_event_t event, const nlohmann::ordered_json& /*value*/) {
-  using enum nlohmann::ordered_json::parse_event_t;
-  if (depth >= kTableNestingLimit && (event == object_start || event == array_start))
-    throw BadValue(fmt::format("nested more than {} deep", kTableNestingLimit));
-  return true;
+/// Its callback gives the depth too, but makes an array of objects take quadratic time.
+void check_depth(std::string_view text) {
+  int depth = 0;
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\\') ++at;
+    if (c == '"') quoted = !quoted;
+    if (quoted) continue;
+    depth += static_cast<int>(c == '[' || c == '{') - static_cast<int>(c == ']' || c == '}');
+    if (depth > kTableNestingLimit) throw BadValue(fmt::format("nested more than {} deep", kTableNestingLimit));
+  }
 }
 
 nlohmann::ordered_json parse_object(std::string_view text) {
   check_length(text);
-  nlohmann::ordered_json line = nlohmann::ordered_json::parse(text, check_depth, false);
+  check_depth(text);
+  nlohmann::ordered_json line = nlohmann::ordered_json::parse(text, nullptr, false);
   if (!line.is_object()) throw BadValue("not a whole JSON object" + unseen_fault(text));
   return line;
 }
