@@ -66,7 +66,7 @@ std::filesystem::path report_path(const Config& config) {
     by_candidate_[static_cast<std::size_t>(choice.candidate - candidates_.data())].fetch_add(1,
                                                                                              std::memory_order_relaxed);
   }
-  if (choice.candidate == nullptr || !choice.candidate->is_ours()) {
+  if (!is_ours(choice.candidate)) {
     ops_[index_of(op)].vendor[index_of(choice.reason)].fetch_add(1, std::memory_order_relaxed);
   }
 }
