@@ -8,12 +8,14 @@ project(
 )
 
 python = import('python').find_installation(get_option('wheel') ? '' : 'python3', pure: false)
+fs = import('fs')
 root = include_directories('.')
 cpp = meson.get_compiler('cpp')
 
 # All header-only, so that the build runs on a machine that has none of them.
 fmt = dependency('fmt').partial_dependency(includes: true, compile_args: false)
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
+add_project_arguments('-Xcompiler=-Wno-missing-field-initializers', language: 'cuda')
 add_project_arguments('-DFMT_HEADER_ONLY', language: ['cpp', 'cuda'])
 json = dependency('nlohmann_json')
 cpp.has_header('toml.hpp', required: true)
@@ -36,7 +38,6 @@ subdir('shim')
 subdir('kernels')
 subdir('interpose')
 subdir('cli')
-subdir('packaging/python')
 
 # The products are declared here because that puts them at the top of the build folder.
 core = shared_module(
@@ -69,7 +70,7 @@ command = executable(
     'cmpshim',
     link_whole: cli_main,
     link_with: cli,
-    dependencies: kernels_dep,
+    dependencies: [shim_dep, dl],
     link_args: static_runtime,
     link_language: 'cpp',
     install: true,
@@ -79,10 +80,19 @@ command = executable(
 # The Python package, in the folder python/ beside the libraries, where the preload looks for it.
 adapter = custom_target(
     'adapter',
-    input: adapter_files,
     output: 'python',
-    command: [python, stage, python_root, '@OUTPUT@', '@INPUT@'],
-    build_by_default: true,
+    depfile: 'python.d',
+    command: [
+        python,
+        files('packaging/stage.py'),
+        meson.project_source_root() / 'python',
+        print_abi,
+        '@OUTPUT@',
+        '@DEPFILE@',
+    ],
+    install: true,
+    install_dir: home,
+    install_tag: 'runtime',
 )
 
 subdir('packaging')

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "shim/ops/conv_call.hpp"
+#include "shim/ops/conv.hpp"
 
 namespace cmpshim::bench {
 

@@ -1,7 +1,6 @@
 // The rows of a shapes file, and their calls on random data.
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -11,12 +10,9 @@ namespace cmpshim::bench {
 
 /// One row of a shapes file, for one of its types.
 struct Shape {
-  Op op;
   std::string name;
   DType type;
-  std::map<std::string, std::string> fields;
-
-  [[nodiscard]] std::int64_t number(const std::string& key, std::int64_t otherwise = 1) const;
+  Call call;  ///< it has no buffers
 };
 
 std::vector<Shape> read_shapes(const std::string& path, Op op);

@@ -11,7 +11,7 @@ namespace {
 void sweep(const Shape& shape, const SelectionContext& selection, Device& device, const Peaks& peaks) {
   const Problem problem = make_problem(shape);
   const Call& call = problem.call;
-  const Request request = make_request(selection, call, Precision::balanced, SIZE_MAX);
+  const Request request = make_request(selection, call);
   const Buffer scratch = device_bytes(request.scratch_limit);
   const Ranking candidates = contenders(selection, request);
   std::vector<std::function<void()>> runs;

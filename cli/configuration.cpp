@@ -4,13 +4,13 @@
 
 #include "cli/commands.hpp"
 #include "cli/env_file.hpp"
+#include "cli/install.hpp"
 #include "cli/output.hpp"
-#include "kernels/candidates.hpp"
 #include "shim/config/config_limits.hpp"
 #include "shim/config/settings.hpp"
 #include "shim/dispatch/dispatcher.hpp"
 #include "shim/util/files.hpp"
-#include "shim/util/saved_text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {
@@ -46,18 +46,18 @@ Config config_to_examine(const Options& options) {
   Config config = file.empty()                     ? load_config(std::getenv)
                   : folded(file).ends_with(".env") ? load_env_file(file)
                                                    : load_config_file(std::getenv, file);
-  config.problems = file.empty() ? all_problems_of(config) : problems_of(config, all_candidates());
+  config.problems = file.empty() ? all_problems_of(config) : problems_of(config, core().candidates());
   return config;
 }
 
 }  // namespace
 
 std::vector<std::string> all_problems_of(const Config& config) {
-  std::vector<std::string> problems = problems_of(config, all_candidates());
+  std::vector<std::string> problems = problems_of(config, core().candidates());
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view name(*entry, std::strcspn(*entry, "="));
     if (folded(name).find("cmpshim_") == std::string::npos) continue;
-    if (const auto fault = fault_of_variable_name(name)) problems.push_back(*fault + unseen_fault(name));
+    if (const auto fault = fault_of_variable_name(name)) problems.push_back(*fault);
   }
   if (access(kServiceEnvFile, R_OK) == 0)
     std::ranges::copy(load_env_file(kServiceEnvFile).problems, std::back_inserter(problems));

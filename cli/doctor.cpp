@@ -22,7 +22,9 @@ std::vector<std::string> install_faults() {
       faults.push_back((install_folder() / part).string() + " is missing");
   }
   try {
-    if (faults.empty()) preload_variables();
+    if (!faults.empty()) return faults;
+    preload_variables();
+    core();
   } catch (const std::runtime_error& error) {
     faults.emplace_back(error.what());
   }
@@ -135,7 +137,7 @@ void print_checkup(const Json& report, const Finding& finding) {
   const std::vector<std::string> files = report["config"]["files"];
   Rows rows{{"cmpshim", fmt::format("{}, built with CUDA {}", CMPSHIM_VERSION, cuda_version())},
             {"preload", report["preload"].empty() ? "unusable" : shell_assignments(report["preload"])},
-            {"driver", driver_version().empty() ? "none" : driver_version()},
+            {"driver", report["driver"] == "" ? "none" : report["driver"]},
             {"system", versions_in(report["libraries"])},
             {"python", report["python"].is_null() ? "none; name the application's with --python"
                                                   : fmt::format("{}: {}", report["python"].get<std::string>(),
@@ -158,7 +160,7 @@ int doctor(const Options& options) {
   const std::vector<std::string> faults = install_faults();
   Json report{{"version", CMPSHIM_VERSION},
               {"cuda", cuda_version()},
-              {"driver", driver_version()},
+              {"driver", faults.empty() ? driver_version() : ""},
               {"install_faults", faults},
               {"preload", faults.empty() ? preload_variables() : Variables()},
               {"libraries", system_libraries()},
@@ -166,7 +168,7 @@ int doctor(const Options& options) {
               {"packages", Json::object()},
               {"config",
                {{"files", std::vector<std::string>(config.files.begin(), config.files.end())},
-                {"problems", all_problems_of(config)}}},
+                {"problems", faults.empty() ? all_problems_of(config) : config.problems}}},
               {"cache", describe_cache(config)},
               {"gpus", Json::array()}};
   try {
@@ -178,9 +180,9 @@ int doctor(const Options& options) {
   }
 
   std::string no_gpu;
-  std::vector<Gpu> gpus(count_gpus(no_gpu));
+  std::vector<Gpu> gpus(faults.empty() ? count_gpus(no_gpu) : 0);
   for (int ordinal = 0; ordinal < std::ssize(gpus); ++ordinal)
-    report["gpus"].push_back(describe_gpu(gpus[ordinal] = probe_gpu(ordinal)));
+    report["gpus"].push_back(describe_gpu(gpus[ordinal] = core().probe(ordinal)));
   std::set<std::string> advice;
   for (const Gpu& gpu : gpus) {
     for (const std::string& line : advice_for_card(gpu.info, gpu.rates.throttled.any())) advice.insert(line);

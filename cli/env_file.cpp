@@ -1,7 +1,7 @@
 #include "cli/env_file.hpp"
 
 #include "shim/config/settings.hpp"
-#include "shim/util/saved_text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {
@@ -39,7 +39,7 @@ void apply_assignment(Config& config, std::string_view line, const std::string& 
   const auto is_allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   if (name.empty() || !std::ranges::all_of(name, is_allowed)) throw BadValue(quote(name) + " is not a variable's name");
   if (const auto fault = fault_of_variable_name(name)) throw BadValue(*fault);
-  if (!is_utf8(line)) throw BadValue("systemd refuses the whole file for this value");
+  if (!is_utf8(line)) throw BadValue("the value is not UTF-8, so systemd refuses the whole file");
   const auto setting = std::ranges::find(settings(), name, &Setting::variable);
   const std::string value = unquoted_value(trimmed(line.substr(mark + 1)));
   if (setting == settings().end()) return;
@@ -70,8 +70,8 @@ std::optional<std::string> fault_of_variable_name(std::string_view name) {
 
 Config parse_env_file(std::string_view text, const std::string& file_name, const std::filesystem::path& home) {
   Config config;
-  const auto complain = [&](std::size_t line, std::string_view cause, std::string_view remark = "") {
-    config.problems.push_back(fmt::format("{}:{}: {}{}", file_name, line, cause, remark));
+  const auto complain = [&](std::size_t line, std::string_view cause) {
+    config.problems.push_back(fmt::format("{}:{}: {}", file_name, line, cause));
   };
   try {
     for_each_line(plain_text(text), [&](std::string_view line, std::size_t number) {
@@ -81,7 +81,7 @@ Config parse_env_file(std::string_view text, const std::string& file_name, const
           throw BadValue("systemd takes the byte order mark for a part of the name; save the file without one");
         apply_assignment(config, line, fmt::format("{}:{}", file_name, number), {"/", home});
       } catch (const BadValue& error) {
-        complain(number, error.what(), unseen_fault(line));
+        complain(number, error.what());
       }
     });
   } catch (const BadLine& bad) {

@@ -2,10 +2,9 @@
 #include <dlfcn.h>
 
 #include "cli/gpus.hpp"
-#include "cli/problem.hpp"
 #include "cli/replay.hpp"
 #include "cli/tables.hpp"
-#include "kernels/candidates.hpp"
+#include "shim/call/problem.hpp"
 #include "shim/dispatch/dispatcher.hpp"
 #include "shim/util/text.hpp"
 
@@ -121,23 +120,22 @@ void print_explanation(const Json& json) {
 }  // namespace
 
 int explain(const Options& options) {
-  const std::string text = folded(fmt::format("{}", fmt::join(options.words, " ")));
-  const Call call = parse_problem(text);
+  const auto [call, fields] = parse_problem(fmt::format("{}", fmt::join(options.words, " ")));
   Config config = load_config(std::getenv);
-  for (const std::string& word : split(text, " ")) {
-    if (word.starts_with("precision=")) config.precision = parse_name<Precision>(word.substr(word.find('=') + 1));
-  }
+  if (fields.contains("precision"))
+    config.precision = parse_name<Precision>(Json::parse(fields.at("precision")).get<std::string>());
   const Gpu gpu = card_to_explain(config, options);
-  const std::vector<Candidate> candidates = all_candidates();
+  const std::vector<Candidate> candidates = core().candidates();
   for (const std::string& problem : problems_of(config, candidates))
     fmt::print(stderr, "cmpshim: warning: {}\n", problem);
   const SelectionContext selection(config, candidates, gpu.info, [&] { return gpu.rates; });
   const Op op = info_of(call).op;
   if (op_traits(op).loads_a_library) load_a_cuda_runtime(options);
 
-  const Request request = make_request(selection, call);
+  const auto overhead = op_traits(op).only_in_pytorch ? std::optional(Overhead()) : std::nullopt;
+  const Request request = make_request(selection, call, {.overhead = overhead});
   const std::optional<Stored> stored = find_stored(selection, request, gpu.info);
-  const Ranking ranking = stored ? ranking_for(selection, request, *stored->line.result) : Ranking();
+  const Ranking ranking = stored ? ranking_of(*stored->line.result, candidates, request.overhead) : Ranking();
   const Choice choice =
       config.mode == Mode::vendor ? Choice{nullptr, Reason::mode} : decide(selection, request, &ranking);
   const bool untried = choice.reason == Reason::predicted && op_traits(op).only_in_pytorch &&

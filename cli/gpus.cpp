@@ -1,9 +1,10 @@
 #include "cli/gpus.hpp"
 
+#include <cuda_runtime_api.h>
+
+#include <cmath>
 #include <fstream>
 
-#include "kernels/device/cuda_device.hpp"
-#include "kernels/device/runtime.hpp"
 #include "shim/dispatch/dispatcher.hpp"
 #include "shim/util/text.hpp"
 
@@ -15,27 +16,12 @@ std::string cuda_release(int number) { return fmt::format("{}.{}", number / 1000
 }  // namespace
 
 int count_gpus(std::string& cause) {
-  int count = 0;
-  const int error = cudaGetDeviceCount(&count);
-  if (error == cudaSuccess) return count;
-  cause = error != cudaErrorInsufficientDriver ? cuda_error_text(error)
-          : driver_version().empty()
+  const CudaSetup setup = core().cuda_setup();
+  cause = !setup.lacks_driver ? setup.fault
+          : setup.driver == 0
               ? "no NVIDIA driver is installed"
               : fmt::format("the driver, {}, is too old for this build with CUDA {}", driver_version(), cuda_version());
-  return 0;
-}
-
-Gpu probe_gpu(int ordinal) {
-  Gpu gpu{{"unknown", ordinal}, {}, {}};
-  try {
-    check(cudaSetDevice(ordinal));
-    gpu.info = current_device_info();
-    if (gpu.info.compute_capability < 75) throw DeviceError("its compute capability is below 7.5");
-    gpu.rates = open_current_device()->measured_rates();
-  } catch (const DeviceError& error) {
-    gpu.fault = error.what();
-  }
-  return gpu;
+  return setup.gpus;
 }
 
 Gpu usable_gpu(int ordinal) {
@@ -43,7 +29,7 @@ Gpu usable_gpu(int ordinal) {
   const int count = count_gpus(cause);
   if (count == 0) throw DeviceError("no GPU was found: " + cause);
   if (ordinal >= count) throw DeviceError(fmt::format("there is no GPU {}; the last is {}", ordinal, count - 1));
-  Gpu gpu = probe_gpu(ordinal);
+  Gpu gpu = core().probe(ordinal);
   if (!gpu.fault.empty()) throw DeviceError(fmt::format("GPU {} cannot be used: {}", ordinal, gpu.fault));
   return gpu;
 }
@@ -73,8 +59,8 @@ Json describe_gpu(const Gpu& gpu) {
 }
 
 std::string driver_version() {
-  int supported = 0;
-  if (cudaDriverGetVersion(&supported) != cudaSuccess || supported == 0) return "";
+  const int supported = core().cuda_setup().driver;
+  if (supported == 0) return "";
   std::ifstream about("/proc/driver/nvidia/version");
   for (std::string word; about >> word && word != "GCC";) {
     if (std::isdigit(static_cast<unsigned char>(word.front())) != 0 && word.find('.') != std::string::npos)

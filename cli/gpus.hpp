@@ -1,21 +1,14 @@
 // The cards of this machine.
 #pragma once
 
+#include "cli/install.hpp"
 #include "cli/output.hpp"
 #include "shim/config/config.hpp"
 
 namespace cmpshim::cli {
 
-struct Gpu {
-  DeviceInfo info;
-  Rates rates;
-  std::string fault;  ///< why our kernels cannot run on it; then it has no rates
-};
-
 /// 0, with the cause, if there is none that CUDA can use.
 int count_gpus(std::string& cause);
-
-Gpu probe_gpu(int ordinal);
 
 /// Throws unless our kernels can run on it.
 Gpu usable_gpu(int ordinal);

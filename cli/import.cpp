@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "shim/util/saved_text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 std::string plain_words(const char* field, std::string_view text) {
   if (std::ranges::all_of(trimmed(text), [](unsigned char c) { return c >= ' ' && c <= '~'; }))
     return std::string(trimmed(text));
-  throw BadValue(fmt::format("\"{}\" is not plain ASCII{}", field, unseen_fault(text)));
+  throw BadValue(fmt::format("\"{}\" is not plain ASCII: {}", field, quote(text)));
 }
 
 }  // namespace

@@ -1,8 +1,11 @@
 #include "cli/install.hpp"
 
+#include <dlfcn.h>
+
 #include "cli/commands.hpp"
 #include "cli/env_file.hpp"
 #include "cli/output.hpp"
+#include "interpose/core_abi.hpp"
 #include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
@@ -25,6 +28,16 @@ std::string systemd_quoted(std::string_view text) {
 }  // namespace
 
 std::filesystem::path install_folder() { return std::filesystem::canonical("/proc/self/exe").parent_path(); }
+
+const CoreServices& core() {
+  const std::string path = install_folder() / kCoreFile;
+  void* library = dlopen(path.c_str(), RTLD_LAZY);
+  if (library == nullptr) throw std::runtime_error(fmt::format("{}; install cmpshim again", dlerror()));
+  const auto* services = static_cast<const CoreServices*>(dlsym(library, "cmpshim_core_services"));
+  if (services == nullptr || services->abi != kServicesAbi)
+    throw std::runtime_error(path + " is from another build; install cmpshim again");
+  return *services;
+}
 
 Variables preload_variables() {
   const std::string folder = install_folder();

@@ -5,12 +5,17 @@
 #include <map>
 #include <string>
 
+#include "interpose/services.hpp"
+
 namespace cmpshim::cli {
 
 using Variables = std::map<std::string, std::string>;
 
 /// The folder of this command, with no symbolic link. The libraries and python/ lie beside it.
 std::filesystem::path install_folder();
+
+/// Loads the core library at the first call. Throws if it is missing, or of another build.
+const CoreServices& core();
 
 /// What makes the loader preload this install. LD_PRELOAD cannot hold a space, but LD_LIBRARY_PATH can.
 Variables preload_variables();

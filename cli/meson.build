@@ -11,8 +11,6 @@ cli_sources = files(
     'import.cpp',
     'install.cpp',
     'output.cpp',
-    'preset.cpp',
-    'problem.cpp',
     'replay.cpp',
     'run.cpp',
     'signals.cpp',

@@ -7,7 +7,7 @@
 #include "cli/commands.hpp"
 #include "cli/install.hpp"
 #include "cli/output.hpp"
-#include "cli/preset.hpp"
+#include "shim/config/preset.hpp"
 
 namespace cmpshim::cli {
 

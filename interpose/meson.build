@@ -7,7 +7,7 @@ decoder_sources = files(
     'cudnn/legacy.cpp',
     'cudnn/descriptor_tracker.cpp',
     'cudnn/terms.cpp',
-    'torch/decode.cpp',
+    'torch/abi.cpp',
 )
 decoders = static_library(
     'decoders',
@@ -18,14 +18,19 @@ decoders = static_library(
 )
 decoders_dep = declare_dependency(link_with: decoders, dependencies: [shim_dep, cuda_headers, dl])
 
-adapter_sources = files('process.cpp', 'torch/exports.cpp', 'torch/python.cpp')
-core_sources = adapter_sources + files(
+print_abi = executable('print_abi', 'torch/print_abi.cpp', dependencies: decoders_dep, link_args: static_runtime)
+
+core_sources = files(
     'callers.cpp',
     'cublas/intercept.cpp',
     'cublaslt/intercept.cpp',
     'cudnn/intercept.cpp',
     'entries.cpp',
     'kernel_registration.cpp',
+    'process.cpp',
+    'services.cpp',
+    'torch/exports.cpp',
+    'torch/python.cpp',
 )
 core_map = files('core.map')
 core_link_args = static_runtime + [

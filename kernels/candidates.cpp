@@ -1,26 +1,30 @@
+// Gathers what the operations' folders define: NAME_candidates() and NAME_reference(), for each row of the list.
 #include "kernels/candidates.hpp"
 
-#include "kernels/attention/candidates.hpp"
-#include "kernels/conv/candidates.hpp"
-#include "kernels/gemm/candidates.hpp"
-#include "kernels/linalg/candidates.hpp"
-#include "kernels/norm/candidates.hpp"
-#include "kernels/pointwise/candidates.hpp"
+#include <algorithm>
+
+#include "kernels/device/verification.hpp"
+
+#define DECLARE(name, ...)                    \
+  std::vector<Candidate> name##_candidates(); \
+  Reference name##_reference();
+#define CANDIDATES(name, ...) name##_candidates,
+#define REFERENCE(name, ...) name##_reference,
 
 namespace cmpshim {
 
-std::vector<Candidate> all_candidates() {
+CMPSHIM_OPERATIONS(DECLARE, DECLARE)
+
+std::vector<Candidate> joined(std::initializer_list<std::vector<Candidate> (*)()> lists) {
   std::vector<Candidate> all;
-  for (const auto list :
-       {half2_f16_gemm_candidates,  half2_scaled_gemm_candidates,   packed_gemm_candidates, float_gemm_candidates,
-        skinny_gemm_candidates,     half2_conv_candidates,          packed_conv_candidates, float_conv_candidates,
-        direct_conv_candidates,     winograd_conv_candidates,       fft_conv_candidates,    half2_attention_candidates,
-        float_attention_candidates, few_query_attention_candidates, norm_candidates,        batch_norm_candidates,
-        softmax_candidates,         activation_candidates,          resample_candidates,    eigh_candidates}) {
-    for (Candidate& candidate : list()) all.push_back(std::move(candidate));
-  }
-  add_vendor_modes(all, Op::gemm);
+  for (const auto list : lists) std::ranges::move(list(), std::back_inserter(all));
   return all;
+}
+
+std::vector<Candidate> all_candidates() { return joined({CMPSHIM_OPERATIONS(CANDIDATES, CANDIDATES)}); }
+
+Reference reference_for(const Call& call) {
+  return std::array{CMPSHIM_OPERATIONS(REFERENCE, REFERENCE)}[call.index()]();
 }
 
 }  // namespace cmpshim

@@ -41,39 +41,18 @@ foreach entry : cuda_archs
 endforeach
 cuda_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(lowest)
 
-tiled_sources = files(
-    'attention/list_half2.cu',
-    'conv/list_half2.cu',
-    'conv/list_float.cu',
-    'conv/list_packed.cu',
-    'gemm/list_float.cu',
-    'gemm/list_half2_f16.cu',
-    'gemm/list_half2_scaled.cu',
-    'gemm/list_packed.cu',
-)
-other_sources = files(
-    'attention/list_float.cu',
-    'attention/pack.cu',
-    'gemm/pack.cu',
-    'conv/pack.cu',
-    'conv/list_direct.cu',
-    'conv/list_winograd.cu',
-    'conv/list_fft.cu',
-    'conv/verification.cu',
-    'gemm/verification.cu',
-    'gemm/list_skinny.cu',
-    'attention/few_queries.cu',
-    'linalg/list.cu',
-    'norm/batch_norm.cu',
-    'norm/norm.cu',
-    'norm/softmax.cu',
-    'pointwise/activation.cu',
-    'pointwise/resample.cu',
-    'reference/views.cu',
-)
-# These also compile for the CPU, in tests/.
-portable_kernel_sources = tiled_sources + other_sources
-candidates_source = files('candidates.cpp')
+# Each folder that shim/ops/list.hpp names adds to these. The tests compile the first three for the CPU too.
+tiled_sources = []
+kernel_sources = files('core/scan.cu')
+candidate_sources = files('candidates.cpp')
+library_sources = files('device/vendor_library.cpp')  # they call NVIDIA's libraries
+folders = []
+foreach row : fs.read('../shim/ops/list.hpp').splitlines()
+    if row.contains('Call, "') and row.split('"')[1] not in folders
+        folders += row.split('"')[1]
+        subdir(folders[-1])
+    endif
+endforeach
 device_sources = files('device/cuda_device.cpp', 'device/cuda_tuning_context.cpp', 'device/scratch_pool.cpp')
 
 # The tiled kernels give their instructions in the order that spares the register file. Above -O1, ptxas changes it.
@@ -96,13 +75,11 @@ probe = static_library(
 )
 kernels = static_library(
     'kernels',
-    other_sources,
-    candidates_source,
+    kernel_sources,
+    candidate_sources,
+    library_sources,
     device_sources,
     'device/results.cu',
-    'device/vendor_library.cpp',
-    'conv/fft_library.cpp',
-    'linalg/solver_library.cpp',
     link_whole: [tiled_kernels, probe],
     include_directories: root,
     dependencies: cuda_headers,

@@ -6,7 +6,7 @@ else
     install_symlink('libcmpshim.so', pointing_to: 'cmpshim/libcmpshim.so', install_dir: get_option('libdir'))
     install_symlink(
         'cmpshim',
-        pointing_to: import('fs').relative_to(whole_home / 'cmpshim', whole_bindir),
+        pointing_to: fs.relative_to(whole_home / 'cmpshim', whole_bindir),
         install_dir: get_option('bindir'),
     )
     install_subdir('../config', install_dir: get_option('datadir') / 'cmpshim', strip_directory: true)

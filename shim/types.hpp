@@ -10,7 +10,9 @@ namespace cmpshim {
 
 /// Only eigh takes the last three.
 enum class DType : std::uint8_t { f16, bf16, f32, f64, c64, c128 };
-enum class Op : std::uint8_t { gemm, conv, attention, norm, pointwise, softmax, eigh };
+
+/// shim/ops/list.hpp gives its enumerators.
+enum class Op : std::uint8_t;
 
 /// `relu` keeps a NaN, and `max0` makes it 0.
 enum class Activation : std::uint8_t { none, relu, gelu, max0 };
@@ -35,8 +37,6 @@ constexpr auto names(Text... text) {
 
 template <>
 inline constexpr auto kNames<DType> = names("f16", "bf16", "f32", "f64", "c64", "c128");
-template <>
-inline constexpr auto kNames<Op> = names("gemm", "conv", "attention", "norm", "pointwise", "softmax", "eigh");
 template <>
 inline constexpr auto kNames<Activation> = names("none", "relu", "gelu", "max0");
 template <>

@@ -2,7 +2,6 @@ gtest = dependency('gtest', main: true, required: get_option('tests'))
 if not gtest.found()
     subdir_done()
 endif
-fs = import('fs')
 
 # Nothing here is built by default: `meson compile tests` does that.
 sanitize = ['-fsanitize=address,alignment', '-fno-sanitize-recover=all']
@@ -80,28 +79,41 @@ scheduler = static_library(
     build_by_default: false,
 )
 # The kernels' own source, compiled as C++ against the emulator's intrinsics.
-emulated_sources = []
-foreach source : portable_kernel_sources
-    emulated_sources += fs.copyfile(source, fs.name(fs.parent(source)) + '_' + fs.stem(source) + '.cpp')
+emulated_sources = {'tiled': [], 'other': []}
+foreach part, sources : {'tiled': tiled_sources, 'other': kernel_sources}
+    copies = []
+    foreach source : sources
+        copies += fs.copyfile(source, fs.name(fs.parent(source)) + '_' + fs.stem(source) + '.cpp')
+    endforeach
+    emulated_sources += {part: copies}
 endforeach
+emulated_sources += {
+    'other': [
+        emulated_sources['other'],
+        candidate_sources,
+        files('emulator/fft_library.cpp', 'emulator/solver_library.cpp'),
+    ],
+}
 # It makes the emulator's fp16 several times faster, but needs AVX, which a mining rig's Celeron lacks.
 f16c = cpp.get_define('__F16C__', args: cpp.get_supported_arguments('-march=native')) == '1' ? ['-mf16c'] : []
-# The tiled ones come first, and so compile together.
-tiled_count = tiled_sources.length()
-emulated = static_library(
-    'emulated',
-    emulated_sources,
-    candidates_source,
-    'emulator/fft_library.cpp',
-    'emulator/solver_library.cpp',
-    include_directories: 'emulator',
-    link_whole: scheduler,
-    cpp_args: sanitize + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0'] + f16c,
-    dependencies: [shim_headers, cuda_headers],
-    gnu_symbol_visibility: 'inlineshidden',
-    override_options: ['unity=on', f'unity_size=@tiled_count@', 'optimization=2'],
-    build_by_default: false,
-)
+emulated = [scheduler]
+foreach part, sources : emulated_sources
+    emulated += static_library(
+        f'emulated_@part@',
+        sources,
+        include_directories: 'emulator',
+        cpp_args: sanitize + [
+            '-Wno-unknown-pragmas',
+            '-fno-strict-aliasing',
+            '-ffp-contract=off',
+            '--param=asan-stack=0',
+        ] + f16c,
+        dependencies: [shim_headers, cuda_headers],
+        gnu_symbol_visibility: 'inlineshidden',
+        override_options: as_one + ['optimization=2'],
+        build_by_default: false,
+    )
+endforeach
 emulated_device = static_library(
     'emulated_device',
     device_sources,
@@ -125,10 +137,10 @@ emulated_core = shared_module(
     dependencies: checked['memory'],
     build_by_default: false,
 )
-emulated_command = executable(
-    'emulated_command',
+checked_command = executable(
+    'checked_command',
     link_whole: cli_main,
-    link_with: [checked_cli, emulated_device, emulated],
+    link_with: checked_cli,
     dependencies: checked['memory'],
     build_by_default: false,
 )
@@ -217,7 +229,7 @@ ggml_pattern = shared_module('ggml_pattern', 'gpu/ggml_pattern.cpp', dependencie
 alias_target(
     'tests',
     ggml_pattern,
-    emulated_command,
+    checked_command,
     emulated_core,
     kernels_on_cpu,
     kernels_on_gpu,

@@ -28,6 +28,10 @@ def python():
     return next(iter(RELEASES.values()))
 
 
+def append_to(file, text):
+    file.write_text(file.read_text() + text)
+
+
 def copy_of_the_build(folder):
     for library in BUILD.glob("libcmpshim*.so"):
         shutil.copy(library, folder)
@@ -70,10 +74,11 @@ def test_the_config_turns_it_off(shim, python, options):
     ("damage", "cause"),
     [
         (lambda build: (build / "libcmpshim_core.so").unlink(), "libcmpshim_core.so"),
-        (lambda build: (build / "python/cmpshim/_torch/_norms.py").write_text("def ("), "_norms.py"),
+        (lambda build: (build / "python/cmpshim/_torch/ops/norm.py").write_text("def ("), "norm.py"),
+        (lambda build: append_to(build / "python/cmpshim/abi.json", " "), "is from another build"),
         (lambda build: shutil.rmtree(build / "python"), "there is no folder"),
     ],
-    ids=["core", "module", "folder"],
+    ids=["core", "module", "abi", "folder"],
 )
 def test_a_damaged_install_costs_one_warning(shim, python, tmp_path, damage, cause):
     damage(copy_of_the_build(tmp_path))

@@ -92,8 +92,16 @@ def test_the_core_needs_no_vendor_library_and_no_cpp_runtime():
     assert {name for name in needed(CORE) if not name.startswith("ld-linux")} <= LIBC | {"libm.so.6"}
 
 
-def test_the_core_exports_only_its_entries_for_the_preload_and_the_adapter():
-    assert {name for name in exports(CORE) if not name.startswith("cmpshim_torch_")} == {"cmpshim_core_entries"}
+def test_the_core_exports_only_its_entries_for_the_preload_the_command_and_the_adapter():
+    names = {name for name in exports(CORE) if not name.startswith("cmpshim_torch_")}
+    assert names == {"cmpshim_core_entries", "cmpshim_core_services"}
+
+
+def test_the_core_alone_holds_kernels():
+    def has_kernels(file):
+        return ".nv_fatbin" in subprocess.check_output(["readelf", "--sections", file], text=True)
+
+    assert [has_kernels(file) for file in (CORE, SHIM, BUILD / "cmpshim")] == [True, False, False]
 
 
 def test_the_preload_exports_only_hidden_versions_of_vendor_symbols_and_of_dlsym():

@@ -10,19 +10,21 @@ import torch
 from timing import TYPES, kernel_of, ours_and_stock, print_head, print_row
 from torch.nn.functional import scaled_dot_product_attention as attend
 
+from cmpshim._problem import Problem
+
 ROOT = Path(__file__).resolve().parents[2]
 
 #: The deviation of Q and K, and that of an offset on each of K's channels.
 INPUTS = {"plain": (1, 0), "deviation 2": (2, 0), "deviation 3": (3, 0), "offsets 10": (1, 10), "both": (3, 10)}
 
 
-def measure(name: str, dtype: str, size: dict[str, int], inputs: str, peak: float) -> None:
+def measure(name: str, size: Problem, inputs: str, peak: float) -> None:
     def normal(heads: int, length: int) -> torch.Tensor:
         """In the layout that models give it."""
         return torch.randn(size["batch"], length, heads, size["dim"], device="cuda").transpose(1, 2)
 
     deviation, offset = INPUTS[inputs]
-    kv_heads, causal = size.get("kv_heads", size["heads"]), "causal" in size
+    dtype, kv_heads, causal = size.dtype, size["kv_heads"], size["mask"] == "causal"
     q = (normal(size["heads"], size["q"]) * deviation).to(TYPES[dtype])
     k = (normal(kv_heads, size["kv"]) * deviation + normal(kv_heads, 1) * offset).to(q.dtype)
     v = normal(kv_heads, size["kv"]).to(q.dtype)
@@ -47,11 +49,11 @@ def main() -> None:
         rows = [row for row in csv.DictReader(shapes) if row["op"] == "attention"]
     for sharp in (False, True):
         for row in rows:
-            size = {key: int(value) for key, value in (field.split("=") for field in row["problem"].split())}
             for dtype in row["dtypes"].split():
+                size = Problem(f"attention {dtype} {row['problem']}")
                 wanted = not sharp or (dtype == "f16" and row["name"] in ("sdxl-self-4096", "flux"))
                 for inputs in (list(INPUTS)[1:] if sharp else ["plain"]) if wanted else []:
-                    measure(row["name"], dtype, size, inputs, split if dtype == "f32" else hfma2)
+                    measure(row["name"], size, inputs, split if dtype == "f32" else hfma2)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "kernels/gemm/candidates.hpp"
+#include "kernels/candidates.hpp"
 
 namespace cmpshim::blas {
 namespace {
@@ -123,7 +123,7 @@ Library describe_library(GetProperty get_property) {
   };
   return {fmt::format("cublas{}.{}.{}", property(MAJOR_VERSION), property(MINOR_VERSION), property(PATCH_LEVEL)),
           {Op::gemm},
-          kGemmKernelRevision};
+          kCublasKernelRevision};
 }
 
 }  // namespace cmpshim::blas

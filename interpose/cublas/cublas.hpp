@@ -5,7 +5,7 @@
 
 #include "interpose/core_abi.hpp"
 #include "interpose/cublas/decoders.hpp"
-#include "shim/ops/gemm_call.hpp"
+#include "shim/ops/gemm.hpp"
 
 namespace cmpshim::cublas {
 

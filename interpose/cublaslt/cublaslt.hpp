@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "interpose/core_abi.hpp"
-#include "shim/ops/gemm_call.hpp"
+#include "shim/ops/gemm.hpp"
 
 namespace cmpshim::cublaslt {
 

@@ -2,7 +2,7 @@
 #include "interpose/cudnn/legacy.hpp"
 #include "interpose/process.hpp"
 #include "interpose/raw_args.hpp"
-#include "kernels/conv/candidates.hpp"
+#include "kernels/candidates.hpp"
 
 namespace cmpshim::cudnn {
 namespace {
@@ -11,7 +11,7 @@ Library describe_library(const Functions& functions) {
   const std::size_t version = functions.cudnnGetVersion();
   return {fmt::format("cudnn{}.{}.{}", version / 10000, version / 100 % 100, version % 100),
           {Op::conv},
-          kConvKernelRevision};
+          kCudnnKernelRevision};
 }
 
 template <class DescriptorCall>

@@ -5,7 +5,7 @@
 
 #include "interpose/cudnn/decoders.hpp"
 #include "interpose/cudnn/functions.hpp"
-#include "shim/ops/conv_call.hpp"
+#include "shim/ops/conv.hpp"
 
 namespace cmpshim::cudnn {
 

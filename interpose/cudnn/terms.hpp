@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "interpose/cudnn/api.hpp"
-#include "shim/ops/conv_call.hpp"
+#include "shim/ops/conv.hpp"
 
 namespace cmpshim::cudnn {
 

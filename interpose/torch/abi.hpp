@@ -1,82 +1,29 @@
 // What the Python package and the core library know of each other. It is private: both come from one build.
 //
-// The package packs a call into 8-byte fields, of which the first is its Kind. It has checked the call against
-// PyTorch's rules, and no size is 0. Enumerators have the numbers of shim/.
+// The package packs a call into 8-byte fields: its kind, and then the members that its struct's CMPSHIM_PACKED names.
+// It has checked the call against PyTorch's rules, and no size is 0.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include "shim/call/call.hpp"
 
 namespace cmpshim::torch {
 
-/// Raise it with any change to this file, and `ABI` in cmpshim/_core.py with it.
-inline constexpr int kAbi = 3;
+/// Raise it with any change to this file's structs or to the functions of exports.cpp.
+inline constexpr int kRevision = 4;
 
 using Number = std::int64_t;
 
-// NOLINTNEXTLINE(performance-enum-size): it is a field
-enum class Kind : Number { attention, norm, softmax, pointwise, resample, conv, eigh };
+/// The revision, each call's layout and every enumerator, as JSON. The build writes it into the package as abi.json.
+/// The package packs by that, and refuses a core whose own differs.
+const std::string& abi_description();
 
-struct PackedHeads {
-  void* data;
-  Number batch, head, row, col;
-};
+/// Those that have a layout.
+std::vector<Op> packed_ops();
 
-struct PackedAttention {
-  Kind kind;
-  Number type, mask_kind, mask_type, batch, heads, kv_heads, queries, keys, dim, value_dim, plan;
-  double scale;
-  PackedHeads q, k, v, mask, out;
-  float* log_sums;
-};
+Op op_of(const void* packed);
 
-struct PackedNorm {
-  Kind kind;
-  Number norm, type, affine_type, statistics_type, rows, length, channels, inner;
-  double epsilon;
-  void *x, *y, *weight, *bias, *mean, *variance;
-};
-
-struct PackedSoftmax {
-  Kind kind;
-  Number type, output, outer, length, inner;
-  void *x, *y;
-};
-
-struct PackedPointwise {
-  Kind kind;
-  Number function, type, rows, length, stride;
-  double parameters[3];
-  void *x, *y;
-};
-
-/// Like the next, it always has three axes. Those that the call lacks come first, and have size 1.
-struct PackedResample {
-  Kind kind;
-  Number filter, type, align_corners, channels_last, axes;
-  Number sizes[5], strides[5], out[3];
-  double steps[3];
-  void *x, *y;
-};
-
-struct PackedTensor {
-  void* data;
-  Number sizes[5], strides[5];
-};
-
-struct PackedConv {
-  Kind kind;
-  Number type, transposed, stride[3], padding[3], dilation[3];
-  PackedTensor x, w, y;
-  void* bias;
-};
-
-struct PackedEigh {
-  Kind kind;
-  Number type, upper, wants_vectors, batch, n, batch_stride, row_stride, col_stride;
-  void *a, *values, *vectors;
-  int* faults;
-};
+/// Nothing if a size is beyond what a Call can hold.
+std::optional<Call> unpack(const void* packed, Stream stream);
 
 /// How the core calls back, with the `context` of the call that it is working on. A signal's handler can raise before a
 /// Python function has begun, and ctypes then returns garbage. So each stores its result, as the last thing that it
@@ -89,10 +36,19 @@ struct Host {
   void (*allocate)(void* context, std::size_t bytes, Number* result);
 };
 
-/// Results of `cmpshim_torch_run`. Any other is the seconds that our kernel saved, less the host's time for it.
-inline constexpr double kLeftToTorch = -1e9;
-inline constexpr double kCannotGain = -2e9;  ///< left to PyTorch, as every call of this operation on this device is
+/// With `cannot_gain`, every call of this operation on this device is left to PyTorch.
+enum class Status : std::uint8_t { ran, left_to_torch, cannot_gain };
+
+struct RunResult {
+  Status status = Status::left_to_torch;
+  double gain = 0;  ///< the seconds that our kernel saved, less the host's time for it
+};
 
 enum class Demand : std::uint8_t { none, while_it_pays, always };
 
 }  // namespace cmpshim::torch
+
+template <>
+inline constexpr auto cmpshim::kNames<cmpshim::torch::Status> = names("ran", "left_to_torch", "cannot_gain");
+template <>
+inline constexpr auto cmpshim::kNames<cmpshim::torch::Demand> = names("none", "while_it_pays", "always");

@@ -6,10 +6,11 @@
 #include <cstring>
 
 #include "interpose/process.hpp"
-#include "interpose/torch/decode.hpp"
+#include "interpose/torch/abi.hpp"
 #include "interpose/torch/python.hpp"
 #include "kernels/candidates.hpp"
-#include "kernels/conv/candidates.hpp"
+#include "shim/call/problem.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::torch {
 namespace {
@@ -35,9 +36,7 @@ void with_config(Use use) {
 }
 
 Library describe_library() {
-  return {fmt::format("torch{}", torch_version.data()),
-          {Op::conv, Op::attention, Op::norm, Op::pointwise, Op::softmax, Op::eigh},
-          kAdapterKernelRevision << 16 | kConvKernelRevision};
+  return {fmt::format("torch{}", torch_version.data()), packed_ops(), kTorchKernelRevision};
 }
 
 /// A callback that stores nothing was cut off by a Ctrl-C, which ctypes has swallowed.
@@ -59,24 +58,25 @@ struct TorchKernel {
   }
 };
 
-double run(Process& process, const void* packed, Stream stream, double host_seconds, void* context) {
+RunResult run(Process& process, const void* packed, Stream stream, double host_seconds, void* context) {
   const Op op = op_of(packed);
   Session& session = process.session();
-  const auto leave = [&](Reason reason, double result = kLeftToTorch) {
+  const auto leave = [&](Reason reason, Status status = Status::left_to_torch) {
     session.report.count(op, {nullptr, reason});
-    return result;
+    return RunResult{status};
   };
   if (session.config.mode == Mode::vendor) return leave(Reason::mode);
-  const std::optional<Call> call = decode(packed, stream);
+  const std::optional<Call> call = unpack(packed, stream);
   if (!call) return leave(Reason::unknown_call);
   Dispatcher* dispatcher = process.torch_dispatcher(describe_library);
   if (dispatcher == nullptr) return leave(Reason::no_device);
   if (!may_gain(dispatcher->rates(), op) && !may_force_ours(session.config, op))
-    return leave(Reason::predicted, kCannotGain);
+    return leave(Reason::predicted, Status::cannot_gain);
   const TorchKernel kernel{context};
-  const Choice choice = dispatcher->dispatch(*call, Vendor(&kernel), {.host_seconds = host_seconds}).choice;
-  if (choice.candidate == nullptr) return kLeftToTorch;
-  return std::max(choice.saved_seconds, 0.0) - host_overhead(choice.candidate, host_seconds);
+  const Overhead overhead = Overhead::through_interpreter(host_seconds);
+  const Choice choice = dispatcher->dispatch(*call, Vendor(&kernel), {.overhead = overhead}).choice;
+  if (choice.candidate == nullptr) return {};
+  return {Status::ran, std::max(choice.saved_seconds, 0.0) - cost(choice.candidate, 0, overhead)};
 }
 
 template <class Result, class F>
@@ -89,12 +89,11 @@ Result guarded(Result otherwise, F f) noexcept {
   }
 }
 
-/// Copies as much as fits, and returns the whole size.
-std::size_t copy_report(char* to, std::size_t capacity, Report::Detail detail) {
+/// Copies as much of the text as fits, and returns its whole size.
+template <class MakeText>
+std::size_t copy_text(char* to, std::size_t capacity, MakeText make_text) {
   return guarded(std::size_t{0}, [&] {
-    Process* process = Process::get();
-    const std::string text =
-        process == nullptr ? "" : process->session().report.json(process->session().config, detail);
+    const std::string text = make_text();
     text.copy(to, capacity);
     return text.size();
   });
@@ -105,7 +104,9 @@ std::size_t copy_report(char* to, std::size_t capacity, Report::Detail detail) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-int cmpshim_torch_abi() { return kAbi; }
+const char* cmpshim_torch_description() {
+  return guarded("", [] { return abi_description().c_str(); });
+}
 
 /// Once, before any call. The version becomes part of a file's name.
 void cmpshim_torch_connect(const char* version, decltype(Host::trial) trial, decltype(Host::allocate) allocate) {
@@ -145,11 +146,10 @@ int cmpshim_torch_log(int level, const char* text) {
 }
 
 /// The call's device must be current.
-double cmpshim_torch_run(const void* packed, Stream stream, double host_seconds, void* context) {
+RunResult cmpshim_torch_run(const void* packed, Stream stream, double host_seconds, void* context) {
   Process* process = process_for_a_call();
-  return process == nullptr
-             ? kLeftToTorch
-             : guarded(kLeftToTorch, [&] { return run(*process, packed, stream, host_seconds, context); });
+  if (process == nullptr) return {};
+  return guarded(RunResult(), [&] { return run(*process, packed, stream, host_seconds, context); });
 }
 
 /// Counts a call that the package has left to PyTorch.
@@ -158,13 +158,27 @@ void cmpshim_torch_decline(int op) {
     process->session().report.count(static_cast<Op>(op), {nullptr, Reason::unknown_call});
 }
 
-std::size_t cmpshim_torch_report(char* to, std::size_t capacity) {
-  return copy_report(to, capacity, Report::Detail::full);
+std::size_t cmpshim_torch_report(int with_problems, char* to, std::size_t capacity) {
+  return copy_text(to, capacity, [&] {
+    Process* process = Process::get();
+    const auto detail = with_problems != 0 ? Report::Detail::full : Report::Detail::summary;
+    return process == nullptr ? "" : process->session().report.json(process->session().config, detail);
+  });
 }
 
-/// The report without its problems.
-std::size_t cmpshim_torch_summary(char* to, std::size_t capacity) {
-  return copy_report(to, capacity, Report::Detail::summary);
+/// Gives a problem's names and fields as JSON, or else its fault.
+std::size_t cmpshim_torch_parse(const char* text, char* to, std::size_t capacity) {
+  return copy_text(to, capacity, [&] {
+    try {
+      const auto [call, fields] = parse_problem(text);
+      std::vector<std::string> members;
+      for (const auto& [name, value] : fields) members.push_back(fmt::format(R"("{}": {})", name, value));
+      return fmt::format(R"({{"op": "{}", "kind": "{}", "dtype": "{}", "fields": {{{}}}}})", name_of(info_of(call).op),
+                         kKindNames[call.index()], name_of(info_of(call).input), fmt::join(members, ", "));
+    } catch (const BadValue& error) {
+      return fmt::format(R"({{"fault": {}}})", json_string(error.what()));
+    }
+  });
 }
 }
 #pragma GCC visibility pop

@@ -5,7 +5,6 @@
 // are the ranges, by a second kernel, if the keys are split to fill the card.
 #include <bit>
 
-#include "kernels/attention/candidates.hpp"
 #include "kernels/attention/mask.cuh"
 #include "kernels/core/streaming.cuh"
 #include "kernels/core/vectors.cuh"
@@ -217,7 +216,7 @@ struct FewQueries {
     const FewQueriesParams p = params_of(c);
     const double products = static_cast<double>(c.units()) * p.row_blocks * rows_at_once(c) * p.call.keys * 16 * p.team;
     const double busy = std::min(1.0, static_cast<double>(c.units()) * p.row_blocks * p.splits / (2 * sms));
-    Work work = streaming_work(least_bytes(c) / busy, 3 * products, Split ? 2 : 1);
+    Work work = streaming_work(c.least_bytes() / busy, 3 * products, Split ? 2 : 1);
     work.efficiency = 0.7 * busy;
     return work;
   }

@@ -1,4 +1,3 @@
-#include "kernels/attention/candidates.hpp"
 #include "kernels/attention/tiled_candidate.cuh"
 
 namespace cmpshim {

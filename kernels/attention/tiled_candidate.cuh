@@ -22,8 +22,8 @@ struct TiledAttention {
   static Work work(const AttentionCall& c, int sms) {
     const auto padded = [](int size, int step) { return static_cast<double>(ceil_div(size, step) * step); };
     const double pairs =
-        scores(c) * padded(c.queries, Shape::kRows) / c.queries * padded(c.keys, Shape::kCols) / c.keys;
-    Work work = streaming_work(3 * least_bytes(c), 6 * pairs, Shape::kHalf2 ? 4 : 2);
+        c.scores() * padded(c.queries, Shape::kRows) / c.queries * padded(c.keys, Shape::kCols) / c.keys;
+    Work work = streaming_work(3 * c.least_bytes(), 6 * pairs, Shape::kHalf2 ? 4 : 2);
     add_arithmetic<F16, Policy>(work, pairs * (padded(c.dim, 8) + padded(c.value_dim, Shape::kCols / 2)), 40, 0);
     const std::int64_t blocks = c.units() * Pass(c).query_tiles();
     work.efficiency =

@@ -7,9 +7,6 @@
 
 namespace cmpshim {
 
-/// Raise it when kernels change enough that stored tuning results on them should be measured again.
-inline constexpr int kConvKernelRevision = 1;
-
 std::vector<Candidate> half2_conv_candidates();
 std::vector<Candidate> packed_conv_candidates();
 std::vector<Candidate> float_conv_candidates();

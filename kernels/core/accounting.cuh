@@ -127,8 +127,6 @@ struct KernelTraits {
     const double filled = padded / (sms * Plan(tiles, depth, sms, scratch).length());
     const double shared_memory_traffic = 1 + 0.5 * (1.0 / Tile::kThreadRows + 1.0 / Tile::kThreadCols);
     work.efficiency = 0.9 * filled / shared_memory_traffic;
-    // Borrowing takes time too, so where K is not split, the twin that needs no scratch is the better.
-    if (scratch > 0) work.latency += 1e-6;
     return work;
   }
 

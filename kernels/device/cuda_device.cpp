@@ -118,13 +118,13 @@ DeviceInfo current_device_info() {
   return {properties.name, ordinal, 10 * properties.major + properties.minor, properties.multiProcessorCount};
 }
 
-std::unique_ptr<Device> open_current_device() {
+std::unique_ptr<Device> open_current_device(Loading loading) {
   const RelaxedCapture relaxed;
   DeviceInfo info = current_device_info();
   if (const int error = probe::check_kernel_image(); error != 0) {
     throw DeviceError(info.name + " (sm_" + std::to_string(info.compute_capability) + "): " + cuda_error_text(error));
   }
-  load_kernels();
+  if (loading == Loading::at_once) load_kernels();
   return std::make_unique<CudaDevice>(std::move(info));
 }
 

@@ -26,8 +26,11 @@ Context current_context();
 /// Throws DeviceError.
 DeviceInfo current_device_info();
 
+/// kernels/device/loading.hpp says why an application's process needs all kernels at once.
+enum class Loading : std::uint8_t { at_once, on_first_use };
+
 /// Opens the calling thread's device, which must be current again whenever the result is used. Throws DeviceError if
 /// there is none, the driver is too old, or this build has no kernels for it.
-std::unique_ptr<Device> open_current_device();
+std::unique_ptr<Device> open_current_device(Loading loading = Loading::at_once);
 
 }  // namespace cmpshim

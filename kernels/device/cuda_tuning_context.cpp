@@ -5,7 +5,6 @@
 
 #include "kernels/device/runtime.hpp"
 #include "kernels/device/verification.hpp"
-#include "shim/dispatch/verify.hpp"
 
 namespace cmpshim {
 namespace {
@@ -28,15 +27,14 @@ Event make_event() {
 
 using BusyFlag = std::unique_ptr<std::atomic_flag, decltype([](std::atomic_flag* flag) { flag->clear(); })>;
 
-template <class OpCall>
 class CudaTuningContext final : public TuningContext {
  public:
-  CudaTuningContext(const OpCall& call, ScratchPool& pool, BusyFlag busy)
+  CudaTuningContext(const Call& call, ScratchPool& pool, BusyFlag busy)
       : busy_(std::move(busy)),
         call_(call),
         trial_(call),
         pool_(pool),
-        stream_(static_cast<cudaStream_t>(call.stream)) {
+        stream_(static_cast<cudaStream_t>(info_of(call).stream)) {
     check(find_verification_results(results_));
   }
 
@@ -58,35 +56,33 @@ class CudaTuningContext final : public TuningContext {
 
   bool has_ordinary_data() override {
     check(cudaMemsetAsync(&results_->seen, 0, sizeof results_->seen, stream_));
-    check(scan_inputs(call_, results_));
+    check(reference_.scan(call_, results_));
     return download(&results_->seen, 1).front() == (kNonzeroInFirst | kNonzeroInSecond);
   }
 
   std::optional<Call> prepare_trial(const Call& part) override {
-    call_ = trial_ = std::get<OpCall>(part);
-    if constexpr (requires { is_repeatable(call_); }) {
-      if (is_repeatable(call_)) return trial_;
-      scratch_ = nullptr;
-      scratch_ = pool_.take(scratch_bytes(call_), stream_);
-      if (scratch_ == nullptr) return std::nullopt;
-      check(redirect_output(trial_, scratch_.get()));
-    }
+    call_ = trial_ = part;
+    if (is_repeatable(call_)) return trial_;
+    scratch_ = nullptr;
+    scratch_ = pool_.take(reference_.trial_bytes(call_), stream_);
+    if (scratch_ == nullptr) return std::nullopt;
+    check(reference_.redirect(trial_, scratch_.get()));
     return trial_;
   }
 
   std::vector<Expected> expected() override {
-    check(compute_terms(call_, results_));
+    check(reference_.terms(call_, results_));
     std::vector<Expected> expected;
     for (const ReferenceSums& terms : download(results_->terms, kSamples)) {
-      expected.push_back({finished(terms.sum), terms.magnitudes, std::sqrt(terms.squares)});
+      expected.push_back({finished(call_, terms.sum), terms.magnitudes, std::sqrt(terms.squares)});
     }
     return expected;
   }
 
   std::optional<std::vector<float>> observe(const std::function<bool()>& run) override {
-    check(reset_samples(call_, trial_));
+    check(reference_.samples(call_, trial_, nullptr));
     if (!run()) return std::nullopt;
-    check(read_samples(trial_, results_));
+    check(reference_.samples(trial_, trial_, results_));
     return download(results_->observed, kSamples);
   }
 
@@ -106,12 +102,6 @@ class CudaTuningContext final : public TuningContext {
   }
 
  private:
-  [[nodiscard]] double finished(double sum) const {
-    if constexpr (std::is_same_v<OpCall, PointwiseCall>) return evaluate(call_, sum);
-    if constexpr (requires { call_.problem.activation; }) return activated(call_.problem.activation, sum);
-    return sum;
-  }
-
   template <class T>
   std::vector<T> download(const T* from, std::size_t count) {
     std::vector<T> values(count);
@@ -122,8 +112,9 @@ class CudaTuningContext final : public TuningContext {
 
   BusyFlag busy_;
   RelaxedCapture relaxed_;
-  OpCall call_;
-  OpCall trial_;
+  Call call_;
+  Call trial_;
+  Reference reference_ = reference_for(call_);
   ScratchPool& pool_;
   cudaStream_t stream_;
   Verification* results_ = nullptr;
@@ -137,12 +128,7 @@ class CudaTuningContext final : public TuningContext {
 
 std::unique_ptr<TuningContext> open_cuda_tuning_context(const Call& call, ScratchPool& pool, std::atomic_flag& busy) {
   if (busy.test_and_set()) return nullptr;
-  BusyFlag held(&busy);
-  return std::visit(
-      [&]<class OpCall>(const OpCall& typed) -> std::unique_ptr<TuningContext> {
-        return std::make_unique<CudaTuningContext<OpCall>>(typed, pool, std::move(held));
-      },
-      call);
+  return std::make_unique<CudaTuningContext>(call, pool, BusyFlag(&busy));
 }
 
 }  // namespace cmpshim

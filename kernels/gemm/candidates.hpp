@@ -7,9 +7,6 @@
 
 namespace cmpshim {
 
-/// Raise it when kernels change enough that stored tuning results on them should be measured again.
-inline constexpr int kGemmKernelRevision = 2;
-
 std::vector<Candidate> half2_f16_gemm_candidates();
 std::vector<Candidate> half2_scaled_gemm_candidates();
 std::vector<Candidate> packed_gemm_candidates();

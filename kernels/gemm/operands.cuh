@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/core/epilogue.cuh"
-#include "shim/ops/gemm_call.hpp"
+#include "shim/ops/gemm.hpp"
 
 namespace cmpshim {
 

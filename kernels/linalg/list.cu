@@ -1,6 +1,5 @@
 // Batched eigh: our copy of the matrices, one of cuSOLVER's batched drivers, and our check of its result.
 #include "kernels/core/streaming.cuh"
-#include "kernels/linalg/candidates.hpp"
 #include "kernels/linalg/check.cuh"
 #include "kernels/linalg/solver_library.hpp"
 
@@ -49,7 +48,7 @@ struct BatchedEigh {
     return c.n <= LargestOrder && c.batch <= kLargestGrid && has_driver(Driver);
   }
   static Work work(const EighCall& c, int /*sms*/) {
-    return {{}, least_bytes(c) * (Driver == EighDriver::syev ? 1 : 2)};
+    return {{}, c.least_bytes() * (Driver == EighDriver::syev ? 1 : 2)};
   }
 
   static std::size_t scratch(const EighCall& c, std::size_t limit) { return part_that_fits(c, limit).bytes; }

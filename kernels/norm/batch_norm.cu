@@ -5,7 +5,6 @@
 #include "kernels/core/divisor.cuh"
 #include "kernels/core/streaming.cuh"
 #include "kernels/core/vectors.cuh"
-#include "kernels/norm/candidates.hpp"
 
 namespace cmpshim {
 
@@ -78,7 +77,7 @@ struct BatchNorm {
     return c.kind == NormKind::batch && c.length <= kLargestLaunch && c.channels <= 1 << 24;
   }
   static Work work(const NormCall& c, int /*sms*/) {
-    return streaming_work(least_bytes(c), 3 * static_cast<double>(c.rows * c.length));
+    return streaming_work(c.least_bytes(), 3 * static_cast<double>(c.rows * c.length));
   }
 
   static int queue(const NormCall& c, Scratch /*scratch*/) {
@@ -90,7 +89,7 @@ struct BatchNorm {
       advance(part.x, row * c.length * size_of(c.type));
       advance(part.y, row * c.length * size_of(c.type));
       error = for_type(c.type, [&]<class T>(T) {
-        if (!has_whole_chunks(part) || !all_aligned(c.mean, c.variance)) return queue_as<T, 1, false>(part);
+        if (!part.has_whole_chunks() || !all_aligned(c.mean, c.variance)) return queue_as<T, 1, false>(part);
         return c.inner == 1 ? queue_as<T, kPerChunk<T>, true>(part) : queue_as<T, kPerChunk<T>, false>(part);
       });
     }
@@ -111,10 +110,6 @@ struct BatchNorm {
 
 }  // namespace
 
-std::vector<Candidate> batch_norm_candidates() {
-  std::vector<Candidate> list;
-  add_for_each_type<BatchNorm>(list, Op::norm, "norm_batch");
-  return list;
-}
+void add_batch_norm(std::vector<Candidate>& list) { add_for_each_type<BatchNorm>(list, Op::norm, "norm_batch"); }
 
 }  // namespace cmpshim

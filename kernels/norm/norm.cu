@@ -3,8 +3,7 @@
 // The mean is held as a rough one plus a correction, and the variance is summed about it. So a mean that is far larger
 // than the deviation costs no accuracy. The rough one is summed about the row's first value, which makes it exact for a
 // constant row. A Summary is the rough mean, the correction and the variance.
-#include "kernels/norm/candidates.hpp"
-#include "kernels/norm/rows.cuh"
+#include "kernels/core/rows.cuh"
 
 namespace cmpshim {
 
@@ -117,7 +116,7 @@ struct Norm {
     const NormParams params{c, layout, Divisor(c.inner), Divisor(c.channels * c.inner / c.length),
                             static_cast<int>(c.length / c.inner)};
     return for_type(c.type, [&]<class T>(T) {
-      return launch(has_whole_chunks(c)                   ? norm_kernel<T, kPerChunk<T>, kValuesInChunks>
+      return launch(c.has_whole_chunks()                  ? norm_kernel<T, kPerChunk<T>, kValuesInChunks>
                     : layout.values == kValuesOfShortRows ? norm_kernel<T, 1, kValuesOfShortRows>
                                                           : norm_kernel<T, 1, kSingleValues>,
                     layout.blocks(), layout.team * layout.teams_per_block, c.stream, params);
@@ -131,10 +130,13 @@ struct Norm {
 
 }  // namespace
 
+void add_batch_norm(std::vector<Candidate>& list);
+
 std::vector<Candidate> norm_candidates() {
   std::vector<Candidate> list;
   add_for_each_type<WholeRows<Norm>>(list, Op::norm, "norm_rows");
   add_for_each_type<SplitRows<Norm>>(list, Op::norm, "norm_segments");
+  add_batch_norm(list);
   return list;
 }
 

@@ -3,7 +3,6 @@
 #include "kernels/core/divisor.cuh"
 #include "kernels/core/streaming.cuh"
 #include "kernels/core/vectors.cuh"
-#include "kernels/pointwise/candidates.hpp"
 
 namespace cmpshim {
 
@@ -94,14 +93,14 @@ struct ActivationKernel {
 
   static bool supports(const PointwiseCall& c) { return c.rows == 1 || c.rows * c.length <= kLargestExtent; }
   static Work work(const PointwiseCall& c, int /*sms*/) {
-    return streaming_work(least_bytes(c), 12 * static_cast<double>(c.rows * c.length));
+    return streaming_work(c.least_bytes(), 12 * static_cast<double>(c.rows * c.length));
   }
 
   static int queue(const PointwiseCall& call, Scratch /*scratch*/) {
     return for_type(call.type, [&]<class T>(T) {
       // In place there must be one launch: were a second to fail, the vendor would apply the function again.
       const bool ragged = call.length % kPerChunk<T> != 0;
-      if (!has_aligned_rows(call) || (ragged && (call.length < kPerChunk<T> || call.x == call.y)))
+      if (!call.has_aligned_rows() || (ragged && (call.length < kPerChunk<T> || call.x == call.y)))
         return queue_in_units<T, 1>(call);
       // A last, partial chunk is left only where there is one row.
       PointwiseCall chunks = call;
@@ -127,7 +126,7 @@ struct ActivationKernel {
 
 }  // namespace
 
-std::vector<Candidate> activation_candidates() {
+std::vector<Candidate> pointwise_candidates() {
   std::vector<Candidate> list;
   add_for_each_type<ActivationKernel>(list, Op::pointwise, "activation");
   return list;

@@ -1,7 +1,6 @@
 // Interpolation. A thread finds one pixel's stencil, and applies it to several channels.
 #include "kernels/core/divisor.cuh"
 #include "kernels/core/streaming.cuh"
-#include "kernels/pointwise/candidates.hpp"
 #include "kernels/pointwise/taps.cuh"
 
 namespace cmpshim {
@@ -73,7 +72,7 @@ struct ResampleKernel {
   }
 
   static Work work(const ResampleCall& c, int /*sms*/) {
-    return streaming_work(least_bytes(c), 2.0 * c.taps() * static_cast<double>(c.outputs()));
+    return streaming_work(c.least_bytes(), 2.0 * c.taps() * static_cast<double>(c.outputs()));
   }
 
   static int queue(const ResampleCall& c, Scratch /*scratch*/) {

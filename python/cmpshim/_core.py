@@ -2,39 +2,29 @@
 
 import contextlib
 import ctypes
-import enum
 import functools
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ABI = 3
 FILE = "libcmpshim_core.so"
 
-LEFT_TO_TORCH = -1e9
-CANNOT_GAIN = -2e9
+#: The build has written it from the core's own declarations.
+DESCRIPTION = Path(__file__).with_name("abi.json").read_bytes()
+ABI: dict[str, Any] = json.loads(DESCRIPTION)
+
+RAN, CANNOT_GAIN = map(ABI["statuses"].index, ("ran", "cannot_gain"))
 
 Result = ctypes.POINTER(ctypes.c_int64)
 Trial = ctypes.CFUNCTYPE(None, ctypes.py_object, Result)
 Allocate = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_size_t, Result)
 
 
-class Op(enum.IntEnum):
-    GEMM = 0
-    CONV = 1
-    ATTENTION = 2
-    NORM = 3
-    POINTWISE = 4
-    SOFTMAX = 5
-    EIGH = 6
-
-
-class Demand(enum.IntEnum):
-    NONE = 0
-    WHILE_IT_PAYS = 1
-    ALWAYS = 2
+class RunResult(ctypes.Structure):
+    _fields_ = (("status", ctypes.c_uint8), ("gain", ctypes.c_double))
 
 
 def find_library() -> Path:
@@ -49,8 +39,6 @@ def find_library() -> Path:
 class Core:
     def __init__(self, path: Path) -> None:
         library = ctypes.CDLL(str(path))
-        if library.cmpshim_torch_abi() != ABI:
-            raise RuntimeError(f"{path} is from another build than {Path(__file__).parent}")
 
         def function(name: str, result: Any, *parameters: Any) -> Any:
             found = library[f"cmpshim_torch_{name}"]
@@ -58,39 +46,47 @@ class Core:
             return found
 
         text, size = ctypes.c_char_p, ctypes.c_size_t
-        self.abi = function("abi", ctypes.c_int)
+        self.description = function("description", ctypes.c_void_p)
+        if ctypes.string_at(self.description()) != DESCRIPTION:
+            raise RuntimeError(f"{path} is from another build than {Path(__file__).parent}")
         self.connect = function("connect", None, text, Trial, Allocate)
         self.set_application = function("set_application", None, text)
         self.share_allocator = function("share_allocator", None, *[ctypes.py_object] * 4)
         self.stop_sharing = function("stop_sharing", None)
-        self.run = function("run", ctypes.c_double, text, ctypes.c_void_p, ctypes.c_double, ctypes.py_object)
+        self.run = function("run", RunResult, text, ctypes.c_void_p, ctypes.c_double, ctypes.py_object)
         self.decline = function("decline", None, ctypes.c_int)
         self._demands = function("demands", ctypes.c_int, text)
         self._log = function("log", ctypes.c_int, ctypes.c_int, text)
-        self._report = function("report", size, text, size)
-        self._summary = function("summary", size, text, size)
+        self._report = function("report", size, ctypes.c_int, text, size)
+        self._parse = function("parse", size, text, text, size)
 
     @staticmethod
     @functools.cache
     def shared() -> "Core":
         return Core(find_library())
 
-    def demands(self) -> dict[Op, Demand]:
-        """From the config that calls have met, or before the first, from the config as it is now."""
-        numbers = ctypes.create_string_buffer(len(Op))
+    def demands(self) -> list[str]:
+        """By operation. From the config that calls have met, or before the first, from the config as it is now."""
+        numbers = ctypes.create_string_buffer(len(ABI["ops"]))
         self._demands(numbers)
-        return {op: Demand(numbers.raw[op]) for op in Op}
+        return [ABI["demands"][number] for number in numbers.raw]
 
     def log(self, text: str, *, warning: bool) -> None:
         self._log(1 if warning else 2, text.encode(errors="replace"))
 
     def report(self, *, problems: bool) -> dict[str, Any]:
-        copy = self._report if problems else self._summary
-        text = ctypes.create_string_buffer(1 << 14)
-        while (size := copy(text, len(text) - 1)) >= len(text):
-            text = ctypes.create_string_buffer(2 * size)
-        result: dict[str, Any] = json.loads(text.value or b"{}")
-        return result
+        return json_from(functools.partial(self._report, problems))
+
+    def parse(self, problem: str) -> dict[str, Any]:
+        return json_from(functools.partial(self._parse, problem.encode()))
+
+
+def json_from(copy: Callable[[Any, int], int]) -> dict[str, Any]:
+    text = ctypes.create_string_buffer(1 << 14)
+    while (size := copy(text, len(text) - 1)) >= len(text):
+        text = ctypes.create_string_buffer(2 * size)
+    result: dict[str, Any] = json.loads(text.value or b"{}")
+    return result
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 #include "shim/config/config_file.hpp"
 #include "shim/config/config_limits.hpp"
 #include "shim/util/files.hpp"
-#include "shim/util/saved_text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim {
 namespace {
@@ -54,7 +54,7 @@ void apply_variable(Config& config, const Environment& environment, const char* 
   try {
     if (!text.empty()) apply(text);
   } catch (const BadValue& error) {
-    config.problems.push_back(fmt::format("{}: {}{}; the variable is ignored", name, error.what(), unseen_fault(text)));
+    config.problems.push_back(fmt::format("{}: {}; the variable is ignored", name, error.what()));
   }
 }
 

@@ -4,7 +4,7 @@
 #include <toml.hpp>
 
 #include "shim/config/config_limits.hpp"
-#include "shim/util/saved_text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim {
 namespace {
@@ -81,8 +81,7 @@ toml::value parse(const Source& source) {
     return toml::parse(stream, source.name());
   } catch (const toml::syntax_error& error) {
     const std::size_t line = line_of_error(error);
-    const std::string unseen = unseen_fault(source.line(line));
-    throw BadLine(line, unseen.empty() ? cause_of(error.what()) : "not valid TOML" + unseen);
+    throw BadLine(line, fmt::format("{}, in {}", cause_of(error.what()), quote(trimmed(source.line(line)))));
   } catch (const std::exception& error) {
     throw BadLine(1, cause_of(error.what()));
   }
@@ -104,9 +103,8 @@ auto entries_of(const toml::value& table, const Source& source) {
   return entries;
 }
 
-BadLine bad_entry(const Source& source, std::size_t line, std::string_view key, const BadValue& error) {
-  const std::string_view before_comment = source.line(line).substr(0, source.line(line).find('#'));
-  return {line, fmt::format("{}: {}{}", quote(key), error.what(), unseen_fault(before_comment))};
+BadLine bad_entry(std::size_t line, std::string_view key, const BadValue& error) {
+  return {line, fmt::format("{}: {}", quote(key), error.what())};
 }
 
 std::int64_t parse_size(const toml::value& value) {
@@ -155,7 +153,7 @@ Pin parse_pin(const toml::value& table, const Source& source) {
     try {
       set_pin_key(pin, key, *value);
     } catch (const BadValue& error) {
-      throw bad_entry(source, line, key, error);
+      throw bad_entry(line, key, error);
     }
     if (key == "use") pin.source = fmt::format("{}:{}", source.name(), line);
   }
@@ -207,7 +205,7 @@ void apply_config_text(Config& config, const std::string& text, const std::strin
       set_key(config, key, *value, base);
       config.sources[key] = fmt::format("{}:{}", file_name, line);
     } catch (const BadValue& error) {
-      complain(bad_entry(*source, line, key, error), "setting");
+      complain(bad_entry(line, key, error), "setting");
     }
   }
   config.pins.insert(config.pins.begin(), pins.begin(), pins.end());

@@ -1,6 +1,6 @@
 #include "shim/config/config_limits.hpp"
 
-#include "shim/util/saved_text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "shim/util/saved_text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim {
 namespace {
@@ -33,12 +33,6 @@ std::size_t parse_mebibytes(std::string_view text) {
 std::optional<Card> parse_card(std::string_view text) {
   if (trimmed(text).empty() || folded(text) == "none") return std::nullopt;
   return parse_name<Card>(text);
-}
-
-/// With all of its bytes.
-std::string_view first_letter(std::string_view text) {
-  const auto end = std::find_if(text.begin() + 1, text.end(), [](char c) { return (c & 0xc0) != 0x80; });
-  return {text.begin(), end};
 }
 
 template <class Value>
@@ -99,7 +93,10 @@ std::filesystem::path resolve_path(std::string_view text, const PathBase& base) 
   // Each of these would quietly become a folder of that name.
   if (text.starts_with('$') || text.starts_with("%h") || (text.size() > 1 && text[0] == '~' && text[1] != '/'))
     throw BadValue(quote(text) + " is not expanded here; write the whole path, or start it with ~/");
-  if (!unseen_fault(first_letter(text)).empty()) throw BadValue(quote(text) + " is not a path");
+  // So would a curly quote, or another mark that a word processor has put in front.
+  for (const std::string_view start : names("\xe2\x80", "\u00a0", "\u00ab", "\u3000", kByteOrderMark)) {
+    if (text.starts_with(start)) throw BadValue(quote(text) + " is not a path");
+  }
   if (text != "~" && !text.starts_with("~/")) return base.folder / text;
   if (base.home.empty()) throw BadValue(quote(text) + " needs HOME, which is not set to a whole path");
   return base.home.string() + std::string(text.substr(1));

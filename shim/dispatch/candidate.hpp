@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "shim/ops/call.hpp"
+#include "shim/call/call.hpp"
 
 namespace cmpshim {
 
@@ -52,6 +52,9 @@ inline std::string_view name_of(const Candidate* candidate) {
   return candidate != nullptr ? std::string_view(candidate->name) : "vendor";
 }
 
+inline bool is_ours(const Candidate* candidate) { return candidate != nullptr && candidate->is_ours(); }
+inline bool needs_scratch(const Candidate* candidate) { return candidate != nullptr && candidate->scratch != nullptr; }
+
 const Candidate* find_candidate(std::span<const Candidate> candidates, std::string_view name);
 
 /// Adds the vendor's fp16-accumulate modes for an operation.
@@ -86,7 +89,7 @@ class Vendor {
 /// Returns 0 on success, else a CUDA error for our kernel or the vendor's status.
 inline int run(const Candidate* candidate, const Call& call, Vendor vendor, Scratch scratch = {}) {
   if (candidate == nullptr) return vendor(call);
-  return candidate->vendor_math ? vendor(with_vendor_math(call, *candidate->vendor_math))
+  return candidate->vendor_math ? vendor(with_vendor_math(call, *candidate->vendor_math).value())
                                 : candidate->launch(call, scratch);
 }
 

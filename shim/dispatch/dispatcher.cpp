@@ -120,7 +120,7 @@ Dispatcher::Standing Dispatcher::standing_of(const TuningResult& stored) const {
 
 /// The caller holds the lock.
 void Dispatcher::adopt(Slot& slot, const TuningResult& result, const Request& request, Standing standing) {
-  Preference preference{ranking_for(selection_, request, result), {}, standing};
+  Preference preference{ranking_of(result, selection_.candidates, request.overhead), {}, standing};
   // A call that none of the ranking can take would be predicted, and might get the kernel that failed.
   if (standing == Standing::after_a_failed_check) preference.ranking.push_back(nullptr);
   if (slot.is_settled() || preference.ranking.empty()) return;
@@ -139,7 +139,7 @@ bool Dispatcher::is_due(const Slot& slot) const {
   const Config& config = session_.config;
   return config.mode != Mode::frozen && config.mode != Mode::record && &slot != &overflow_ &&
          session_.report.tuning_seconds() < config.tune_budget &&
-         slot.problem->calls.load(kRelaxed) >= slot.tune_from_call.load(kRelaxed);
+         slot.retries.is_due(slot.problem->calls.load(kRelaxed));
 }
 
 bool Dispatcher::wait_for_stream(TuningContext& context) {
@@ -153,10 +153,7 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
   const std::unique_ptr<TuningContext> context = device_.open_tuning_context(request.call);
   if (context == nullptr || slot.is_settled()) return;
 
-  // Should this attempt give no lasting tuning result, the next ones come after 1, 2, 4, ... calls. Attempts that get
-  // as far as a tuning result cost more, and come after 1, 8, 64, ... calls.
-  slot.tune_from_call = slot.problem->calls.load(kRelaxed) + (std::uint64_t{1} << std::min(slot.doublings.load(), 40));
-  ++slot.doublings;
+  slot.retries.note_attempt(slot.problem->calls.load(kRelaxed));
   const std::string& key = slot.problem->key;
   TuningAttempt tuning{table_.find(key)};
   if (!tuning.result || standing_of(*tuning.result) != Standing::lasting ||
@@ -164,7 +161,7 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
     tuning = tune_and_tell(*context, request, slot, vendor);
     slot.vendor_refused = tuning.vendor_refused;
     if (!tuning.result) return;
-    slot.doublings += 2;
+    slot.retries.note_trials();
     if (tuning.is_lasting()) {
       table_.store(key, describe(request.call), *tuning.result);
     } else if (!tuning.wrong.empty() && !table_.find(after_a_failed_check(key))) {
@@ -226,9 +223,8 @@ Choice Dispatcher::launch(Choice choice, const Request& request, const Slot& slo
       session_.log.warn(fmt::format("{} failed to launch ({}); such calls go on without scratch", candidate->name,
                                     device_.describe_error(result)));
     }
-    Request smaller = make_request(selection_, request.call, request.precision,
-                                   memory == nullptr && bytes >= kLeastHalved ? bytes / 2 : 0);
-    smaller.host_seconds = request.host_seconds;
+    const std::size_t most = memory == nullptr && bytes >= kLeastHalved ? bytes / 2 : 0;
+    const Request smaller = make_request(selection_, request.call, {request.precision, request.overhead, most});
     return launch(decide(selection_, smaller, slot.ranking()), smaller, slot, vendor);
   }
   const int result = run(candidate, request.call, vendor);
@@ -256,44 +252,42 @@ Choice Dispatcher::choose(const Request& request, Slot& slot, Vendor vendor, con
   return slot.ranking() == ranking ? choice : decide(selection_, request, slot.ranking());
 }
 
-Dispatcher::Served Dispatcher::serve(const Request& request, Vendor vendor, const Acceptance& accepts) {
-  Served served;
-  const ShutdownBarrier::Guard pass(session_.shutdown);
-  if (!pass) return served;
-  try {
-    Slot& slot = slot_for(request);
-    served.slot = &slot;
-    const Choice chosen = choose(request, slot, vendor, accepts);
-    served.choice = launch(chosen, request, slot, vendor);
-    served.fell_back = served.choice.candidate != chosen.candidate;
-    if (session_.log.shows(LogLevel::debug)) {
-      session_.log.note(LogLevel::debug, "{}: {} ({})", describe(request.call), name_of(served.choice.candidate),
-                        name_of(served.choice.reason));
-    }
-  } catch (const std::exception& error) {
-    session_.log.warn_of(error);
+Outcome Dispatcher::serve(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts) {
+  const Choice chosen = choose(request, slot, vendor, accepts);
+  Choice choice = launch(chosen, request, slot, vendor);
+  const bool is_logged = session_.log.shows(LogLevel::debug);
+  if (is_logged) {
+    session_.log.note(LogLevel::debug, "{}: {} ({})", describe(request.call), name_of(choice.candidate),
+                      name_of(choice.reason));
   }
-  session_.report.count(request.info.op, served.choice, served.slot == nullptr ? nullptr : served.slot->problem);
-  return served;
-}
-
-Outcome Dispatcher::dispatch(const Call& call, Vendor vendor, DispatchOptions options, const Acceptance& accepts) {
-  Request request = make_request(selection_, call, options.loosest);
-  request.host_seconds = options.host_seconds;
-  auto [choice, slot, fell_back] = serve(request, vendor, accepts);
   if (choice.candidate == nullptr) {
-    const bool lasting = !fell_back && ((choice.reason == Reason::table && slot->is_settled()) ||
-                                        choice.reason == Reason::pin || choice.reason == Reason::no_candidate);
-    const bool passes_through = lasting && !session_.log.shows(LogLevel::debug);
-    return {choice, passes_through ? LeftToVendor{slot->problem, choice.reason} : LeftToVendor{}};
-  }
-  if (choice.reason == Reason::table) {
-    const Preference& preference = *slot->preference.load(std::memory_order_acquire);
+    const bool lasts = (choice.reason == Reason::table && slot.is_settled()) || choice.reason == Reason::pin ||
+                       choice.reason == Reason::no_candidate;
+    // A call that fell back, for want of scratch or after a failed launch, may be ours the next time.
+    if (lasts && chosen.candidate == nullptr && !is_logged) return {choice, {slot.problem, choice.reason}};
+  } else if (choice.reason == Reason::table) {
+    const Preference& preference = *slot.preference.load(std::memory_order_acquire);
     const auto place = std::ranges::find(preference.ranking, choice.candidate);
     if (place != preference.ranking.end())
       choice.saved_seconds = preference.saved_seconds[place - preference.ranking.begin()];
   }
   return {choice, {}};
+}
+
+Outcome Dispatcher::dispatch(const Call& call, Vendor vendor, const CallOptions& options, const Acceptance& accepts) {
+  Outcome outcome{{nullptr, Reason::failed}, {}};
+  const ShutdownBarrier::Guard pass(session_.shutdown);
+  if (!pass) return outcome;
+  const Request request = make_request(selection_, call, options);
+  Slot* slot = &overflow_;
+  try {
+    slot = &slot_for(request);
+    outcome = serve(request, *slot, vendor, accepts);
+  } catch (const std::exception& error) {
+    session_.log.warn_of(error);
+  }
+  session_.report.count(request.info.op, outcome.choice, slot->problem);
+  return outcome;
 }
 
 }  // namespace cmpshim

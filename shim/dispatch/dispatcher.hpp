@@ -5,6 +5,7 @@
 #include <shared_mutex>
 #include <unordered_map>
 
+#include "shim/dispatch/retry_schedule.hpp"
 #include "shim/store/report.hpp"
 #include "shim/util/shutdown.hpp"
 
@@ -48,12 +49,6 @@ struct LeftToVendor {
 /// space. It queues nothing, and is asked only before we run anything for the call.
 using Acceptance = std::function<bool()>;
 
-/// What the caller adds to the config for one call.
-struct DispatchOptions {
-  Precision loosest = Precision::fast;  ///< caps the configured precision
-  double host_seconds = 0;              ///< the CPU's time to reach our kernel, which counts against it
-};
-
 struct Outcome {
   Choice choice;
   LeftToVendor left;  ///< has a problem if the same call will always go to the vendor
@@ -66,7 +61,7 @@ struct DispatchLimits {
   std::size_t keys = 16384;
 
   /// How long a tuning waits for the stream's earlier work, which may itself be waiting for what this thread does next.
-  /// Each wait in vain halves the next, down to a 32nd.
+  /// After each timeout it waits half as long, down to a 32nd.
   double patience_seconds = 2;
 };
 
@@ -77,7 +72,7 @@ class Dispatcher {
 
   /// Runs the call once, or leaves it for the caller to give to the vendor. `vendor` serves for trials and for the
   /// vendor's fp16 modes. Never throws, and allocates nothing once the call's key has a tuning result.
-  [[nodiscard]] Outcome dispatch(const Call& call, Vendor vendor, DispatchOptions options = {},
+  [[nodiscard]] Outcome dispatch(const Call& call, Vendor vendor, const CallOptions& options = {},
                                  const Acceptance& accepts = {});
 
   [[nodiscard]] const Rates& rates() const { return selection_.rates; }
@@ -110,8 +105,7 @@ class Dispatcher {
   struct Slot {
     Report::Problem* problem = nullptr;  ///< null in `overflow_`
     std::atomic<const Preference*> preference = nullptr;
-    std::atomic<std::uint64_t> tune_from_call = 0;
-    std::atomic<int> doublings = 0;
+    RetrySchedule retries;
     std::atomic<bool> vendor_refused = false;
     std::forward_list<Preference> storage;
 
@@ -126,16 +120,10 @@ class Dispatcher {
     }
   };
 
-  struct Served {
-    Choice choice{nullptr, Reason::failed};
-    const Slot* slot = nullptr;
-    bool fell_back = false;  ///< for want of scratch, or after a failed launch
-  };
-
   Slot& slot_for(const Request& request);
   void adopt(Slot& slot, const TuningResult& result, const Request& request, Standing standing);
   [[nodiscard]] Standing standing_of(const TuningResult& stored) const;
-  Served serve(const Request& request, Vendor vendor, const Acceptance& accepts);
+  Outcome serve(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts);
   Choice choose(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts);
   [[nodiscard]] bool is_due(const Slot& slot) const;
   bool wait_for_stream(TuningContext& context);

@@ -12,6 +12,7 @@ constexpr double kTooShortToGain = 10e-6;
 struct Predicted {
   const Candidate* candidate = nullptr;
   double seconds = std::numeric_limits<double>::infinity();
+  double cost = seconds;
   bool exact_only = false;
 };
 
@@ -22,8 +23,9 @@ Predicted best_of_ours(const SelectionContext& selection, const Request& request
   for (const Candidate& candidate : selection.candidates) {
     if (!candidate.is_ours() || !rejection_reason(selection, request, candidate).empty()) continue;
     const double seconds = projected_seconds(selection, request.call, &candidate);
-    if (seconds < best.seconds) best = {&candidate, seconds};
-    if (candidate.precision == Precision::exact && seconds < exact.seconds) exact = {&candidate, seconds, true};
+    const double own = cost(&candidate, seconds, request.overhead);
+    if (own < best.cost) best = {&candidate, seconds, own};
+    if (candidate.precision == Precision::exact && own < exact.cost) exact = {&candidate, seconds, own, true};
   }
   const bool vendor_is_short = request.among != CandidateSet::custom &&
                                is_throttled(selection, request.call, nullptr) &&
@@ -40,9 +42,7 @@ Choice predict(const SelectionContext& selection, const Request& request) {
   if (!is_throttled(selection, request.call, nullptr)) return {nullptr, Reason::predicted};
   const Predicted ours = best_of_ours(selection, request);
   const double theirs = projected_seconds(selection, request.call, nullptr);
-  if (cost(ours.candidate, ours.seconds, Timing::projected, request.host_seconds) >=
-      cost(nullptr, theirs, Timing::projected, request.host_seconds))
-    return {nullptr, Reason::predicted};
+  if (ours.cost >= cost(nullptr, theirs, request.overhead)) return {nullptr, Reason::predicted};
   return {ours.candidate, Reason::predicted, theirs - ours.seconds};
 }
 
@@ -64,7 +64,8 @@ SelectionContext::SelectionContext(const Config& config, std::span<const Candida
 
 Work work_of(const SelectionContext& selection, const Call& call, const Candidate* candidate) {
   if (is_ours(candidate)) return candidate->work(call, selection.rates.sms);
-  return vendor_work(candidate == nullptr ? call : with_vendor_math(call, *candidate->vendor_math), selection.rates);
+  return vendor_work(candidate == nullptr ? call : with_vendor_math(call, *candidate->vendor_math).value(),
+                     selection.rates);
 }
 
 bool is_throttled(const SelectionContext& selection, const Call& call, const Candidate* candidate) {
@@ -75,11 +76,11 @@ bool is_throttled(const SelectionContext& selection, const Call& call, const Can
   return false;
 }
 
-Request make_request(const SelectionContext& selection, const Call& call, Precision loosest, std::size_t most_scratch) {
+Request make_request(const SelectionContext& selection, const Call& call, const CallOptions& options) {
   const Config& config = selection.config;
-  Request request{call, info_of(call), std::min(config.precision, loosest), CandidateSet::all, nullptr, 0};
+  Request request{call, info_of(call), std::min(config.precision, options.loosest), CandidateSet::all, nullptr, 0};
   request.scratch_limit =
-      std::min(request.info.scratch != 0 ? request.info.scratch : config.scratch_bytes, most_scratch);
+      std::min(request.info.scratch != 0 ? request.info.scratch : config.scratch_bytes, options.most_scratch);
   const VendorMath math = request.info.math;
   if (math == VendorMath::f32_pedantic || math == VendorMath::f16_pedantic) request.precision = Precision::exact;
   if (op_traits(request.info.op).is_matrix_product && request.info.input == DType::f16 &&
@@ -93,6 +94,7 @@ Request make_request(const SelectionContext& selection, const Call& call, Precis
   });
   if (pin != selection.pins.end()) request.pin = &*pin;
   if (request.pin != nullptr ? request.pin->custom : config.mode == Mode::custom) request.among = CandidateSet::custom;
+  request.overhead = options.overhead.value_or(Overhead::of_pool(selection.rates.throttled.none()));
   return request;
 }
 
@@ -102,7 +104,7 @@ std::string_view rejection_reason(const SelectionContext& selection, const Reque
   if (candidate.precision > request.precision) return "not precise enough";
   if (candidate.vendor_math) {
     if (request.among != CandidateSet::unguarded) return "unguarded";
-    return allows_vendor_math(request.call, *candidate.vendor_math) ? "" : "does not support the call";
+    return with_vendor_math(request.call, *candidate.vendor_math) ? "" : "does not support the call";
   }
   if (selection.config.assume_card && (candidate.needs & selection.rates.throttled).any())
     return "throttled on the assumed card";
@@ -118,30 +120,21 @@ std::string_view rejection_reason(const SelectionContext& selection, const Reque
   return "";
 }
 
-Ranking ranking_of(const TuningResult& result, std::span<const Candidate> candidates, double host_seconds) {
+Ranking ranking_of(const TuningResult& result, std::span<const Candidate> candidates, const Overhead& overhead) {
+  const Microseconds& times = result.microseconds;
+  const auto cost_of = [&](const std::string& name, double more = 0) {
+    return cost(find_candidate(candidates, name), 1e-6 * times.at(name) + more, overhead);
+  };
   std::vector<std::pair<double, std::string>> timed{{-std::numeric_limits<double>::infinity(), result.use}};
-  for (const auto& [name, microseconds] : result.microseconds)
-    timed.emplace_back(cost(find_candidate(candidates, name), 1e-6 * microseconds, Timing::measured, host_seconds),
-                       name);
+  for (const auto& [name, time] : times) timed.emplace_back(cost_of(name), name);
   std::ranges::sort(timed);
   Ranking ranking;
   for (const auto& [time, name] : timed) {
     const Candidate* candidate = find_candidate(candidates, name);
+    const bool remaps = overhead.remapping > 0 && needs_scratch(candidate) && times.contains(name);
+    if (remaps && times.contains("vendor") && cost_of(name, overhead.remapping) >= cost_of("vendor")) continue;
     if (candidate != nullptr || name == "vendor") ranking.push_back(candidate);
   }
-  return ranking;
-}
-
-Ranking ranking_for(const SelectionContext& selection, const Request& request, const TuningResult& result) {
-  constexpr double kRemappingMicroseconds = 5000;
-  Ranking ranking = ranking_of(result, selection.candidates, request.host_seconds);
-  const auto& times = result.microseconds;
-  const bool from_pool = request.host_seconds == 0 && op_traits(request.info.op).uses_scratch_setting;
-  if (!from_pool || selection.rates.throttled.any() || !times.contains("vendor")) return ranking;
-  std::erase_if(ranking, [&](const Candidate* c) {
-    return c != nullptr && c->scratch != nullptr && times.contains(c->name) &&
-           times.at("vendor") - times.at(c->name) < kRemappingMicroseconds;
-  });
   return ranking;
 }
 
@@ -165,7 +158,7 @@ bool may_force_ours(const Config& config, Op op) {
 }
 
 bool may_gain(const Rates& rates, Op op) {
-  const FamilySet relied_on(op_traits(op).vendor_relies_on);
+  const FamilySet& relied_on = op_traits(op).vendor_relies_on;
   return relied_on.none() || (relied_on & rates.throttled).any();
 }
 

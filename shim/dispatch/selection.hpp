@@ -68,26 +68,25 @@ struct Request {
   CandidateSet among;
   const SelectionContext::ResolvedPin* pin;  ///< the first that matches and can run the call
   std::size_t scratch_limit;
-  double host_seconds = 0;  ///< what reaching our kernel costs the CPU, where that is enough to count against it
+  Overhead overhead;
 };
 
-/// `loosest` caps the configured precision, and `most_scratch` the configured scratch.
-Request make_request(const SelectionContext& selection, const Call& call, Precision loosest = Precision::fast,
-                     std::size_t most_scratch = SIZE_MAX);
+/// What the caller adds to the config for one call.
+struct CallOptions {
+  Precision loosest = Precision::fast;  ///< caps the configured precision
+  std::optional<Overhead> overhead{};   ///< set by a caller whose own allocator gives the scratch, in place of our pool
+  std::size_t most_scratch = SIZE_MAX;
+};
+
+Request make_request(const SelectionContext& selection, const Call& call, const CallOptions& options = {});
 
 /// Why the candidate may not run the request; empty if it may.
 std::string_view rejection_reason(const SelectionContext& selection, const Request& request,
                                   const Candidate& candidate);
 
-inline bool is_ours(const Candidate* candidate) { return candidate != nullptr && candidate->is_ours(); }
-
 /// A tuning result's candidates, best first. A name that this build does not have is left out.
 using Ranking = std::vector<const Candidate*>;
-Ranking ranking_of(const TuningResult& result, std::span<const Candidate> candidates, double host_seconds = 0);
-
-/// The same for a request. Our pool gives its memory back at each wait for the GPU, and mapping it again can take
-/// milliseconds. So on a card that throttles nothing, a kernel that borrows from it must save that much in one call.
-Ranking ranking_for(const SelectionContext& selection, const Request& request, const TuningResult& result);
+Ranking ranking_of(const TuningResult& result, std::span<const Candidate> candidates, const Overhead& overhead = {});
 
 struct Choice {
   const Candidate* candidate;

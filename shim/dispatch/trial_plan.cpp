@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "shim/ops/slice.hpp"
-
 namespace cmpshim {
 namespace {
 
@@ -26,15 +24,10 @@ constexpr double kNear = 2;
 /// By what factor an estimate from a neighbour may be off.
 double doubt(const Correction& correction) { return 1.03 + 0.04 * correction.distance; }
 
-/// Whatever algorithm the vendor chooses: it may prefer FFMA to its tensor cores, and a transform to a direct filter.
+/// Whatever algorithm the vendor chooses: it may prefer FFMA to its tensor cores.
 double least_vendor_seconds(const SelectionContext& selection, const Call& call, const Candidate* vendor) {
   Work work = work_of(selection, call, vendor);
-  const auto* conv = std::get_if<ConvCall>(&call);
-  if (conv != nullptr && std::ranges::all_of(conv->problem.axis, [](const ConvAxis& a) { return a.stride == 1; })) {
-    constexpr double kWinogradProducts = 2.25;  // for each output, in place of one for each tap
-    for (double& count : work.operations.values)
-      count *= std::min(1.0, kWinogradProducts / static_cast<double>(conv->problem.taps()));
-  }
+  for (double& count : work.operations.values) count *= least_vendor_share(call);
   Work on_ffma = work;
   on_ffma.operations[Family::ffma] += std::exchange(on_ffma.operations[Family::tensor], 0);
   return std::min(predicted_seconds(work, selection.rates), predicted_seconds(on_ffma, selection.rates));
@@ -65,10 +58,10 @@ TrialPlanner::TrialPlanner(const SelectionContext& selection, const Request& req
       calibration_(std::move(calibration)),
       contenders_(contenders(selection, request)) {
   std::ranges::copy_if(contenders_, std::back_inserter(ours_), is_ours);
-  std::ranges::stable_sort(ours_, {}, [&](const Candidate* c) { return projected(c); });
+  std::ranges::stable_sort(ours_, {}, [&](const Candidate* c) { return cost(c, projected(c), request.overhead); });
   if (const Candidate* known = first_of(ours_, [&](const Candidate& c) { return correction(&c) != nullptr; }))
     usual_factor_ = correction(known)->factor;
-  std::ranges::stable_sort(ours_, {}, [&](const Candidate* c) { return estimate(c); });
+  std::ranges::stable_sort(ours_, {}, [&](const Candidate* c) { return cost(c, estimate(c), request.overhead); });
 }
 
 double TrialPlanner::projected(const Candidate* candidate) const {
@@ -89,7 +82,7 @@ double TrialPlanner::estimate(const Candidate* candidate) const {
 
 bool TrialPlanner::is_hopeless(const Candidate* vendor, double our_seconds) const {
   if (!is_throttled(selection_, request_.call, vendor)) return false;
-  const double needed = kSafeLead * (our_seconds + 2 * request_.host_seconds);
+  const double needed = kSafeLead * (our_seconds + request_.overhead.call + request_.overhead.scratch);
   if (const Correction* known = correction(vendor)) {
     // What a neighbour took beyond its projection may be a fixed cost, which a longer call would not feel.
     if (std::min(known->factor, 1.0) * projected(vendor) / doubt(*known) < needed) return false;
@@ -115,8 +108,8 @@ TrialPlan TrialPlanner::shortlist() const {
   });
   // With no neighbour, only a steady kernel can show that the data strains the guard.
   if (correction(few.front()) == nullptr && selection_.rates.throttled.any()) include(few, first_of(ours_, is_steady));
-  // Borrowing through an interpreter can cost a short call more than the kernel that needs no scratch loses.
-  if (estimate(few.front()) < 20 * request_.host_seconds) include(few, first_of(ours_, needs_no_scratch));
+  // Scratch can cost a short call more than the kernel that needs none loses.
+  if (estimate(few.front()) < 20 * request_.overhead.call) include(few, first_of(ours_, needs_no_scratch));
   return with_vendor(std::move(few));
 }
 

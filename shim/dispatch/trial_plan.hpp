@@ -46,7 +46,7 @@ class TrialPlanner {
   const Request& request_;
   Calibration calibration_;
   Ranking contenders_;
-  Ranking ours_;             ///< of the contenders, by estimate
+  Ranking ours_;             ///< of the contenders, by estimated cost
   double usual_factor_ = 1;  ///< for those that no neighbour has timed
 };
 

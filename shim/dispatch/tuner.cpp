@@ -54,16 +54,14 @@ bool passes(const Candidate& candidate, const Call& call, std::span<const Expect
 using Runner = std::function<bool(const Candidate*)>;
 
 /// Returns the winner.
-const Candidate* benchmark(TuningContext& context, const Runner& runs, std::vector<Trial>& trials, double host_seconds,
-                           Thoroughness thoroughness) {
-  const auto score = [&](const Trial& trial) {
-    return cost(trial.candidate, trial.median(), Timing::measured, host_seconds);
-  };
+const Candidate* benchmark(TuningContext& context, const Runner& runs, std::vector<Trial>& trials,
+                           const Overhead& overhead, Thoroughness thoroughness) {
+  const auto score = [&](const Trial& trial) { return cost(trial.candidate, trial.median(), overhead); };
   const auto time = [&](const Trial& trial) {
     // A vendor that is reached through an interpreter would otherwise be timed by how fast that launches it.
     const double queueing =
-        trial.candidate == nullptr ? 4 * (trial.repeats + 4) * host_seconds : (trial.repeats + 1) * kOurLaunches;
-    if (host_seconds > 0) context.hold(std::min(kLongestHold, queueing));
+        trial.candidate == nullptr ? 4 * (trial.repeats + 4) * overhead.call : (trial.repeats + 1) * kOurLaunches;
+    if (overhead.call > 0) context.hold(std::min(kLongestHold, queueing));
     return context.time([&] {
       for (int i = 0; i < trial.repeats; ++i) {
         if (!runs(trial.candidate)) throw DeviceError("a candidate that had run failed in its trial");
@@ -143,7 +141,7 @@ struct Tuner {
     if (!trial_call) return "no memory for a trial output";
     // A kernel that is timed with less scratch than it asks for would get a tuning result that it does not deserve.
     const auto scratch_of = [&](const Candidate* c) {
-      return c == nullptr || c->scratch == nullptr ? 0 : c->scratch(plan.part, request.scratch_limit);
+      return needs_scratch(c) ? c->scratch(plan.part, request.scratch_limit) : 0;
     };
     const std::size_t most = scratch_of(std::ranges::max(plan.candidates, {}, scratch_of));
     const std::shared_ptr<void> scratch = most == 0 ? nullptr : take_scratch(device, vendor, most, request.info.stream);
@@ -198,7 +196,7 @@ struct Tuner {
   TuningResult result_of(const Runner& runs, std::vector<Trial>& trials) {
     TuningResult result{.use = "vendor", .quick = is_quick()};
     if (trials.empty()) return result;
-    result.use = name_of(benchmark(context, runs, trials, request.host_seconds, hurries() ? kQuick : kFull));
+    result.use = name_of(benchmark(context, runs, trials, request.overhead, hurries() ? kQuick : kFull));
     const auto project = [&](const Candidate* c) {
       result.projected[std::string(name_of(c))] = 1e6 * projected_seconds(selection, request.call, c);
     };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 
 namespace cmpshim {
 namespace {
@@ -30,13 +29,6 @@ double ulp(DType type, double value) {
   const Format& format = kFormats[column_of(type)];
   return std::ldexp(1.0, std::max(value == 0 ? format.least_exponent : std::ilogb(value), format.least_exponent) -
                              format.fraction_bits);
-}
-
-double activated(Activation activation, double x) {
-  if (activation == Activation::relu) return x < 0 ? 0 : x;
-  if (activation == Activation::max0) return x > 0 ? x : 0;
-  if (activation == Activation::none) return x;
-  return 0.5 * x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
 bool can_verify(std::span<const Expected> expected, DType output) {

@@ -13,8 +13,6 @@ double typical_bound(Precision precision, DType type);
 /// The spacing of `type` at `value`.
 double ulp(DType type, double value);
 
-double activated(Activation activation, double x);
-
 /// False if an output is beyond what `output` can hold, so that right and wrong cannot be told apart.
 bool can_verify(std::span<const Expected> expected, DType output);
 

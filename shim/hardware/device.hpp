@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "shim/ops/call.hpp"
+#include "shim/call/call.hpp"
 
 namespace cmpshim {
 

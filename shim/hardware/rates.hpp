@@ -32,10 +32,10 @@ struct PerFamily {
 
 using FamilySet = std::bitset<kCount<Family>>;
 
-inline FamilySet families(std::initializer_list<Family> list) {
-  FamilySet set;
-  for (const Family family : list) set.set(index_of(family));
-  return set;
+constexpr FamilySet families(std::initializer_list<Family> list) {
+  unsigned long long bits = 0;
+  for (const Family family : list) bits |= 1ULL << index_of(family);
+  return bits;
 }
 
 struct Rates {
@@ -53,6 +53,13 @@ struct Work {
   double efficiency = 1;  ///< the share of the card's arithmetic that it can keep busy
   double latency = 3e-6;  ///< seconds that its launches take, however fast the card
 };
+
+/// Of one family of instructions.
+inline Work work_on(Family family, double operations, double bytes, double efficiency = 1) {
+  Work work{{}, bytes, efficiency};
+  work.operations[family] = operations;
+  return work;
+}
 
 double predicted_seconds(const Work& work, const Rates& rates);
 

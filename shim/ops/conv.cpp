@@ -1,12 +1,8 @@
 #include "shim/ops/conv.hpp"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
+#include <cmath>
 #include <numeric>
-
-#include "shim/ops/packed_key.hpp"
 
 namespace cmpshim {
 namespace {
@@ -27,9 +23,9 @@ TensorStrides packed(std::int64_t channels, const Sizes& sizes, bool channels_la
 
 Span tensor_span(const void* base, DType type, const TensorStrides& s, std::int64_t n, std::int64_t c,
                  const Sizes& sizes, std::int64_t more = 0) {
-  return span_of(base, type,
-                 {s.n * (n - 1), s.c * (c - 1), s.space[0] * (sizes[0] - 1), s.space[1] * (sizes[1] - 1),
-                  s.space[2] * (sizes[2] - 1), more});
+  return Span(base, type,
+              {s.n * (n - 1), s.c * (c - 1), s.space[0] * (sizes[0] - 1), s.space[1] * (sizes[1] - 1),
+               s.space[2] * (sizes[2] - 1), more});
 }
 
 /// Turns one axis of a transposed problem into the plain convolution that gives the outputs at `remainder`.
@@ -51,42 +47,6 @@ void take_phase(ConvProblem& p, int index, int remainder) {
 
 int phases_along(const ConvProblem& p, int index) {
   return p.transposed ? std::min(p.axis[index].stride, p.axis[index].out) : 1;
-}
-
-struct ConvKey {
-  Op op;
-  DType type;
-  Activation activation;
-  std::uint8_t batch, groups, in_channels, out_channels;
-  std::array<std::uint8_t, kAxes> out, filter, stride, dilation;
-  bool transposed, channels_last, aligned, reads_z, has_bias;
-};
-
-ConvKey conv_key(const ConvCall& call) {
-  const ConvProblem& p = call.problem;
-  const auto buckets = [&](int ConvAxis::* member) {
-    const Sizes sizes = sizes_of(p, member);
-    return std::array{bucket_of(sizes[0]), bucket_of(sizes[1]), bucket_of(sizes[2])};
-  };
-  const bool channels_last = p.x.c == 1 && p.y.c == 1;
-  const auto addresses = reinterpret_cast<std::uintptr_t>(call.x) | reinterpret_cast<std::uintptr_t>(call.w) |
-                         reinterpret_cast<std::uintptr_t>(call.y);
-  return {Op::conv,
-          p.type,
-          p.activation,
-          bucket_of(p.batch),
-          bucket_of(p.groups),
-          bucket_of(p.in_channels),
-          bucket_of(p.out_channels),
-          buckets(&ConvAxis::out),
-          buckets(&ConvAxis::filter),
-          buckets(&ConvAxis::stride),
-          buckets(&ConvAxis::dilation),
-          p.transposed,
-          channels_last,
-          addresses % 16 == 0 && (p.in_channels | p.out_channels) % 8 == 0,
-          call.beta != 0,
-          call.bias != nullptr};
 }
 
 }  // namespace
@@ -157,65 +117,119 @@ double least_bytes(const ConvProblem& p) {
   return static_cast<double>(in + (p.pixels() + p.depth()) * p.out_channels) * p.groups * size_of(p.type);
 }
 
-CallInfo info_of(const ConvCall& call) {
-  const ConvProblem& p = call.problem;
-  return {Op::conv,
-          p.type,
-          p.type,
-          VendorMath::f32,
-          {p.pixels() / p.batch, std::int64_t{p.groups} * p.out_channels, p.depth(), p.batch},
-          call.stream,
-          call.plan};
+ConvCall ConvCall::parse(Fields& f, DType type) {
+  const int groups = f.size("groups", 1);
+  ConvCall call{{f.size("n", 1), groups, f.size("cin") / groups, f.size("cout") / groups}};
+  ConvProblem& p = call.problem;
+  p.type = p.bias_type = type;
+  p.transposed = f.flag("transposed");
+  p.activation = f.choice("activation", Activation::none);
+  const std::vector<int> sizes = f.sizes("size");
+  const std::size_t axes = sizes.size();
+  if (f.has("out")) f.sizes("out");  // a key has it, but it follows from the rest
+  double volume = 1.0 * p.batch * p.in_channels * p.out_channels * groups;
+  for (std::size_t i = 0; i < axes; ++i) {
+    ConvAxis& a = p.axis[kAxes - axes + i];
+    a = {.in = sizes[i], .filter = f.sizes("filter", axes)[i], .pad = f.sizes("pad", axes, 0, 0)[i]};
+    a.stride = f.sizes("stride", axes, 1)[i];
+    a.dilation = f.sizes("dilation", axes, 1)[i];
+    const double reach = (a.filter - 1.0) * a.dilation + 1 - 2.0 * a.pad;
+    const double out = p.transposed ? (a.in - 1.0) * a.stride + reach : std::floor((a.in - reach) / a.stride) + 1;
+    Fields::require(out >= 1, "the filter is larger than the padded input");
+    volume *= std::max<double>(out, a.in) * a.filter;
+    Fields::require(volume <= 0x1p58 && out <= 1 << 30, "the problem is too large");
+    a.out = static_cast<int>(out);
+  }
+  Fields::require(f.number("cin") % groups == 0 && f.number("cout") % groups == 0,
+                  "cin and cout must be multiples of groups");
+  pack_tensors(p, f.flag("channels_last"));
+  call.x = f.address();
+  call.bias = f.flag("bias") ? call.x : nullptr;
+  call.beta = f.flag("beta") ? 1 : 0;
+  return call;
 }
 
-ProblemKey key_of(const ConvCall& call) { return as_problem_key(conv_key(call)); }
-
-std::string key_text(const ConvCall& call) {
-  const ConvKey k = conv_key(call);
-  const auto sizes = [](const auto& b) {
-    return fmt::format("{}x{}x{}", bucket_size(b[0]), bucket_size(b[1]), bucket_size(b[2]));
-  };
-  return fmt::format(
-      "conv {} n={} groups={} cin={} cout={} out={} filter={} stride={} dilation={} transposed={:d} channels_last={:d} "
-      "aligned={:d} beta={:d} bias={:d} activation={}",
-      name_of(k.type), bucket_size(k.batch), bucket_size(k.groups), bucket_size(k.in_channels),
-      bucket_size(k.out_channels), sizes(k.out), sizes(k.filter), sizes(k.stride), sizes(k.dilation), k.transposed,
-      k.channels_last, k.aligned, k.reads_z, k.has_bias, name_of(k.activation));
-}
-
-std::string describe(const ConvCall& call) {
-  const ConvProblem& p = call.problem;
-  const auto sizes = [&](int ConvAxis::* member) {
-    const Sizes all = sizes_of(p, member);
-    return fmt::format("{}", fmt::join(all.begin() + (p.axis[0] == ConvAxis() ? 1 : 0), all.end(), "x"));
-  };
-  return fmt::format(
-      "conv {} n={} cin={} cout={} size={} filter={} pad={} stride={} dilation={} groups={} transposed={:d}",
-      name_of(p.type), p.batch, p.groups * p.in_channels, p.groups * p.out_channels, sizes(&ConvAxis::in),
-      sizes(&ConvAxis::filter), sizes(&ConvAxis::pad), sizes(&ConvAxis::stride), sizes(&ConvAxis::dilation), p.groups,
-      p.transposed);
-}
-
-bool is_repeatable(const ConvCall& call) {
-  const ConvProblem& p = call.problem;
+CallInfo ConvCall::info() const {
+  const ConvProblem& p = problem;
   const std::int64_t channels = std::int64_t{p.groups} * p.out_channels;
-  const Span y = output_span(call);
-  const void* first_tap = static_cast<const char*>(call.w) + p.w_origin * size_of(p.type);
-  return !y.overlaps(tensor_span(call.x, p.type, p.x, p.batch, std::int64_t{p.groups} * p.in_channels,
-                                 sizes_of(p, &ConvAxis::in))) &&
-         !y.overlaps(tensor_span(first_tap, p.type, p.w, p.out_channels, p.in_channels, sizes_of(p, &ConvAxis::filter),
-                                 p.w_group * (p.groups - 1))) &&
-         !(call.beta != 0 &&
-           y.overlaps(tensor_span(call.z, p.type, p.z, p.batch, channels, sizes_of(p, &ConvAxis::out)))) &&
-         !(call.bias != nullptr && y.overlaps(span_of(call.bias, p.bias_type, {p.bias_stride * (channels - 1)})));
+  return {p.type, p.type, {p.pixels() / p.batch, channels, p.depth(), p.batch}, stream, 0, plan};
 }
 
-Work vendor_work(const ConvCall& call, const Rates& rates) {
-  const ConvProblem& p = call.problem;
+void ConvCall::write_key(KeyWriter& key) const {
+  const ConvProblem& p = problem;
+  key.size("n", p.batch);
+  key.size("groups", p.groups);
+  key.size("cin", p.in_channels);
+  key.size("cout", p.out_channels);
+  key.sizes<int>("out", sizes_of(p, &ConvAxis::out));
+  key.sizes<int>("filter", sizes_of(p, &ConvAxis::filter));
+  key.sizes<int>("stride", sizes_of(p, &ConvAxis::stride));
+  key.sizes<int>("dilation", sizes_of(p, &ConvAxis::dilation));
+  key.flag("transposed", p.transposed);
+  key.flag("channels_last", p.x.c == 1 && p.y.c == 1);
+  key.flag("aligned", all_aligned(x, w, y) && (p.in_channels | p.out_channels) % 8 == 0);
+  key.flag("beta", beta != 0);
+  key.flag("bias", bias != nullptr);
+  key.choice("activation", p.activation);
+}
+
+void ConvCall::write_problem(KeyWriter& key) const {
+  const ConvProblem& p = problem;
+  const auto sizes = [&](const char* name, int ConvAxis::* member) {
+    key.sizes(name, std::span<const int>(sizes_of(p, member)).subspan(p.axis[0] == ConvAxis() ? 1 : 0));
+  };
+  key.size("n", p.batch);
+  key.size("cin", p.groups * p.in_channels);
+  key.size("cout", p.groups * p.out_channels);
+  sizes("size", &ConvAxis::in);
+  sizes("filter", &ConvAxis::filter);
+  sizes("pad", &ConvAxis::pad);
+  sizes("stride", &ConvAxis::stride);
+  sizes("dilation", &ConvAxis::dilation);
+  key.size("groups", p.groups);
+  key.flag("transposed", p.transposed);
+}
+
+Work ConvCall::vendor_work(const Rates& rates) const {
+  const ConvProblem& p = problem;
   const bool has_tensor_cores = p.type == DType::f16 || (p.type == DType::bf16 && rates.compute_capability >= 80);
-  Work work{{}, least_bytes(p), 0.95};
-  work.operations[has_tensor_cores && p.in_channels > 1 ? Family::tensor : Family::ffma] = products(p);
-  return work;
+  const Family family = has_tensor_cores && p.in_channels > 1 ? Family::tensor : Family::ffma;
+  return work_on(family, products(p), least_bytes(p), 0.95);
+}
+
+double ConvCall::least_vendor_share() const {
+  constexpr double kWinogradProducts = 2.25;  // for each output, in place of one for each tap
+  const bool is_dense = sizes_of(problem, &ConvAxis::stride) == Sizes{1, 1, 1};
+  return is_dense ? std::min(1.0, kWinogradProducts / problem.taps()) : 1;
+}
+
+/// The last axis is mostly the contiguous one, so it stays whole if there is another.
+bool ConvCall::halve() {
+  constexpr int kLargestTransformTile = 4;
+  ConvProblem& p = problem;
+  if (halve_size(p.batch)) return true;
+  ConvAxis& deep_or_high = p.axis[0].out > p.axis[1].out ? p.axis[0] : p.axis[1];
+  const bool is_line = deep_or_high.out == 1;
+  ConvAxis& axis = is_line ? p.axis[2] : deep_or_high;
+  if (!halve_size(axis.out, is_line ? kLargestTile : kLargestTransformTile)) return false;
+  const std::int64_t reached = p.transposed ? (std::int64_t{axis.out} - 1 + axis.pad) / axis.stride
+                                            : (axis.out - std::int64_t{1}) * axis.stride +
+                                                  (axis.filter - std::int64_t{1}) * axis.dilation - axis.pad;
+  axis.in = static_cast<int>(std::clamp<std::int64_t>(reached + 1, 1, axis.in));
+  return true;
+}
+
+bool ConvCall::is_repeatable() const {
+  const ConvProblem& p = problem;
+  const std::int64_t channels = std::int64_t{p.groups} * p.out_channels;
+  const Span out = output_span(*this);
+  const void* first_tap = static_cast<const char*>(w) + p.w_origin * size_of(p.type);
+  return !out.overlaps(tensor_span(x, p.type, p.x, p.batch, std::int64_t{p.groups} * p.in_channels,
+                                   sizes_of(p, &ConvAxis::in))) &&
+         !out.overlaps(tensor_span(first_tap, p.type, p.w, p.out_channels, p.in_channels,
+                                   sizes_of(p, &ConvAxis::filter), p.w_group * (p.groups - 1))) &&
+         !(beta != 0 && out.overlaps(tensor_span(z, p.type, p.z, p.batch, channels, sizes_of(p, &ConvAxis::out)))) &&
+         !(bias != nullptr && out.overlaps({bias, p.bias_type, {p.bias_stride * (channels - 1)}}));
 }
 
 }  // namespace cmpshim

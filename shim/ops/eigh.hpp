@@ -1,8 +1,7 @@
 // The eigenvalues, in ascending order, and the eigenvectors of a batch of symmetric or Hermitian matrices.
 #pragma once
 
-#include "shim/hardware/rates.hpp"
-#include "shim/ops/signature.hpp"
+#include "shim/call/operation.hpp"
 
 namespace cmpshim {
 
@@ -23,14 +22,32 @@ struct EighCall {
   int* faults = nullptr;
   Stream stream = nullptr;
 
+  CMPSHIM_PACKED(type, conjugate, wants_vectors, batch, n, batch_stride, row_stride, col_stride, a, values, vectors,
+                 faults)
+  static constexpr OpTraits kTraits{.least_type = DType::f32,
+                                    .most_type = DType::c128,
+                                    .vendor_relies_on = {},
+                                    .has_projection = false,
+                                    .loads_a_library = true};
+
+  static EighCall parse(Fields& f, DType type) {
+    return {type, false, f.flag("vectors", true), f.size("batch", 1), f.size("n")};
+  }
+
+  [[nodiscard]] CallInfo info() const { return {type, type, {n, n, n, batch}, stream, std::size_t{1} << 30}; }
+
+  void write_key(KeyWriter& key) const {
+    key.size("batch", batch);
+    key.size("n", n);
+    key.flag("vectors", wants_vectors);
+  }
+
+  /// It counts no instructions, so that only measurement can take a call from the vendor.
+  [[nodiscard]] Work vendor_work(const Rates& /*rates*/) const { return {{}, least_bytes()}; }
+
+  [[nodiscard]] double least_bytes() const { return 2.0 * batch * n * n * size_of(type); }
   [[nodiscard]] constexpr bool is_complex() const { return type >= DType::c64; }
   [[nodiscard]] constexpr bool is_double() const { return type == DType::f64 || type == DType::c128; }
 };
-
-// As for GEMM.
-CallInfo info_of(const EighCall& call);
-Signature signature_of(const EighCall& call);
-Work vendor_work(const EighCall& call, const Rates& rates);
-double least_bytes(const EighCall& call);
 
 }  // namespace cmpshim

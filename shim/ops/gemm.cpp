@@ -1,23 +1,14 @@
 #include "shim/ops/gemm.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
-
-#include "shim/ops/packed_key.hpp"
+#include <utility>
 
 namespace cmpshim {
 namespace {
 
-struct GemmKey {
-  Op op;
-  DType input, output;
-  VendorMath math;
-  Activation activation;
-  std::uint8_t m, n, k, batch;
-  bool a_along_k, b_along_k, d_along_n, aligned, reads_c, has_bias, pointer_arrays;
-};
+/// The contiguous axis of A (k or m), of B (k or n) and of D (n or m).
+constexpr auto kLayouts = names("kkn", "kkm", "knn", "knm", "mkn", "mkm", "mnn", "mnm");
 
 bool may_read_c(const GemmCall& call) { return call.beta.device != nullptr || call.beta.value != 0; }
 
@@ -26,27 +17,6 @@ bool is_aligned(const GemmProblem& p, const void* base, const Strides& s, DType 
   const std::uintptr_t address = p.pointer_arrays ? 0 : reinterpret_cast<std::uintptr_t>(base);
   const std::int64_t leading = s.col == 1 ? s.row : s.col;
   return (address | static_cast<std::uint64_t>(leading | s.batch) * size_of(type)) % 16 == 0;
-}
-
-GemmKey gemm_key(const GemmCall& call) {
-  const GemmProblem& p = call.problem;
-  return {Op::gemm,
-          p.input,
-          p.output,
-          p.math,
-          p.activation,
-          bucket_of(p.m),
-          bucket_of(p.n),
-          bucket_of(p.k),
-          bucket_of(p.batch),
-          p.a.col == 1,
-          p.b.col == 1,
-          p.d.col == 1,
-          is_aligned(p, call.a, p.a, p.input) && is_aligned(p, call.b, p.b, p.input) &&
-              is_aligned(p, call.d, p.d, p.output),
-          may_read_c(call),
-          call.bias != nullptr,
-          p.pointer_arrays};
 }
 
 bool is_exact_in_f16(const Scalar& scalar) {
@@ -77,43 +47,70 @@ void drop_unused_strides(GemmProblem& p) {
   drop(p.d, p.m);
 }
 
-CallInfo info_of(const GemmCall& call) {
-  const GemmProblem& p = call.problem;
-  return {Op::gemm, p.input, p.output, p.math, {p.m, p.n, p.k, p.batch}, call.stream};
+GemmCall GemmCall::parse(Fields& f, DType type) {
+  const std::array sizes{f.size("m"), f.size("n"), f.size("k"), f.size("batch", 1)};
+  GemmCall call = packed_gemm(type, sizes[0], sizes[1], sizes[2], sizes[3]);
+  GemmProblem& p = call.problem;
+  const std::string_view layout = kLayouts[f.index_among("layout", kLayouts)];
+  if (layout[0] != 'k') p.a = {1, std::max<std::int64_t>(p.m, 2), p.a.batch};
+  if (layout[1] != 'k') p.b = {1, std::max<std::int64_t>(p.n, 2), p.b.batch};
+  p.output = p.bias_type = f.choice("out", type);
+  Fields::require(p.output == type || p.output == DType::f32, "out is the inputs' type, or f32");
+  p.activation = f.choice("activation", Activation::none);
+  p.math = f.choice("math", VendorMath::f32);
+  p.pointer_arrays = f.flag("arrays");
+  call.a = f.address();
+  call.bias = f.flag("bias") ? call.a : nullptr;
+  call.beta.value = f.flag("beta") ? 1 : 0;
+  return call;
 }
 
-ProblemKey key_of(const GemmCall& call) { return as_problem_key(gemm_key(call)); }
-
-std::string key_text(const GemmCall& call) {
-  const GemmKey k = gemm_key(call);
-  return fmt::format(
-      "gemm {} m={} n={} k={} batch={} out={} layout={}{}{} aligned={:d} arrays={:d} beta={:d} bias={:d} activation={} "
-      "math={}",
-      name_of(k.input), bucket_size(k.m), bucket_size(k.n), bucket_size(k.k), bucket_size(k.batch), name_of(k.output),
-      k.a_along_k ? 'k' : 'm', k.b_along_k ? 'k' : 'n', k.d_along_n ? 'n' : 'm', k.aligned, k.pointer_arrays, k.reads_c,
-      k.has_bias, name_of(k.activation), name_of(k.math));
+CallInfo GemmCall::info() const {
+  const GemmProblem& p = problem;
+  return {.input = p.input, .output = p.output, .sizes = {p.m, p.n, p.k, p.batch}, .stream = stream, .math = p.math};
 }
 
-std::string describe(const GemmCall& call) {
-  const GemmProblem& p = call.problem;
-  return fmt::format("gemm {} m={} n={} k={} batch={}", name_of(p.input), p.m, p.n, p.k, p.batch);
+void GemmCall::write_problem(KeyWriter& key) const {
+  key.size("m", problem.m);
+  key.size("n", problem.n);
+  key.size("k", problem.k);
+  key.size("batch", problem.batch);
+}
+
+void GemmCall::write_key(KeyWriter& key) const {
+  const GemmProblem& p = problem;
+  const std::size_t layout = (p.a.col == 1 ? 0 : 4) + (p.b.col == 1 ? 0 : 2) + (p.d.col == 1 ? 0 : 1);
+  write_problem(key);
+  key.choice("out", p.output);
+  key.choice("layout", layout, kLayouts[layout]);
+  key.flag("aligned",
+           is_aligned(p, a, p.a, p.input) && is_aligned(p, b, p.b, p.input) && is_aligned(p, d, p.d, p.output));
+  key.flag("arrays", p.pointer_arrays);
+  key.flag("beta", may_read_c(*this));
+  key.flag("bias", bias != nullptr);
+  key.choice("activation", p.activation);
+  key.choice("math", p.math);
+}
+
+bool GemmCall::halve() {
+  return halve_size(problem.batch) || halve_size(problem.m >= problem.n ? problem.m : problem.n, kLargestTile);
 }
 
 Span span_of(const void* base, const Strides& strides, DType type, std::int64_t rows, std::int64_t cols,
              std::int64_t batch) {
-  return span_of(base, type, {strides.row * (rows - 1), strides.col * (cols - 1), strides.batch * (batch - 1)});
+  return {base, type, {strides.row * (rows - 1), strides.col * (cols - 1), strides.batch * (batch - 1)}};
 }
 
-bool is_repeatable(const GemmCall& call) {
-  const GemmProblem& p = call.problem;
+bool GemmCall::is_repeatable() const {
+  const GemmProblem& p = problem;
   if (p.pointer_arrays) return false;
-  const Span d = span_of(call.d, p.d, p.output, p.m, p.n, p.batch);
-  const auto holds = [&](const Scalar& s) { return d.overlaps(span_of(s.device, DType::f32, {})); };
-  return !d.overlaps(span_of(call.a, p.a, p.input, p.m, p.k, p.batch)) &&
-         !d.overlaps(span_of(call.b, p.b, p.input, p.n, p.k, p.batch)) &&
-         !(may_read_c(call) && d.overlaps(span_of(call.c, p.c, p.output, p.m, p.n, p.batch))) &&
-         !(call.bias != nullptr && d.overlaps(span_of(call.bias, p.bias, p.bias_type, p.m, p.n, p.batch))) &&
-         !holds(call.alpha) && !holds(call.beta);
+  const Span out = span_of(d, p.d, p.output, p.m, p.n, p.batch);
+  const auto holds = [&](const Scalar& s) { return out.overlaps({s.device, DType::f32, {}}); };
+  return !out.overlaps(span_of(a, p.a, p.input, p.m, p.k, p.batch)) &&
+         !out.overlaps(span_of(b, p.b, p.input, p.n, p.k, p.batch)) &&
+         !(may_read_c(*this) && out.overlaps(span_of(c, p.c, p.output, p.m, p.n, p.batch))) &&
+         !(bias != nullptr && out.overlaps(span_of(bias, p.bias, p.bias_type, p.m, p.n, p.batch))) && !holds(alpha) &&
+         !holds(beta);
 }
 
 double least_bytes(const GemmProblem& p) {
@@ -123,8 +120,8 @@ double least_bytes(const GemmProblem& p) {
          ((m + n) * static_cast<double>(p.k) * size_of(p.input) + m * n * size_of(p.output));
 }
 
-Work vendor_work(const GemmCall& call, const Rates& rates) {
-  const GemmProblem& p = call.problem;
+Work GemmCall::vendor_work(const Rates& rates) const {
+  const GemmProblem& p = problem;
   const bool ampere = rates.compute_capability >= 80;
   const bool tensor = p.math != VendorMath::f32_pedantic &&
                       (p.input == DType::f16 || (ampere && (p.input == DType::bf16 || p.math == VendorMath::tf32)));
@@ -133,27 +130,14 @@ Work vendor_work(const GemmCall& call, const Rates& rates) {
     return static_cast<double>(tensor ? std::max<std::int64_t>(size, 8) : size);
   };
   const double products = padded(p.m) * padded(p.n) * static_cast<double>(p.k) * static_cast<double>(p.batch);
-
-  Work work{{}, least_bytes(p), 0.95};
-  if (p.math == VendorMath::f16_pedantic) {
-    work.operations[Family::hfma2] = products / 2;
-  } else if (tensor) {
-    work.operations[Family::tensor] = p.input == DType::f32 ? 2 * products : products;
-  } else {
-    work.operations[Family::ffma] = products;
-  }
-  return work;
+  const auto on = [&](Family family, double share) { return work_on(family, share * products, least_bytes(p), 0.95); };
+  if (p.math == VendorMath::f16_pedantic) return on(Family::hfma2, 0.5);
+  return tensor ? on(Family::tensor, p.input == DType::f32 ? 2 : 1) : on(Family::ffma, 1);
 }
 
-bool allows_vendor_math(const GemmCall& call, VendorMath math) {
-  const GemmProblem& p = call.problem;
-  return p.math != math && p.input == DType::f16 && p.output == DType::f16 && is_exact_in_f16(call.alpha) &&
-         is_exact_in_f16(call.beta);
-}
-
-GemmCall with_vendor_math(GemmCall call, VendorMath math) {
-  call.problem.math = math;
-  return call;
+bool GemmCall::use_vendor_math(VendorMath math) {
+  return std::exchange(problem.math, math) != math && problem.input == DType::f16 && problem.output == DType::f16 &&
+         is_exact_in_f16(alpha) && is_exact_in_f16(beta);
 }
 
 }  // namespace cmpshim

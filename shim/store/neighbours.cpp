@@ -4,7 +4,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "shim/types.hpp"
+#include "shim/call/call.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim {
 namespace {
@@ -39,8 +40,9 @@ std::string_view plan_in(std::string_view key) {
 }  // namespace
 
 std::optional<double> key_distance(std::string_view first, std::string_view second) {
-  constexpr auto kGeometry = names("filter", "stride", "dilation", "groups", "axes");
-  constexpr auto kEpilogue = names("bias", "beta");
+  const std::optional<Op> op = find_name<Op>(first.substr(0, first.find(' ')));
+  if (!op) return std::nullopt;
+  const OpTraits& traits = op_traits(*op);
   first = first.substr(0, first.find(" plan="));
   second = second.substr(0, second.find(" plan="));
   double distance = 0;
@@ -49,8 +51,9 @@ std::optional<double> key_distance(std::string_view first, std::string_view seco
     std::string_view other = take_until(second, " ");
     if (one == other) continue;
     const std::string_view name = take_until(one, "=");
-    if (name != take_until(other, "=") || std::ranges::count(kGeometry, name) > 0) return std::nullopt;
-    distance += std::ranges::count(kEpilogue, name) > 0 ? 0.25 : std::abs(std::log2(volume_of(one) / volume_of(other)));
+    if (name != take_until(other, "=") || std::ranges::count(traits.geometry, name) > 0) return std::nullopt;
+    distance +=
+        std::ranges::count(traits.epilogue, name) > 0 ? 0.25 : std::abs(std::log2(volume_of(one) / volume_of(other)));
     if (!std::isfinite(distance)) return std::nullopt;
   }
   return distance;

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "shim/util/files.hpp"
-#include "shim/util/saved_text.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim {
 namespace {
@@ -34,7 +34,7 @@ nlohmann::ordered_json parse_object(std::string_view text) {
   check_length(text);
   check_depth(text);
   nlohmann::ordered_json line = nlohmann::ordered_json::parse(text, nullptr, false);
-  if (!line.is_object()) throw BadValue("not a whole JSON object" + unseen_fault(text));
+  if (!line.is_object()) throw BadValue("not a whole JSON object: " + quote(text));
   return line;
 }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -33,6 +34,28 @@ inline std::string folded(std::string_view text) {
   return result;
 }
 
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+struct BadLine : std::runtime_error {
+  BadLine(std::size_t at, const std::string& cause) : std::runtime_error(cause), line(at) {}
+  std::size_t line;
+};
+
+/// Without a byte order mark, and with "\n" for each kind of line end. Throws BadLine at a zero byte.
+std::string plain_text(std::string_view bytes);
+
+bool is_utf8(std::string_view text);
+
+/// f(line, its number), trimmed, for each that is not blank.
+template <class F>
+void for_each_line(std::string_view text, F f) {
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (!trimmed(line).empty()) f(trimmed(line), number);
+  }
+}
+
 /// The parts between any of `separators`, trimmed, without those that are empty.
 inline std::vector<std::string> split(std::string_view text, std::string_view separators) {
   std::vector<std::string> parts;
@@ -44,12 +67,13 @@ inline std::vector<std::string> split(std::string_view text, std::string_view se
   return parts;
 }
 
-/// Fit for a one-line message, whatever the text holds.
+/// In double quotes, and in ASCII: any other character shows as its \u escape.
+std::string json_string(std::string_view text);
+
+/// Fit for a one-line message, whatever the text holds. It shows a character that only looks like a plain one.
 inline std::string quote(std::string_view text) {
   constexpr std::size_t kLongest = 60;
-  std::string shown(text.substr(0, kLongest));
-  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, '?');
-  return fmt::format("\"{}{}\"", shown, text.size() > kLongest ? "..." : "");
+  return json_string(std::string(text.substr(0, kLongest)) + (text.size() > kLongest ? "..." : ""));
 }
 
 /// The number of letters to insert, delete or change.
@@ -84,11 +108,16 @@ std::optional<Enum> find_name(std::string_view text) {
   return static_cast<Enum>(found - kNames<Enum>.begin());
 }
 
+inline std::size_t parse_choice(std::string_view text, std::span<const std::string_view> choices) {
+  const auto found = std::ranges::find(choices, folded(text));
+  if (found != choices.end()) return found - choices.begin();
+  throw BadValue(
+      fmt::format("{} is not one of {} ({})", quote(text), fmt::join(choices, ", "), nearest_of(text, choices)));
+}
+
 template <class Enum>
 Enum parse_name(std::string_view text) {
-  if (const auto value = find_name<Enum>(text)) return *value;
-  throw BadValue(fmt::format("{} is not one of {} ({})", quote(text), fmt::join(kNames<Enum>, ", "),
-                             nearest_of(text, kNames<Enum>)));
+  return static_cast<Enum>(parse_choice(text, kNames<Enum>));
 }
 
 }  // namespace cmpshim

@@ -80,16 +80,17 @@ def test_every_operation_is_tuned_against_pytorchs_kernel_and_runs_once(dtype):
 
 @pytest.mark.process(mode="custom", assume_card="50hx", tune_budget=0, fresh=True)
 def test_cmpshim_tune_can_make_each_call_again_from_its_key():
-    from cmpshim._tune import problem, pytorch
+    from cmpshim._problem import Problem
+    from cmpshim._torch import _samples
 
-    pytorch.DEVICE = DEVICE
+    _samples.DEVICE = DEVICE
     for _, function, *args in one_of_each("float16"):
         function(*args)
     torch.linalg.eigvalsh(normal((3, 6, 6), "float32"))
     made = cmpshim.report()["problems"]
     with torch.backends.cudnn.flags(enabled=False), torch.backends.mkldnn.flags(enabled=False):
         for entry in (entry for entry in made if not entry["key"].startswith("gemm")):
-            pytorch.run(problem.Problem.parse(f"{entry['key']} {entry['problem'].split(' ', 2)[2]}"))
+            _samples.run(Problem(f"{entry['key']} {entry['problem'].split(' ', 2)[2]}"))
     again = cmpshim.report()["problems"]
     assert [entry["key"] for entry in again] == [entry["key"] for entry in made]
     assert all(
@@ -228,7 +229,8 @@ def test_a_pin_sends_calls_to_pytorch():
 
 @pytest.mark.process(fresh=True, mode="custom", assume_card="50hx", log="off")
 def test_no_memory_for_scratch_and_faults_in_the_adapter_leave_the_call_to_pytorch():
-    from cmpshim._torch import _adapter, _norms, _override
+    from cmpshim._torch import _adapter, _override
+    from cmpshim._torch.ops import norm
 
     q = normal((1, 1, 70, 16), "float32")
     exact = F.scaled_dot_product_attention(q.double(), q.double(), q.double())
@@ -238,7 +240,7 @@ def test_no_memory_for_scratch_and_faults_in_the_adapter_leave_the_call_to_pytor
         assert error_of(F.scaled_dot_product_attention(q, q, q), exact) < 1e-5
 
     warnings = []
-    _override.warn, _norms.PACK_NORM = warnings.append, None
+    _override.warn, norm.LAYOUT.pack = warnings.append, None
     for _ in range(2):
         assert error_of(F.layer_norm(q, (16,)), F.layer_norm(q.double(), (16,))) < 1e-5
     assert warnings == ["PyTorch keeps its own layer_norm: TypeError: 'NoneType' object is not callable"]

@@ -111,12 +111,13 @@ def back_end(name):
     full_name = f"_scaled_dot_product_{name}_attention"
     if ON_GPU:
         return getattr(torch.ops.aten, full_name).default
-    from cmpshim._torch import _adapter, _attention_back_ends, _override
+    from cmpshim._torch import _adapter, _override
+    from cmpshim._torch.ops import attention_back_ends
 
-    operation = next(known for known in _attention_back_ends.OPERATIONS if known.name == full_name)
+    operation = next(known for known in attention_back_ends.OPERATIONS if known.name == full_name)
     hook = mock.Mock(sees_gradients=False, original=mock.Mock(return_value="PyTorch's"))
     override = _override.BackEndOverride(operation, hook, _adapter.installed)
-    _attention_back_ends.CAN_USE.update(dict.fromkeys(_attention_back_ends.CAN_USE, lambda _: True))
+    attention_back_ends.CAN_USE.update(dict.fromkeys(attention_back_ends.CAN_USE, lambda _: True))
     return lambda *args, **kwargs: override(torch._C._dispatch_keys(args[0]), *args, **kwargs)
 
 

@@ -44,10 +44,11 @@ class Command:
         return path
 
 
-def copy_of_the_build(folder, command=BUILD / "cmpshim"):
+def copy_of_the_build(folder, command=BUILD / "cmpshim", core=BUILD / "libcmpshim_core.so"):
     folder.mkdir()
-    for part in [*BUILD.glob("libcmpshim*.so"), BUILD / "python"]:
-        (folder / part.name).symlink_to(part)
+    (folder / "libcmpshim_core.so").symlink_to(core)
+    for part in ("libcmpshim.so", "python"):
+        (folder / part).symlink_to(BUILD / part)
     return shutil.copy(command, folder / "cmpshim")
 
 
@@ -64,7 +65,8 @@ def without_gpu(cmpshim):
 
 @pytest.fixture(scope="session")
 def emulated_program(tmp_path_factory):
-    return copy_of_the_build(tmp_path_factory.mktemp("emulated") / "install", BUILD / "tests/emulated_command")
+    folder = tmp_path_factory.mktemp("emulated") / "install"
+    return copy_of_the_build(folder, BUILD / "tests/checked_command", BUILD / "tests/libemulated_core.so")
 
 
 @pytest.fixture

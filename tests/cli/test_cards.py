@@ -35,6 +35,13 @@ def test_doctor_names_a_damaged_install(tmp_path):
     assert "libcmpshim_core.so is missing" in command.json("doctor", status=1)["verdict"]
 
 
+def test_a_core_of_another_build_is_named_and_the_rest_still_works(tmp_path):
+    command = Command(tmp_path, copy_of_the_build(tmp_path / "install", core=SHIM))
+    assert "libcmpshim_core.so is from another build" in command.json("doctor", status=1)["verdict"]
+    assert "install cmpshim again" in command("explain", SQUARE, status=1).stderr
+    assert "LD_PRELOAD" in command("env").stdout
+
+
 def test_doctor_gives_rates_a_verdict_and_the_next_step(on_a_50hx):
     report = on_a_50hx.json("doctor")
     assert [name for name, rate in report["gpus"][0]["rates"].items() if rate["throttled"]] == ["ffma", "tensor"]
@@ -190,3 +197,4 @@ def test_the_real_replay_says_why_it_skips(without_gpu):
     assert about["python"] == sys.executable
     assert [answer["status"] for answer in answers] == ["skipped"] * 2
     assert re.search("cuInit|libcuda", answers[0]["cause"])
+    assert answers[1]["cause"].startswith("a problem is an operation, a type and sizes")

@@ -44,8 +44,8 @@ def test_problems_recorded_for_earlier_kernels_are_answered_by_a_later_table(on_
     ("content", "cause"),
     [
         (EXPORT.encode("utf-16"), "UTF-16"),
-        (EXPORT.replace(" ", "\u00a0").encode(), "not the plain one"),
-        (EXPORT.replace('"', "\u201d").encode(), "a curly quote"),
+        (EXPORT.replace(" ", "\u00a0").encode(), r"\u00a0"),
+        (EXPORT.replace('"', "\u201d").encode(), r"\u201d"),
     ],
     ids=["wide", "space", "curly"],
 )
@@ -96,7 +96,7 @@ def test_an_env_file_reads_as_a_service_gets_it(cmpshim, text):
         ("export CMPSHIM_MODE=frozen", '"export"'),
         ("CMPSHIM_MODE=frozen # why", "a comment needs a line of its own"),
         ("CMPSHIM_MODE='frozen' # why", "a comment needs a line of its own"),
-        ("CMPSHIM_MODE=\u201cfrozen\u201d", "a curly quote"),
+        ("CMPSHIM_MODE=\u201cfrozen\u201d", r"\u201d"),
         ('CMPSHIM_MODE="frozen', "not closed"),
         ("CMPSHIM_MODE: frozen", "NAME=value"),
         ("cmpshim_mode=frozen", 'the nearest is "CMPSHIM_MODE"'),
@@ -128,7 +128,7 @@ def test_a_preset_reads_as_spreadsheets_save_it(on_a_50hx, text):
     [
         ("", "a.csv:1: the file is empty"),
         (f"My shapes\n{HEADER}", f"a.csv:1: the first line must be {HEADER}"),
-        (f"{HEADER}\ngemm,a,f16,m=1\u00a0n=2 k=3", "a space that is not the plain one"),
+        (f"{HEADER}\ngemm,a,f16,m=1\u00a0n=2 k=3", r"1\u00a0n"),
         ("#" * (1 << 20) + "\n", "a.csv: larger than the limit of 1 MiB"),
     ],
     ids=["empty", "title", "space", "large"],

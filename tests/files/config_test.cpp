@@ -92,11 +92,12 @@ TEST_F(Configuring, EveryKindOfLineEndReadsTheSame) {
   }
 }
 
-TEST_F(Configuring, WhatTheWriterCannotSeeIsNamed) {
-  for (const auto& [text, cause] : {std::pair("mode = \u201cfrozen\u201d", "a curly quote"),
-                                    {"mode\u00a0= 'frozen'", "a space that is not the plain one"},
-                                    {"mode = 'fro\u200bzen'", "an invisible character"},
-                                    {"tune_budget = \u20131", "a long dash"},
+TEST_F(Configuring, WhatTheWriterCannotSeeIsShown) {
+  for (const auto& [text, cause] : {std::pair("mode = \u201cfrozen\u201d", R"(mode = \u201cfrozen)"),
+                                    {"mode\u00a0= 'frozen'", R"(mode\u00a0=)"},
+                                    {"mode = 'fro\u200bzen'", R"(fro\u200bzen)"},
+                                    {"tune_budget = \u20131", R"(\u20131)"},
+                                    {"cache_dir = '\u201c/tables\u201d'", "is not a path"},
                                     {"cache_dir = '$HOME/tables'", "not expanded"}}) {
     EXPECT_THAT(load(text).problems, ElementsAre(AllOf(HasSubstr("named.toml:1: "), HasSubstr(cause))));
   }
@@ -108,7 +109,7 @@ TEST_F(Configuring, AVariableMayKeepWhatItsFileHadAroundIt) {
   const Config config = load();
   EXPECT_EQ(config.mode, Mode::frozen);
   EXPECT_EQ(config.cache_dir, "/a b");
-  EXPECT_THAT(config.problems, ElementsAre(AllOf(HasSubstr("CMPSHIM_LOG"), HasSubstr("a curly quote"))));
+  EXPECT_THAT(config.problems, ElementsAre(AllOf(HasSubstr("CMPSHIM_LOG"), HasSubstr(R"("\u201coff\u201d")"))));
 }
 
 TEST_F(Configuring, TheShippedFileChangesNothing) {

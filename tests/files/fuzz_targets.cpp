@@ -6,9 +6,9 @@
 #include "cli/child.hpp"
 #include "cli/env_file.hpp"
 #include "cli/import.hpp"
-#include "cli/preset.hpp"
-#include "cli/problem.hpp"
+#include "shim/call/problem.hpp"
 #include "shim/config/config_file.hpp"
+#include "shim/config/preset.hpp"
 #include "shim/store/table.hpp"
 #include "shim/util/files.hpp"
 #include "shim/util/text.hpp"
@@ -110,14 +110,14 @@ bool fuzz_import(std::string_view text) {
 
 bool fuzz_problem(std::string_view text) {
   return is_accepted([&] {
-    const Call call = cli::parse_problem(text);
+    const Call call = parse_problem(text).call;
     for (const std::int64_t size : info_of(call).sizes) demand(size > 0, "a size is not positive");
     demand(!key_text(call).empty() && !describe(call).empty(), "a problem has no words");
   });
 }
 
 bool fuzz_preset(std::string_view text) {
-  return is_accepted([&] { cli::parse_preset(text, "a.csv", text.size() % 2 == 0 ? 75 : 86); });
+  return is_accepted([&] { parse_preset(text, "a.csv", text.size() % 2 == 0 ? 75 : 86); });
 }
 
 }  // namespace

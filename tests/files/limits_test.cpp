@@ -1,8 +1,8 @@
 // The limits that docs/ states, and that work grows no faster than the input.
 #include "cli/env_file.hpp"
 #include "cli/import.hpp"
-#include "cli/preset.hpp"
 #include "shim/config/config_file.hpp"
+#include "shim/config/preset.hpp"
 #include "shim/util/files.hpp"
 #include "shim/util/text.hpp"
 #include "tests/files/tables.hpp"
@@ -70,7 +70,7 @@ TEST_F(Limits, TenTimesTheInputTakesTenTimesTheHeap) {
   expect_linear("env file", 10, "CMPSHIM_TUNE_BUDGET='@'\n",
                 [](const std::string& text) { cli::parse_env_file(text, "a.env", ""); });
   expect_linear("preset", 30, "gemm,a,f16,m=@ n=2 k=3\n",
-                [](const std::string& text) { cli::parse_preset("op,name,dtypes,problem\n" + text, "a.csv", 75); });
+                [](const std::string& text) { parse_preset("op,name,dtypes,problem\n" + text, "a.csv", 75); });
 }
 
 TEST_F(Limits, AMissRereadsNothing) {

@@ -1,6 +1,6 @@
 // No line of a table can select a candidate that may not run the call.
-#include "cli/problem.hpp"
 #include "kernels/candidates.hpp"
+#include "shim/call/problem.hpp"
 #include "tests/files/tables.hpp"
 
 namespace cmpshim::test {
@@ -35,7 +35,7 @@ TEST_F(Preferences, NoNameOfAnyOperationSelectsWhatMayNotRun) {
         "conv f32 cin=8 cout=8 size=9x9 filter=5x5 stride=2 groups=8", "attention f16 q=77 kv=77 dim=160",
         "attention f32 q=1 kv=900 dim=64", "norm bf16 rows=8 length=4096", "softmax f16 length=77 inner=3",
         "pointwise f32 elements=4096", "pointwise f16 function=cubic axes=2 channels=3 in=64 out=256"}) {
-    const Call call = cli::parse_problem(problem);
+    const Call call = parse_problem(problem).call;
     int honoured = 0;
     for (const Precision precision : {Precision::exact, Precision::balanced, Precision::fast}) {
       Config config;

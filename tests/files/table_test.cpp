@@ -1,4 +1,4 @@
-#include "cli/problem.hpp"
+#include "shim/call/problem.hpp"
 #include "shim/util/text.hpp"
 #include "tests/files/tables.hpp"
 
@@ -108,9 +108,10 @@ TEST_F(Tables, EveryStoredKeyOfFormat1IsStillTheKeyOfItsProblem) {
     EXPECT_EQ(format_table_line(stored), text);
     EXPECT_EQ(Table("tests/data/format_1", stored.fingerprint.value(), log).find(stored.key), stored.result);
     // A product's traits stand only in its key.
-    const Call call = cli::parse_problem(stored.key.starts_with("gemm")
-                                             ? stored.key + stored.problem.substr(stored.problem.find(" m="))
-                                             : stored.problem);
+    const Call call =
+        parse_problem(stored.key.starts_with("gemm") ? stored.key + stored.problem.substr(stored.problem.find(" m="))
+                                                     : stored.problem)
+            .call;
     EXPECT_EQ(table_key(make_request(selection, call)), stored.key.substr(0, stored.key.find(" plan=")));
   }
   EXPECT_THAT(messages, IsEmpty());

@@ -8,8 +8,8 @@
 #include "interpose/cudnn/descriptor_tracker.hpp"
 #include "interpose/cudnn/legacy.hpp"
 #include "interpose/raw_args.hpp"
+#include "shim/call/call.hpp"
 #include "shim/hardware/cards.hpp"
-#include "shim/ops/call.hpp"
 
 namespace cmpshim::test {
 

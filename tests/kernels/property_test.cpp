@@ -108,38 +108,33 @@ TEST_F(Properties, EveryKernelKeepsItsBound) {
 }
 
 /// Goes through the steps of a trial, and returns what they found.
-template <class OpCall>
-Verification inspect(const Candidate& kernel, const OpCall& call) {
-  OpCall trial = call;
+Verification inspect(const Candidate& kernel, const Call& call) {
+  const cmpshim::Reference reference = reference_for(call);
+  Call trial = call;
   Buffer output;
-  if constexpr (requires { is_repeatable(call); }) {
-    if (!is_repeatable(call)) {
-      output = Buffer(scratch_bytes(call));
-      EXPECT_EQ(redirect_output(trial, output.data()), 0);
-    }
+  if (!is_repeatable(call)) {
+    output = Buffer(reference.trial_bytes(call));
+    EXPECT_EQ(reference.redirect(trial, output.data()), 0);
   }
   Verification found{};
   const Buffer memory(sizeof found);
   memory.write(&found);
   auto* const results = reinterpret_cast<Verification*>(memory.data());
-  EXPECT_EQ(scan_inputs(call, results), 0);
-  EXPECT_EQ(compute_terms(call, results), 0);
-  EXPECT_EQ(reset_samples(call, trial), 0);
+  EXPECT_EQ(reference.scan(call, results), 0);
+  EXPECT_EQ(reference.terms(call, results), 0);
+  EXPECT_EQ(reference.samples(call, trial, nullptr), 0);
   EXPECT_EQ(launch_with_scratch(kernel, trial), 0);
-  EXPECT_EQ(read_samples(trial, results), 0);
+  EXPECT_EQ(reference.samples(trial, trial, results), 0);
   std::memcpy(&found, memory.read().data(), sizeof found);
   output.expect_margins_intact();
-  for (ReferenceSums& terms : found.terms) {
-    if constexpr (std::is_same_v<OpCall, PointwiseCall>) terms.sum = evaluate(call, terms.sum);
-    if constexpr (requires { call.problem.activation; }) terms.sum = activated(call.problem.activation, terms.sum);
-  }
+  for (ReferenceSums& terms : found.terms) terms.sum = finished(call, terms.sum);
   return found;
 }
 
 TEST_F(Properties, TuningAcceptsEveryKernel) {
   std::atomic<int> verified = 0;
   for_each_problem(1, Theme::ordinary, [&](const Candidate& kernel, const Problem& problem, Draw&) {
-    const Verification found = std::visit([&](const auto& call) { return inspect(kernel, call); }, problem.call);
+    const Verification found = inspect(kernel, problem.call);
     EXPECT_EQ(found.seen & kNotFinite, 0);
     std::vector<Expected> expected;
     for (const ReferenceSums& terms : found.terms)

@@ -13,6 +13,8 @@ namespace {
 
 class Verifying : public KernelTest {
  protected:
+  const cmpshim::Reference reference = reference_for(GemmCall());
+
   template <class F>
   Verification after(F queue) {
     Verification results{};
@@ -25,7 +27,7 @@ class Verifying : public KernelTest {
 
   std::uint32_t seen_in(const GemmCase& spec) {
     const GemmFixture fixture(spec, DType::f16);
-    return after([&](Verification* r) { ASSERT_EQ(scan_inputs(fixture.call(), r), 0); }).seen;
+    return after([&](Verification* r) { ASSERT_EQ(reference.scan(fixture.call(), r), 0); }).seen;
   }
 };
 
@@ -50,14 +52,14 @@ TEST_F(Verifying, ATrialInScratchMatchesItsTermsAndLeavesTheOutputAlone) {
     const GemmFixture fixture(
         {.batch = 3, .alpha = 2, .beta = 3, .pad = 1, .offset = 1, .bias = true, .pointer_arrays = arrays}, DType::f32);
     const std::vector<double> before = fixture.output();
-    GemmCall trial = fixture.call();
-    const auto scratch = allocate(scratch_bytes(trial));
+    Call trial = fixture.call();
+    const auto scratch = allocate(reference.trial_bytes(trial));
     const Verification results = after([&](Verification* r) {
-      ASSERT_EQ(redirect_output(trial, scratch.get()), 0);
-      ASSERT_EQ(compute_terms(fixture.call(), r), 0);
-      ASSERT_EQ(reset_samples(fixture.call(), trial), 0);
+      ASSERT_EQ(reference.redirect(trial, scratch.get()), 0);
+      ASSERT_EQ(reference.terms(fixture.call(), r), 0);
+      ASSERT_EQ(reference.samples(fixture.call(), trial, nullptr), 0);
       ASSERT_EQ(find_candidate(candidates, "f32_split_32x64")->launch(trial, {}), 0);
-      ASSERT_EQ(read_samples(trial, r), 0);
+      ASSERT_EQ(reference.samples(trial, trial, r), 0);
     });
     for (int i = 0; i < kSamples; ++i) {
       ASSERT_EQ(results.observed[i], results.terms[i].sum);
@@ -72,8 +74,8 @@ TEST_F(Verifying, AnOutputThatATrialDoesNotWriteShowsAsNan) {
   GemmCall call = fixture.call();
   call.beta.value = 0;
   const Verification results = after([&](Verification* r) {
-    ASSERT_EQ(reset_samples(call, call), 0);
-    ASSERT_EQ(read_samples(call, r), 0);
+    ASSERT_EQ(reference.samples(call, call, nullptr), 0);
+    ASSERT_EQ(reference.samples(call, call, r), 0);
   });
   for (const float value : results.observed) ASSERT_TRUE(std::isnan(value));
 }

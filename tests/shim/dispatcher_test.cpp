@@ -70,7 +70,7 @@ TEST_F(Dispatching, PrecisionLimitsWhoCompetes) {
   EXPECT_EQ(who_runs(), "split");
   start("precision = 'fast'");
   EXPECT_EQ(who_runs(), "long");
-  EXPECT_EQ(who_runs(with_vendor_math(fake_call(), VendorMath::f32_pedantic)), "split");
+  EXPECT_EQ(who_runs(std::get<GemmCall>(*with_vendor_math(fake_call(), VendorMath::f32_pedantic))), "split");
   EXPECT_EQ(who_runs(fake_call(), Precision::exact), "split");
   start();
   EXPECT_EQ(who_runs(), "half2");
@@ -80,7 +80,7 @@ TEST_F(Dispatching, PrecisionLimitsWhoCompetes) {
 TEST_F(Dispatching, TheVendorsF16ModesCompeteOnlyWhenAllowedOrAskedFor) {
   start();
   EXPECT_EQ(who_runs(), "half2");
-  EXPECT_EQ(who_runs(with_vendor_math(fake_call(), VendorMath::f16)), "vendor_f16_pedantic");
+  EXPECT_EQ(who_runs(std::get<GemmCall>(*with_vendor_math(fake_call(), VendorMath::f16))), "vendor_f16_pedantic");
   start("allow_unguarded = true");
   EXPECT_EQ(who_runs(), "vendor_f16_pedantic");
   EXPECT_EQ(counts()["vendor"], 1);

@@ -206,7 +206,7 @@ struct Completed {
 };
 
 /// Dispatches a call, and gives it to the fake vendor if it is still to be run.
-inline Completed complete(Dispatcher& dispatcher, const Call& call, DispatchOptions options = {},
+inline Completed complete(Dispatcher& dispatcher, const Call& call, CallOptions options = {},
                           const Acceptance& accepts = {}) {
   const Outcome outcome = dispatcher.dispatch(call, Vendor(&kFakeVendor), options, accepts);
   return {outcome.has_run() ? 0 : kFakeVendor(call), outcome.left};

@@ -1,9 +1,9 @@
 // A table's name hashes its candidates' names in their order. So a reordered list would orphan every user's table.
 #include <gmock/gmock.h>
 
+#include "interpose/torch/abi.hpp"
 #include "kernels/candidates.hpp"
-#include "kernels/conv/candidates.hpp"
-#include "kernels/gemm/candidates.hpp"
+#include "shim/call/problem.hpp"
 #include "tests/shim/fakes.hpp"
 
 namespace cmpshim::test {
@@ -15,7 +15,7 @@ class Released : public FakeTest {
 
   FakeDevice device;
   Session session{frozen(), all_candidates(), sink()};
-  const Library cublas{"cublas13.1.0", {Op::gemm}, kGemmKernelRevision};
+  const Library cublas{"cublas13.1.0", {Op::gemm}, kCublasKernelRevision};
 };
 
 TEST_F(Released, EveryCandidateThatAPinMayNameStillExists) {
@@ -27,13 +27,26 @@ TEST_F(Released, EveryCandidateThatAPinMayNameStillExists) {
 
 /// Change these only together with the kernels that they stand for.
 TEST_F(Released, TheTablesKeepTheirNames) {
-  const Library cudnn{"cudnn9.19.0", {Op::conv}, kConvKernelRevision};
-  const Library torch{"torch2.11.0",
-                      {Op::conv, Op::attention, Op::norm, Op::pointwise, Op::softmax, Op::eigh},
-                      kAdapterKernelRevision << 16 | kConvKernelRevision};
+  const Library cudnn{"cudnn9.19.0", {Op::conv}, kCudnnKernelRevision};
+  const Library torch{"torch2.11.0", torch::packed_ops(), kTorchKernelRevision};
   EXPECT_EQ(Dispatcher(session, device, cublas).fingerprint(), "sm75-56sm-ffma+tensor-cublas13.1.0-5ac9c357");
   EXPECT_EQ(Dispatcher(session, device, cudnn).fingerprint(), "sm75-56sm-ffma+tensor-cudnn9.19.0-34f8320d");
   EXPECT_EQ(Dispatcher(session, device, torch).fingerprint(), "sm75-56sm-ffma+tensor-torch2.11.0-44c2291b");
+}
+
+/// The file has three lines for each problem: as it is typed, as it is described, and its key.
+TEST_F(Released, EachOperationKeepsItsKeysAndReadsThemBack) {
+  std::ifstream lines("tests/data/surface/keys.txt");
+  std::set<std::size_t> kinds;
+  for (std::string typed, exact, key; getline(lines, typed) && getline(lines, exact) && getline(lines, key);) {
+    const Call call = parse_problem(typed).call;
+    EXPECT_EQ(describe(call), exact);
+    EXPECT_EQ(key_text(call), key);
+    const std::string recorded = key + exact.substr(exact.find(' ', exact.find(' ') + 1));
+    EXPECT_EQ(describe(parse_problem(recorded).call), exact);
+    kinds.insert(call.index());
+  }
+  EXPECT_EQ(kinds.size(), kKindNames.size());
 }
 
 TEST_F(Released, ALineOfTheFirstReleaseStillDecides) {

@@ -1,7 +1,6 @@
 // What tuning leaves out to keep its pauses short, and what it refuses to believe.
 #include <gmock/gmock.h>
 
-#include "shim/ops/slice.hpp"
 #include "tests/shim/dispatching.hpp"
 #include "tests/support/conv_fixture.hpp"
 
@@ -38,8 +37,9 @@ TEST_F(QuickTuning, ALongCallIsTimedOnASliceAndAHopelessVendorNotAtAll) {
   EXPECT_FALSE(line["us"].contains("vendor"));
   EXPECT_GT(line["projected_us"]["vendor"], 600'000);
   start();
-  EXPECT_NEAR(dispatcher->dispatch(huge(), Vendor(&kFakeVendor), {.host_seconds = 1e-5}).choice.saved_seconds, 0.58,
-              0.05);
+  EXPECT_NEAR(dispatcher->dispatch(huge(), Vendor(&kFakeVendor), {.overhead = Overhead::through_interpreter(1e-5)})
+                  .choice.saved_seconds,
+              0.58, 0.05);
 }
 
 TEST_F(QuickTuning, FullEffortTimesEveryContenderOnTheWholeCallAndAnnouncesNothing) {
@@ -163,7 +163,9 @@ TEST_F(QuickTuning, ThroughAnInterpreterAShortCallAlsoTimesTheKernelThatNeedsNoS
   start("mode = 'custom'");
   who_runs(fake_call(1024));
   EXPECT_EQ(
-      name_of(dispatcher->dispatch(fake_call(1536), Vendor(&kFakeVendor), {.host_seconds = 500e-6}).choice.candidate),
+      name_of(dispatcher
+                  ->dispatch(fake_call(1536), Vendor(&kFakeVendor), {.overhead = Overhead::through_interpreter(500e-6)})
+                  .choice.candidate),
       "split");
 }
 

@@ -3,7 +3,7 @@
 
 #include <cublasLt.h>
 
-#include "shim/ops/gemm_call.hpp"
+#include "shim/ops/gemm.hpp"
 
 namespace cmpshim::test {
 

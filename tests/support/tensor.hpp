@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "shim/ops/gemm_call.hpp"
+#include "shim/ops/gemm.hpp"
 #include "tests/support/buffer.hpp"
 
 namespace cmpshim::test {

@@ -1,6 +1,8 @@
 """Puts the overrides into PyTorch, and takes them out."""
 
 import atexit
+import importlib
+import pkgutil
 import re
 import sys
 import timeit
@@ -8,16 +10,17 @@ from typing import Any
 
 import torch
 
-from .._core import Core, Demand
-from . import _activations, _attention, _attention_back_ends, _convolutions, _eigh, _norms, _resample
+from .._core import Core
+from . import ops
 from ._hooks import hook_for
 from ._override import Backend, Overrides, allocate, trial
 from ._untraced import untraced
+from .ops import pointwise
 
 OPERATIONS = [
     operation
-    for module in (_attention, _attention_back_ends, _norms, _activations, _resample, _convolutions, _eigh)
-    for operation in module.OPERATIONS
+    for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}.")
+    for operation in importlib.import_module(module.name).OPERATIONS
 ]
 
 installed: Overrides | None = None
@@ -34,8 +37,8 @@ def measure_host_seconds(core: Core) -> float:
     """What this CPU takes to reach Python from the dispatcher, plan an activation, and call the core."""
 
     def kernel(_keys: Any, x: torch.Tensor) -> Any:
-        core.abi()
-        return _activations.apply(_activations.Function.SILU, False, x)[0]
+        core.description()
+        return pointwise.apply(0, False, x)[0]
 
     library = torch.library.Library("cmpshim", "FRAGMENT")
     try:
@@ -71,8 +74,7 @@ def install(backend: Backend | None = None) -> None:
     if installed is not None or (backend is None and torch.version.cuda is None):
         return
     backend = backend or cuda_backend()
-    demands = backend.core.demands()
-    if set(demands.values()) == {Demand.NONE}:
+    if set(backend.core.demands()) == {"none"}:
         return
     backend.core.connect(release().encode(), trial, allocate)
     if "comfy.options" in sys.modules:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from threading import get_ident, local
 from typing import Any
 
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._core import CANNOT_GAIN, LEFT_TO_TORCH, Allocate, Core, Demand, Op, Trial, warn
+from .._core import CANNOT_GAIN, RAN, Allocate, Core, Trial, warn
 from ._hooks import Hook, KeySet, PlainKeys
 from ._plans import PLAIN, Declined, Operation, Role
 
@@ -27,9 +27,6 @@ FOREIGN_SHARE = 0.01
 #: calls for so many seconds.
 QUIET = 1.0
 
-#: For a device that is current already. Making it current would cost microseconds.
-STAY = nullcontext()
-
 
 @dataclasses.dataclass
 class Backend:
@@ -43,7 +40,9 @@ class Backend:
     stream: Callable[[int], int]
 
     def run(self, device: int, packed: bytes, host_seconds: float, context: "Context") -> Any:
-        with STAY if device == self.current_device() else self.device(device):
+        if device == self.current_device():  # making it current would cost microseconds
+            return self.core.run(packed, self.stream(device), host_seconds, context)
+        with self.device(device):
             return self.core.run(packed, self.stream(device), host_seconds, context)
 
 
@@ -106,7 +105,7 @@ class Overrides:
         self.members: dict[str, Override] = {}
         self.thread = 0
         self.thread_since = -math.inf
-        self.hopeless: dict[Op, set[int]] = {op: set() for op in Op}
+        self.hopeless: dict[int, set[int]] = {}
         self.front = FrontState()
 
     def add(self, operation: Operation, hook: Hook) -> "Override":
@@ -119,8 +118,8 @@ class Overrides:
             self.thread_since = time.monotonic()
         self.thread = get_ident()
 
-    def note_hopeless(self, op: Op, device: int) -> None:
-        self.hopeless[op].add(device)
+    def note_hopeless(self, op: int, device: int) -> None:
+        self.hopeless.setdefault(op, set()).add(device)
         if len(self.hopeless[op]) >= self.backend.device_count():
             for member in self.members.values():
                 if member.operation.op == op:
@@ -170,16 +169,18 @@ class Override:
         if x is not args[0]:
             args = (x, *args[1:])
         device, context = x.get_device(), Context(self.trial_hook, keys, args, kwargs)
-        gain = self.group.backend.run(device, packed, self.cost, context)
+        outcome = self.group.backend.run(device, packed, self.cost, context)
         if context.interruption is not None:
             raise context.interruption
-        if gain == CANNOT_GAIN:
+        if outcome.status == RAN:
+            return outcome.gain, result, args
+        if outcome.status == CANNOT_GAIN:
             self.group.note_hopeless(self.operation.op, device)
-        return (gain, result, args) if gain > LEFT_TO_TORCH else (-self.cost, None, args)
+        return -self.cost, None, args
 
     def settle(self) -> None:
         self.balance = MOST_CREDIT
-        if self.group.backend.core.demands()[self.operation.op] != Demand.ALWAYS:
+        if self.group.backend.core.demands()[self.operation.op] != "always":
             self.retire("its calls do not repay it")
 
     def retire(self, reason: str) -> None:

@@ -6,29 +6,40 @@ core; or it raises Declined. It declines every call that PyTorch would refuse, s
 
 import dataclasses
 import enum
+import functools
+import struct
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._core import Op
+from .._core import ABI
 
-TYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2}
+DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+DTYPES |= {"f64": torch.float64, "c64": torch.complex64, "c128": torch.complex128}
+
+
+def type_numbers(*names: str) -> dict[torch.dtype, int]:
+    return {DTYPES[name]: ABI["types"].index(name) for name in names}
+
+
+TYPES = type_numbers("f16", "bf16", "f32")
 PLAIN = (Tensor, torch.nn.Parameter)
 
 #: The result, the packed call, and the first argument or a copy that stands for it.
 Plan = tuple[Any, bytes, Tensor]
 
 
-class Kind(enum.IntEnum):
-    ATTENTION = 0
-    NORM = 1
-    SOFTMAX = 2
-    POINTWISE = 3
-    RESAMPLE = 4
-    CONV = 5
-    EIGH = 6
+class Layout:
+    """Of a row in shim/ops/list.hpp. `pack` takes the members that the CMPSHIM_PACKED of its struct names."""
+
+    def __init__(self, name: str) -> None:
+        entry = ABI["layouts"][name]
+        self.op: int = entry["op"]
+        self.pack: Callable[..., bytes] = functools.partial(struct.Struct("q" + entry["format"]).pack, entry["kind"])
+        #: Of the enumerators that its members take, by name.
+        self.numbers: dict[str, int] = {word: i for words in entry["enums"] for i, word in enumerate(words)}
 
 
 class Role(enum.Enum):
@@ -44,7 +55,7 @@ class Declined(Exception):
 @dataclasses.dataclass(frozen=True)
 class Operation:
     name: str
-    op: Op
+    op: int
     plan: Callable[..., Plan]
     #: Its host time, against that of an activation.
     effort: float = 1

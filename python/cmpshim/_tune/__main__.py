@@ -13,9 +13,9 @@ from typing import Any
 
 import cmpshim
 
+from .._problem import Problem, Skipped
 from .gemm import Cublas
 from .libraries import package_versions, packaged_folders
-from .problem import Problem, Skipped
 
 #: One for all problems.
 cublas = functools.cache(Cublas)
@@ -27,15 +27,15 @@ def run(problem: Problem, cublas_path: str) -> None:
     elif importlib.util.find_spec("torch") is None:
         raise Skipped("this Python has no torch; name the application's with --python")
     else:
-        from . import pytorch
+        from .._torch import _samples
 
-        pytorch.run(problem)
+        _samples.run(problem)
 
 
 def replay(text: str, cublas_path: str) -> dict[str, Any]:
     before = cmpshim.report()
     try:
-        problem = Problem.parse(text)
+        problem = Problem(text)
         run(problem, cublas_path)
     except Exception as error:
         return {"status": "skipped", "cause": str(error).partition("\n")[0] or type(error).__name__}

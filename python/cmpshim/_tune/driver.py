@@ -8,7 +8,7 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from .problem import Skipped
+from .._problem import Skipped
 
 SIZES = {"f16": 2, "bf16": 2, "f32": 4}
 

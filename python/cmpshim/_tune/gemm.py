@@ -6,9 +6,9 @@ import dataclasses
 import functools
 import struct
 
+from .._problem import Problem
 from .driver import SIZES, Driver, call, made_by, normal_values
 from .libraries import load_cublas
-from .problem import Problem
 
 # From cuBLAS's headers
 TYPES = {"f32": 0, "f16": 2, "bf16": 14}
@@ -45,38 +45,37 @@ class Cublas:
         self.exact = False  #: of the problem that is being run
 
     def run(self, problem: Problem) -> None:
-        m, n, k, batch = problem.number("m"), problem.number("n"), problem.number("k"), problem.number("batch", 1)
-        layout, aligned = problem.fields.get("layout", "kkn"), problem.fields.get("aligned")
-        math = problem.fields.get("math", "f32")
-        self.exact = problem.fields.get("precision") == "exact"
+        m, n, k, batch = (problem[name] for name in ("m", "n", "k", "batch"))
+        layout, aligned, math = problem["layout"], problem["aligned"], problem["math"]
+        self.exact = problem.get("precision") == "exact"
         self.call("cublasSetMathMode", self.handle, NO_REDUCED_PRECISION if self.exact else 0)
         with contextlib.ExitStack() as held:
 
             def matrices(dtype: str, rows: int, cols: int) -> Matrices:
-                step = 16 // SIZES[dtype] if aligned == "1" else 1
+                step = 16 // SIZES[dtype] if aligned else 1
                 leading = max(-(-rows // step) * step, 2)
                 address = self.driver.allocate(held, (leading * cols * batch + 1) * SIZES[dtype], normal_values(dtype))
-                return Matrices(address + (SIZES[dtype] if aligned == "0" else 0), dtype, rows, cols, leading)
+                return Matrices(address + (SIZES[dtype] if aligned == 0 else 0), dtype, rows, cols, leading)
 
             # cuBLAS's A is our B, and its B our A.
             a = matrices(problem.dtype, *((k, n) if layout[1] == "k" else (n, k)))
             b = matrices(problem.dtype, *((k, m) if layout[0] == "k" else (m, k)))
-            d = matrices(problem.fields.get("out", problem.dtype), n, m)
+            d = matrices(problem["out"], n, m)
             turns = int(layout[1] == "k"), int(layout[0] != "k")
-            alpha, beta = (struct.pack("e" if "f16" in math else "f", x) for x in (1, problem.number("beta", 0)))
-            epilogue = EPILOGUES[problem.fields.get("activation", "none")] | BIAS * problem.number("bias", 0)
+            alpha, beta = (struct.pack("e" if "f16" in math else "f", x) for x in (1, problem["beta"]))
+            epilogue = EPILOGUES[problem["activation"]] | BIAS * problem["bias"]
             if epilogue:
                 bias = matrices(d.dtype, n, 1)
                 self.with_epilogue(held, math, turns, epilogue, bias, batch, alpha, beta, a, b, d)
                 return
 
             def operand(x: Matrices) -> tuple[int, ...]:
-                if not problem.number("arrays", 0):
+                if not problem["arrays"]:
                     return x.address, TYPES[x.dtype], x.leading, x.stride
                 pointers = struct.pack(f"{batch}q", *(x.address + i * x.stride * SIZES[x.dtype] for i in range(batch)))
                 return self.driver.allocate(held, len(pointers), pointers), TYPES[x.dtype], x.leading
 
-            name = "cublasGemmBatchedEx" if problem.number("arrays", 0) else "cublasGemmStridedBatchedEx"
+            name = "cublasGemmBatchedEx" if problem["arrays"] else "cublasGemmStridedBatchedEx"
             product = n, m, k, alpha, *operand(a), *operand(b), beta, *operand(d)
             self.call(name, self.handle, *turns, *product, batch, COMPUTE[math], DEFAULT_ALGORITHM)
 

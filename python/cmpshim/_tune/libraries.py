@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-from .problem import Skipped
+from .._problem import Skipped
 
 MAJORS = (13, 12)
 

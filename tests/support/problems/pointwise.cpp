@@ -38,7 +38,7 @@ std::optional<Problem> draw_activation(Draw& draw, DType type, const Wanted& wan
     const double t = tail_exponent(c, input);
     // As PyTorch writes it, this form cancels in its tail even in fp64.
     const bool cancels = c.function == Function::gelu_tanh && input < 0;
-    const double value = values.emplace_back(cancels ? input / (1 + std::exp(t)) : evaluate(c, input));
+    const double value = values.emplace_back(cancels ? input / (1 + std::exp(t)) : c.finish(input));
     allowed.push_back(type == DType::f32 ? 0x1p-140 + (64 + 8 * std::min(t, 200.0)) * kUnit * std::abs(value) : 0);
   }
   return bounded_problem("activation", c, y, std::move(values), std::move(allowed), false, x);

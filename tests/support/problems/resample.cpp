@@ -52,7 +52,7 @@ std::optional<Problem> draw_resample(Draw& draw, DType type, const Wanted& wante
   c.axes = c.filter == Filter::cubic ? 2 : draw.between(1, 3);
   for (int a = kAxes - c.axes; a < kAxes; ++a) c.axis[a] = draw_axis(draw, c);
   const auto [deep, high, wide] = c.axis;
-  if (!draw.affords(0, least_bytes(c) / size_of(type)) || !wanted(c)) return std::nullopt;
+  if (!draw.affords(0, c.least_bytes() / size_of(type)) || !wanted(c)) return std::nullopt;
 
   const Axes axes = draw.broadcast(draw.layout({c.batch, deep.in, high.in, wide.in, c.channels}));
   c.strides = {axes[0].stride, axes[4].stride, {axes[1].stride, axes[2].stride, axes[3].stride}};

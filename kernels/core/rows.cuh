@@ -1,0 +1,175 @@
+// The frame of kernels that reduce each row to a summary, and then rewrite the row with it.
+//
+// A team of threads holds a segment of a row in registers. A row that is one segment is read once. A longer one takes
+// three launches: each segment's summary, each row's, and the rewriting.
+#pragma once
+
+#include <bit>
+
+#include "kernels/core/divisor.cuh"
+#include "kernels/core/streaming.cuh"
+#include "kernels/core/vectors.cuh"
+
+namespace cmpshim {
+
+// How many values a thread holds. Single elements take more registers than chunks. And a team of few lanes that load
+// them would use little of each memory sector, so short rows get larger teams.
+inline constexpr int kValuesInChunks = 32;
+inline constexpr int kSingleValues = 16;
+inline constexpr int kValuesOfShortRows = 8;
+
+inline constexpr int kSplitSegment = 8192;
+
+constexpr int largest_team(bool in_chunks) { return in_chunks ? 1024 : 512; }
+
+enum class RowPass : std::uint8_t { whole, summarise, rewrite };
+
+struct alignas(16) Summary {
+  float first, second, third;
+};
+
+struct RowLayout {
+  RowPass pass = RowPass::whole;
+  int rows;
+  int length;
+  int team;  ///< a power of two up to 32, or else the whole block
+  int teams_per_block;
+  int values;        ///< of a thread
+  Divisor segments;  ///< of one row
+  Summary* of_segments = nullptr;
+  Summary* of_rows = nullptr;
+
+  RowLayout(std::int64_t all_rows, std::int64_t row_length, bool split, bool in_chunks)
+      : rows(static_cast<int>(all_rows)),
+        length(static_cast<int>(row_length)),
+        segments(split ? ceil_div(length, kSplitSegment) : 1) {
+    values = in_chunks ? kValuesInChunks : length > 8 * kValuesOfShortRows ? kSingleValues : kValuesOfShortRows;
+    const int threads = ceil_div(split ? kSplitSegment : length, values);
+    team = threads <= 32 ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads))) : 32 * ceil_div(threads, 32);
+    teams_per_block = team <= 32 ? 128 / team : 1;
+  }
+
+  [[nodiscard]] int blocks() const { return ceil_div(rows * segments.value, teams_per_block); }
+  [[nodiscard]] constexpr int segment_length(int segment) const {
+    return std::min(length - segment * team * values, team * values);
+  }
+};
+
+/// One thread's part of a segment, in units of `Width` neighbouring elements.
+template <class T, int Width, int Values>
+struct Segment {
+  static constexpr int kUnits = Values / Width;
+  using Unit = float[Width];
+
+  const RowLayout& layout;
+  int number;  ///< among the segments of all rows
+  int row;
+  int length;  ///< 0 for a team past the last row
+  int lane;
+  int first;  ///< this thread's first element in the row
+  Unit values[kUnits];
+
+  CMPSHIM_DEVICE Segment(const RowLayout& of, const void* x) : layout(of) {
+    const bool shares_block = of.teams_per_block > 1;
+    lane = shares_block ? thread_index() & (of.team - 1) : thread_index();
+    number = static_cast<int>(block_index()) * of.teams_per_block +
+             (shares_block ? thread_index() >> lowest_bit(of.team) : 0);
+    row = number;
+    const int segment = of.segments.take(row);
+    length = row < of.rows ? of.segment_length(segment) : 0;
+    first = segment * of.team * Values + lane * Width;
+
+    // A unit past the end repeats the last one, which keeps branches from between the loads.
+    const auto* start = static_cast<const typename T::Bits*>(x) + std::int64_t{smaller(row, of.rows - 1)} * of.length;
+    RawVector<T, Width> raw[kUnits];
+#pragma unroll
+    for (int u = 0; u < kUnits; ++u) raw[u].load(start, smaller(first + u * of.team * Width, of.length - Width));
+#pragma unroll
+    for (int u = 0; u < kUnits; ++u) raw[u].widen(values[u]);
+  }
+
+  CMPSHIM_DEVICE std::int64_t row_start() const { return std::int64_t{row} * layout.length; }
+
+  /// f(unit, its place in the row)
+  template <class F>
+  CMPSHIM_DEVICE void for_each_unit(F f) {
+#pragma unroll
+    for (int u = 0; u < kUnits; ++u) {
+      if ((u * layout.team + lane) * Width < length) f(values[u], first + u * layout.team * Width);
+    }
+  }
+
+  template <class F>
+  CMPSHIM_DEVICE void for_each(F f) {
+    for_each_unit([&](Unit& unit, int) {
+#pragma unroll
+      for (int i = 0; i < Width; ++i) f(unit[i]);
+    });
+  }
+
+  /// Gives the whole team the result. Each use in a kernel needs its own `scratch`.
+  template <class Combine>
+  CMPSHIM_DEVICE float reduce(float value, float (&scratch)[32], float neutral, Combine combine) const {
+    const auto in_warp = [&] {
+#pragma unroll
+      for (int distance = 16; distance > 0; distance /= 2) {
+        if (distance < layout.team) value = combine(value, warp_exchange(value, distance));
+      }
+    };
+    in_warp();
+    if (layout.team <= 32) return value;
+    if (lane % 32 == 0) scratch[lane / 32] = value;
+    barrier();
+    value = lane % 32 < layout.team / 32 ? scratch[lane % 32] : neutral;
+    in_warp();
+    return value;
+  }
+};
+
+/// The host side. `Op` has `OpCall`, `rows`, `supports`, `kOperations` for an element, `queue_pass`, and
+/// `queue_combine`, which has one warp make each row's summary.
+template <class Op>
+struct WholeRows {
+  using OpCall = typename Op::OpCall;
+
+  static bool supports(const OpCall& c) {
+    const int longest =
+        c.has_whole_chunks() ? kValuesInChunks * largest_team(true) : kSingleValues * largest_team(false);
+    return Op::supports(c) && c.length <= longest && Op::rows(c) <= kLargestExtent;
+  }
+  static Work work(const OpCall& c, int /*sms*/) {
+    return streaming_work(c.least_bytes(), Op::kOperations * static_cast<double>(Op::rows(c) * c.length));
+  }
+  static int queue(const OpCall& c, Scratch /*scratch*/) {
+    return Op::queue_pass(c, RowLayout(Op::rows(c), c.length, false, c.has_whole_chunks()));
+  }
+};
+
+template <class Op>
+struct SplitRows {
+  using OpCall = typename Op::OpCall;
+
+  static std::int64_t summaries(const OpCall& c) {
+    return Op::rows(c) * (ceil_div<std::int64_t>(c.length, kSplitSegment) + 1);
+  }
+  static bool supports(const OpCall& c) {
+    return Op::supports(c) && c.length > kSplitSegment && c.length <= kLargestExtent && summaries(c) <= kLargestExtent;
+  }
+  static Work work(const OpCall& c, int /*sms*/) {
+    return streaming_work(1.5 * c.least_bytes(), Op::kOperations * static_cast<double>(Op::rows(c) * c.length), 3);
+  }
+  static std::size_t scratch(const OpCall& c, std::size_t /*limit*/) { return summaries(c) * sizeof(Summary); }
+
+  static int queue(const OpCall& c, Scratch scratch) {
+    RowLayout layout(Op::rows(c), c.length, true, c.has_whole_chunks());
+    layout.of_rows = static_cast<Summary*>(scratch.data);
+    layout.of_segments = layout.of_rows + layout.rows;
+    layout.pass = RowPass::summarise;
+    if (const int error = Op::queue_pass(c, layout)) return error;
+    if (const int error = Op::queue_combine(c, layout)) return error;
+    layout.pass = RowPass::rewrite;
+    return Op::queue_pass(c, layout);
+  }
+};
+
+}  // namespace cmpshim

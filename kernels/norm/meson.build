@@ -1,0 +1,1 @@
+kernel_sources += files('batch_norm.cu', 'norm.cu', 'reference.cu')

@@ -1,0 +1,1 @@
+kernel_sources += files('activation.cu', 'reference.cu', 'resample.cu')
