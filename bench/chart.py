@@ -1,7 +1,7 @@
-"""chart.py TABLE CHART: draws the README's chart from the Markdown that build/bench/gemm prints."""
+"""chart.py RESULTS CHART: draws the README's chart from the JSON that build/bench/gemm saves."""
 
 import dataclasses
-import re
+import json
 import sys
 from pathlib import Path
 
@@ -16,53 +16,17 @@ STYLE = {
     "svg.hashsalt": "cmpshim",
     **dict.fromkeys(["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], TEXT),
 }
-COLUMNS = {"shape", "type", "TFLOPS", "share", "pedantic"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
     name: str
-    peak: str
+    memory_bound: bool
     ours: float  # per cent of the peak
     pedantic: float
 
 
-def read_rows(text: str) -> list[dict[str, str]]:
-    """Of every table that has our columns."""
-    rows = []
-    for table in re.findall(r"(?:^\|.*\n?)+", text, re.MULTILINE):
-        titles, *lines = ([cell.strip() for cell in line.strip().strip("|").split("|")] for line in table.splitlines())
-        if COLUMNS.issubset(titles):
-            rows += [dict(zip(titles, line, strict=False)) for line in lines[1:]]
-    return rows
-
-
-def read_shapes(text: str) -> list[Shape]:
-    """Those that the pedantic kernel ran too. Those that memory bounds come last."""
-    shapes = []
-    for row in read_rows(text):
-        if row.get("pedantic") == "-":
-            continue
-        try:
-            percent, peak = row["share"].split("% of ")
-            ours = float(percent)
-            shapes.append(Shape(row["shape"], peak, ours, ours * float(row["pedantic"]) / float(row["TFLOPS"])))
-        except (KeyError, ValueError, ZeroDivisionError):
-            raise ValueError(f"the row of {row['shape']} cannot be read") from None
-    if not shapes:
-        raise ValueError(f"no row has a pedantic figure, in a table with the columns {', '.join(sorted(COLUMNS))}")
-    return sorted(shapes, key=lambda shape: shape.peak == "copy")
-
-
-def read_gpu(text: str) -> str:
-    found = re.search(r"^(.+)\. Peaks in TFLOPS", text, re.MULTILINE)
-    if found is None:
-        raise ValueError("the line that names the GPU and its peaks is missing")
-    return found[1]
-
-
-def draw(text: str, path: Path) -> None:
-    shapes, gpu = read_shapes(text), read_gpu(text)
+def draw(gpu: str, shapes: list[Shape], path: Path) -> None:
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type, unused-ignore]
         figure = Figure(figsize=(8, 1.4 + 0.36 * len(shapes)), layout="constrained")
         axes = figure.subplots()
@@ -72,7 +36,7 @@ def draw(text: str, path: Path) -> None:
         ]:
             bars = axes.barh([row + offset for row in range(len(shapes))], shares, 0.38, color=colour, label=label)
             axes.bar_label(bars, fmt="{:.0f}%", padding=3, fontsize=8.5)
-        axes.set_yticks(range(len(shapes)), [shape.name + " *" * (shape.peak == "copy") for shape in shapes])
+        axes.set_yticks(range(len(shapes)), [shape.name + " *" * shape.memory_bound for shape in shapes])
         axes.set_ylim(len(shapes) - 0.4, -0.6)
         axes.set_xlim(0, max(100, *(shape.ours + 6 for shape in shapes)))
         axes.set_xlabel("share of the HFMA2 peak, in per cent (* of copy bandwidth)")
@@ -86,13 +50,13 @@ def draw(text: str, path: Path) -> None:
 def main(arguments: list[str]) -> None:
     if len(arguments) != 2:
         sys.exit(__doc__)
-    table, chart = map(Path, arguments)
+    source, chart = map(Path, arguments)
     try:
-        draw(table.read_text(), chart)
-    except OSError as error:
-        sys.exit(f"bench: {error}")
-    except ValueError as error:
-        sys.exit(f"bench: {table}: {error}")
+        results = json.loads(source.read_text())
+        shapes = sorted((Shape(**row) for row in results["shapes"]), key=lambda shape: shape.memory_bound)
+        draw(results["gpu"], shapes, chart)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        sys.exit(f"bench: cannot draw {source}: {error!r}")
 
 
 if __name__ == "__main__":

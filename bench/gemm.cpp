@@ -1,8 +1,13 @@
 // Times the GEMM rows of shapes.csv and unlisted.csv, or of the file named: our kernel, cuBLAS, and cuBLAS's own HFMA2
-// kernel, beside the pipes' peaks.
+// kernel, beside the pipes' peaks. It prints Markdown, and saves what the README's chart needs.
+//
+// Usage: gemm RESULTS.json [SHAPES.csv]
 #include <cublas_v2.h>
 
+#include <nlohmann/json.hpp>
+
 #include "bench/problems.hpp"
+#include "shim/util/files.hpp"
 
 namespace cmpshim::bench {
 namespace {
@@ -20,7 +25,8 @@ void run_cublas(cublasHandle_t handle, const GemmCall& call, bool pedantic) {
   if (status != CUBLAS_STATUS_SUCCESS) throw std::runtime_error(cublasGetStatusString(status));
 }
 
-void measure(const Shape& shape, OurKernels& kernels, cublasHandle_t handle, const Peaks& peaks) {
+/// Returns the shares of the peak, if the pedantic kernel ran too.
+nlohmann::json measure(const Shape& shape, OurKernels& kernels, cublasHandle_t handle, const Peaks& peaks) {
   const Problem problem = make_problem(shape);
   const auto& call = std::get<GemmCall>(problem.call);
   const GemmProblem& p = call.problem;
@@ -39,6 +45,9 @@ void measure(const Shape& shape, OurKernels& kernels, cublasHandle_t handle, con
              : p.input == DType::f32 ? "FMUL+FADD"
                                      : "HFMA2",
              tflops(2), tflops(1), sampled_error(kernels.device(), call, runs[0]));
+  if (seconds.size() < 3) return nullptr;
+  const auto percent = [&](std::size_t i) { return std::round(1000 * share * seconds[0] / seconds[i]) / 10; };
+  return {{"name", shape.name}, {"memory_bound", memory_bound}, {"ours", percent(0)}, {"pedantic", percent(2)}};
 }
 
 }  // namespace
@@ -47,8 +56,9 @@ void measure(const Shape& shape, OurKernels& kernels, cublasHandle_t handle, con
 int main(int argc, char** argv) try {
   using namespace cmpshim;
   using namespace cmpshim::bench;
-  std::vector<Shape> shapes = read_shapes(argc > 1 ? argv[1] : "bench/shapes.csv", Op::gemm);
-  if (argc == 1) std::ranges::copy(read_shapes("bench/unlisted.csv", Op::gemm), std::back_inserter(shapes));
+  if (argc < 2) throw std::runtime_error("usage: gemm RESULTS.json [SHAPES.csv]");
+  std::vector<Shape> shapes = read_shapes(argc > 2 ? argv[2] : "bench/shapes.csv", Op::gemm);
+  if (argc == 2) std::ranges::copy(read_shapes("bench/unlisted.csv", Op::gemm), std::back_inserter(shapes));
   OurKernels kernels(Op::gemm);
   cublasHandle_t handle = nullptr;
   if (cublasCreate(&handle) != CUBLAS_STATUS_SUCCESS) throw std::runtime_error("cublasCreate failed");
@@ -57,7 +67,11 @@ int main(int argc, char** argv) try {
   fmt::print(
       "| shape | type | our kernel | TFLOPS | share | pedantic | cuBLAS | our error "
       "|\n|---|---|---|---|---|---|---|---|\n");
-  for (const Shape& shape : shapes) measure(shape, kernels, handle, peaks);
+  nlohmann::json results{{"gpu", kernels.device().info().name}, {"shapes", nlohmann::json::array()}};
+  for (const Shape& shape : shapes) {
+    if (nlohmann::json row = measure(shape, kernels, handle, peaks); !row.is_null()) results["shapes"].push_back(row);
+  }
+  replace_contents(argv[1], results.dump(2) + "\n");
 } catch (const std::exception& error) {
   std::fprintf(stderr, "bench: %s\n", error.what());
   return 1;

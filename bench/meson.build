@@ -28,7 +28,7 @@ alias_target(
         'gemm',
         'gemm.cpp',
         link_with: harness,
-        dependencies: [kernels_dep, cublas],
+        dependencies: [kernels_dep, cublas, json],
         link_language: 'cpp',
         build_by_default: false,
     ),

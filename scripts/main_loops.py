@@ -74,7 +74,7 @@ def short_name(kernel: Kernel) -> str:
 
 
 def main(library: str, architecture: str = "75") -> None:
-    kernels = [kernel for kernel in read_kernels(Path(library), int(architecture)) if TILED.match(kernel.name)]
+    kernels = [kernel for kernel in read_kernels(Path(library), int(architecture), TILED) if kernel.listing]
     if not kernels:
         sys.exit(f"{library} has no tiled kernel for sm_{architecture}. Build it with CUDA_ARCHS={architecture}.")
     print(f"| kernel, sm_{architecture} | registers | stack bytes | instructions in the loop | arithmetic |")

@@ -1,43 +1,34 @@
-# Decides. No CUDA header is on its include path. Each part compiles as one, around the heavy header that it needs.
-shim_parts = {
-    'configuring': files(
-        'config/config.cpp',
-        'config/config_file.cpp',
-        'config/config_limits.cpp',
-        'config/preset.cpp',
-        'config/settings.cpp',
-    ),
-    'storing': files(
-        'store/journal.cpp',
-        'store/neighbours.cpp',
-        'store/report.cpp',
-        'store/status.cpp',
-        'store/table.cpp',
-        'store/table_line.cpp',
-        'util/files.cpp',
-        'util/log.cpp',
-        'util/text.cpp',
-    ),
-    'deciding': files(
-        'call/call.cpp',
-        'call/fields.cpp',
-        'call/problem.cpp',
-        'config/pin.cpp',
-        'dispatch/candidate.cpp',
-        'dispatch/dispatcher.cpp',
-        'dispatch/selection.cpp',
-        'dispatch/trial_plan.cpp',
-        'dispatch/tuner.cpp',
-        'dispatch/verify.cpp',
-        'hardware/cards.cpp',
-        'hardware/rates.cpp',
-        'ops/conv.cpp',
-        'ops/gemm.cpp',
-    ),
-}
+# Decides. No CUDA header is on its include path.
+config_sources = files('config/config.cpp', 'config/config_file.cpp', 'config/config_limits.cpp', 'config/settings.cpp')
+shim_sources = files(
+    'call/call.cpp',
+    'call/fields.cpp',
+    'call/problem.cpp',
+    'config/pin.cpp',
+    'config/preset.cpp',
+    'dispatch/candidate.cpp',
+    'dispatch/dispatcher.cpp',
+    'dispatch/selection.cpp',
+    'dispatch/trial_plan.cpp',
+    'dispatch/tuner.cpp',
+    'dispatch/verify.cpp',
+    'hardware/cards.cpp',
+    'hardware/rates.cpp',
+    'ops/conv.cpp',
+    'ops/gemm.cpp',
+    'store/journal.cpp',
+    'store/neighbours.cpp',
+    'store/report.cpp',
+    'store/status.cpp',
+    'store/table.cpp',
+    'store/table_line.cpp',
+    'util/files.cpp',
+    'util/log.cpp',
+    'util/text.cpp',
+)
 shim_headers = declare_dependency(include_directories: root, dependencies: [fmt, threads])
 shim_libraries = {}
-foreach name, sources : shim_parts
+foreach name, sources : {'config': config_sources, 'shim': shim_sources}
     shim_libraries += {
         name: static_library(
             name,

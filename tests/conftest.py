@@ -39,9 +39,14 @@ def has_gpu():
 needs_gpu = pytest.mark.gpu
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    """With no GPU, a test is left out if its twin runs on the emulator. A skip then stands for something unchecked."""
+    if has_gpu():
+        return
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("twin")])
+    items[:] = [item for item in items if not item.get_closest_marker("twin")]
     for item in items:
-        if item.get_closest_marker("gpu") and not has_gpu():
+        if item.get_closest_marker("gpu"):
             item.add_marker(pytest.mark.skip(reason="no GPU"))
 
 

@@ -15,8 +15,6 @@ subdir('support')
 
 # The host code once more for each kind of sanitizer. The linter passes over targets named checked_*.
 quickly = as_one + ['optimization=0']
-host_headers = [shim_headers, cuda_headers, json, dl]
-host_parts = shim_parts + {'decoders': decoder_sources}
 sanitizers = {
     'memory': [
         '-fsanitize=address,undefined,float-cast-overflow',
@@ -27,32 +25,28 @@ sanitizers = {
     ],
     'threads': ['-fsanitize=thread'],
 }
-checked = {}
+sanitized = {}
 foreach kind, flags : sanitizers
-    sanitizer = declare_dependency(compile_args: flags + '-g1', link_args: flags, dependencies: host_headers)
-    libraries = []
-    foreach name, sources : host_parts
-        # The config is read before any other thread can reach it.
-        if kind == 'threads' and name == 'configuring'
-            libraries += shim_libraries[name]
-            continue
-        endif
-        libraries += static_library(
-            f'checked_@kind@_@name@',
-            sources,
-            dependencies: sanitizer,
-            override_options: quickly,
-            build_by_default: false,
-        )
-    endforeach
-    checked += {kind: declare_dependency(link_with: libraries, dependencies: sanitizer)}
+    sanitized += {
+        kind: declare_dependency(
+            compile_args: flags + ['-g1', '-UFMT_HEADER_ONLY'],
+            link_args: flags,
+            dependencies: [cli_headers, dependency('fmt'), dl],
+        ),
+    }
 endforeach
-checked_cli = static_library(
-    'checked_cli',
-    cli_sources,
-    dependencies: [checked['memory'], cli_headers],
-    override_options: quickly,
-    build_by_default: false,
+checked = declare_dependency(
+    link_with: static_library(
+        'checked_host',
+        config_sources,
+        shim_sources,
+        decoder_sources,
+        cli_sources,
+        dependencies: sanitized['memory'],
+        override_options: quickly,
+        build_by_default: false,
+    ),
+    dependencies: sanitized['memory'],
 )
 
 fixtures = static_library(
@@ -79,47 +73,24 @@ scheduler = static_library(
     build_by_default: false,
 )
 # The kernels' own source, compiled as C++ against the emulator's intrinsics.
-emulated_sources = {'tiled': [], 'other': []}
-foreach part, sources : {'tiled': tiled_sources, 'other': kernel_sources}
-    copies = []
-    foreach source : sources
-        copies += fs.copyfile(source, fs.name(fs.parent(source)) + '_' + fs.stem(source) + '.cpp')
-    endforeach
-    emulated_sources += {part: copies}
+emulated_sources = []
+foreach source : tiled_sources + kernel_sources
+    emulated_sources += fs.copyfile(source, fs.name(fs.parent(source)) + '_' + fs.stem(source) + '.cpp')
 endforeach
-emulated_sources += {
-    'other': [
-        emulated_sources['other'],
-        candidate_sources,
-        files('emulator/fft_library.cpp', 'emulator/solver_library.cpp'),
-    ],
-}
 # It makes the emulator's fp16 several times faster, but needs AVX, which a mining rig's Celeron lacks.
 f16c = cpp.get_define('__F16C__', args: cpp.get_supported_arguments('-march=native')) == '1' ? ['-mf16c'] : []
-emulated = [scheduler]
-foreach part, sources : emulated_sources
-    emulated += static_library(
-        f'emulated_@part@',
-        sources,
-        include_directories: 'emulator',
-        cpp_args: sanitize + [
-            '-Wno-unknown-pragmas',
-            '-fno-strict-aliasing',
-            '-ffp-contract=off',
-            '--param=asan-stack=0',
-        ] + f16c,
-        dependencies: [shim_headers, cuda_headers],
-        gnu_symbol_visibility: 'inlineshidden',
-        override_options: as_one + ['optimization=2'],
-        build_by_default: false,
-    )
-endforeach
-emulated_device = static_library(
-    'emulated_device',
-    device_sources,
-    'emulator/runtime.cpp',
-    dependencies: checked['memory'],
-    override_options: quickly,
+emulated = static_library(
+    'emulated',
+    emulated_sources,
+    candidate_sources,
+    'emulator/fft_library.cpp',
+    'emulator/solver_library.cpp',
+    include_directories: 'emulator',
+    link_whole: scheduler,
+    cpp_args: sanitize + ['-Wno-unknown-pragmas', '-fno-strict-aliasing', '-ffp-contract=off', '--param=asan-stack=0'] + f16c,
+    dependencies: [shim_headers, cuda_headers],
+    gnu_symbol_visibility: 'inlineshidden',
+    override_options: as_one + ['optimization=1'],
     build_by_default: false,
 )
 # The core library over them, so that a real PyTorch, or a program under the preload, can call it with memory of the CPU.
@@ -128,22 +99,19 @@ emulated_core = shared_module(
     link_whole: static_library(
         'checked_core',
         core_sources,
-        dependencies: checked['memory'],
+        device_sources,
+        dependencies: checked,
         override_options: quickly,
         build_by_default: false,
     ),
+    sources: 'emulator/runtime.cpp',
     link_args: '-Wl,-Bsymbolic',  # PyTorch has loaded the real runtime
-    link_with: [emulated_device, emulated],
-    dependencies: checked['memory'],
+    link_with: emulated,
+    dependencies: checked,
+    override_options: ['optimization=0'],
     build_by_default: false,
 )
-checked_command = executable(
-    'checked_command',
-    link_whole: cli_main,
-    link_with: checked_cli,
-    dependencies: checked['memory'],
-    build_by_default: false,
-)
+checked_command = executable('checked_command', link_whole: cli_main, dependencies: checked, build_by_default: false)
 kernels_on_cpu = executable(
     'kernels_on_cpu',
     'kernels/cpu_only_test.cpp',
@@ -177,30 +145,33 @@ host_test_code = static_library(
     thread_test_sources,
     'sanitizers.cpp',
     'support/memory_host.cpp',
-    dependencies: [googletest, cudart, cudnn, checked['memory']],
+    dependencies: [googletest, cudart, cudnn, checked],
     override_options: quickly,
     build_by_default: false,
 )
 host_tests = executable(
     'host_tests',
     link_whole: host_test_code,
-    link_with: [checked_cli, fixtures, kernels],
-    dependencies: [googletest, cudart, cudnn, checked['memory']],
+    link_with: [fixtures, kernels],
+    dependencies: [googletest, cudart, cudnn, checked],
     link_language: 'cpp',
     build_by_default: false,
 )
 thread_tests = executable(
     'thread_tests',
     link_whole: static_library(
-        'checked_thread_tests',
+        'checked_threads',
+        shim_sources,
+        decoder_sources,
         file_thread_test_sources,
         thread_test_sources,
         'sanitizers.cpp',
-        dependencies: [googletest, checked['threads']],
+        dependencies: [googletest, sanitized['threads']],
         override_options: quickly,
         build_by_default: false,
     ),
-    dependencies: [googletest, checked['threads']],
+    link_with: shim_libraries['config'],  # it is read before any other thread can reach it
+    dependencies: [googletest, sanitized['threads']],
     build_by_default: false,
 )
 

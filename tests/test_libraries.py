@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -47,13 +48,25 @@ def test_machine_code_passes_the_audit(kernels, architecture):
         assert any(family in kernel.name for kernel in built)
 
 
-def test_every_main_loop_of_a_product_is_mostly_arithmetic_on_sm_75(kernels):
-    products = [kernel for kernel in kernels if kernel.architecture == 75 and "gemm_tiled" in kernel.name]
+def test_every_main_loop_of_a_product_is_mostly_arithmetic_on_sm_75():
+    products = [kernel for kernel in read_kernels(CORE, 75, re.compile("cmpshim::gemm_tiled")) if kernel.listing]
     if not products:
         pytest.skip("this build has no sm_75")
     for kernel in products:
         loop = next(main_loops.main_loops(kernel))
         assert loop.arithmetic > 0.7 * loop.all, kernel.name
+
+
+def test_the_counts_of_opcodes_are_those_of_the_listing():
+    """The probe has every throttled instruction."""
+    listed = [
+        kernel
+        for kernel in read_kernels(next(BUILD.glob("kernels/libprobe.a.p/*.o")), None, re.compile(""))
+        if kernel.listing
+    ]
+    assert {"FFMA", "HMMA", "HFMA2"} <= {opcode for kernel in listed for opcode in kernel.opcodes}
+    for kernel in listed:
+        assert kernel.opcodes == Counter(instruction.opcode for instruction in kernel.code)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from machine_code import Kernel
 
 def kernel_of(*instructions):
     listing = "".join(f"   /*{16 * place:04x}*/ {text} ;\n" for place, text in enumerate(instructions))
-    return Kernel("cmpshim::gemm_tiled<cmpshim::Half2Policy>(Params)", 75, listing, 0, 0, 0)
+    return Kernel("cmpshim::gemm_tiled<cmpshim::Half2Policy>(Params)", 75, listing=listing)
 
 
 def test_a_pass_takes_the_shortest_way_that_loads_the_next_stage():

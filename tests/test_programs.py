@@ -11,6 +11,7 @@ from conftest import BUILD, gtest_results, needs_gpu
 PROGRAMS = ["host_tests", "thread_tests", "kernels_on_cpu", "kernels_on_gpu"]
 
 
+@functools.cache
 def names_in(program):
     if not (BUILD / "tests" / program).exists():
         return ["is_built"]
@@ -29,8 +30,12 @@ def results_of(program):
 
 
 def items_of(program):
-    marks = [pytest.mark.xdist_group(program), *([needs_gpu] if program.endswith("gpu") else [])]
-    return [pytest.param(program, name, marks=marks) for name in names_in(program)]
+    on_gpu = program == "kernels_on_gpu"
+    marks = [pytest.mark.xdist_group(program), *([needs_gpu] if on_gpu else [])]
+    twins = set(names_in("kernels_on_cpu")) if on_gpu else ()
+    return [
+        pytest.param(program, name, marks=marks + [pytest.mark.twin] * (name in twins)) for name in names_in(program)
+    ]
 
 
 @pytest.mark.parametrize(("program", "name"), [item for program in PROGRAMS for item in items_of(program)])

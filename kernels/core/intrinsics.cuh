@@ -9,6 +9,10 @@
 #define CMPSHIM_DEVICE __device__ __forceinline__
 #define CMPSHIM_KERNEL(threads, blocks_per_sm) __global__ __launch_bounds__(threads, blocks_per_sm)
 
+// Only the emulator heeds these. It runs a function that touches only registers unsanitized, with its helpers inlined.
+#define CMPSHIM_IN_REGISTERS
+#define CMPSHIM_INLINE
+
 namespace cmpshim {
 
 /// One register: a float, or two 16-bit values with the first in the low half.

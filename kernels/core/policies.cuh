@@ -11,7 +11,7 @@ namespace cmpshim {
 
 /// Calls f(i, j) over a grid. Odd rows go backwards, so that consecutive calls always share an operand register.
 template <int R, int C, class F>
-CMPSHIM_DEVICE void for_each_cell(F f) {
+CMPSHIM_INLINE CMPSHIM_DEVICE void for_each_cell(F f) {
 #pragma unroll
   for (int i = 0; i < R; ++i) {
 #pragma unroll
@@ -23,8 +23,8 @@ CMPSHIM_DEVICE void for_each_cell(F f) {
 /// its own, and the register file keeps up only if every instruction shares an operand with the one before the last.
 /// The assembler keeps this order at -O1 alone.
 template <int R, int C, class F>
-CMPSHIM_DEVICE void for_each_cell_in_pairs(F f) {
-  for_each_cell<R, C / 2>([&](int i, int pair) {
+CMPSHIM_INLINE CMPSHIM_DEVICE void for_each_cell_in_pairs(F f) {
+  for_each_cell<R, C / 2>([&](int i, int pair) CMPSHIM_INLINE {
     f(i, 2 * pair);
     f(i, 2 * pair + 1);
   });
@@ -34,12 +34,12 @@ struct SplitPolicy;
 
 /// Adds the products of `a` and `b` to the first `C` columns of fp32 sums.
 template <class Policy, int R, int C, int Width>
-CMPSHIM_DEVICE void add_products(const Word (&a)[R], const Word (&b)[C], float (&sums)[R][Width]) {
+CMPSHIM_IN_REGISTERS CMPSHIM_DEVICE void add_products(const Word (&a)[R], const Word (&b)[C], float (&sums)[R][Width]) {
   if constexpr (std::is_same_v<Policy, SplitPolicy>) {
     // The FMULs of a group share an operand, and their FADDs follow the next group, so none waits for its product.
     constexpr int kGroup = 4;
     float products[R * C];
-    const auto column = [](int n) { return n / C % 2 == 0 ? n % C : C - 1 - n % C; };
+    const auto column = [](int n) CMPSHIM_INLINE { return n / C % 2 == 0 ? n % C : C - 1 - n % C; };
 #pragma unroll
     for (int first = 0; first < R * C + kGroup; first += kGroup) {
 #pragma unroll
@@ -53,7 +53,7 @@ CMPSHIM_DEVICE void add_products(const Word (&a)[R], const Word (&b)[C], float (
     }
   } else {
     for_each_cell<R, C>(
-        [&](int i, int j) { sums[i][j] = Policy::mul_add(as_float(a[i]), as_float(b[j]), sums[i][j]); });
+        [&](int i, int j) CMPSHIM_INLINE { sums[i][j] = Policy::mul_add(as_float(a[i]), as_float(b[j]), sums[i][j]); });
   }
 }
 
@@ -63,7 +63,9 @@ struct FloatSums {
   float total[R][C] = {};
   float run[R][C] = {};
 
-  CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) { add_products<Policy>(a, b, Runs ? run : total); }
+  CMPSHIM_IN_REGISTERS CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) {
+    add_products<Policy>(a, b, Runs ? run : total);
+  }
 
   CMPSHIM_DEVICE void end_run() {
     if constexpr (Runs) {
@@ -80,7 +82,7 @@ struct FloatSums {
 /// FMUL, then FADD.
 struct SplitPolicy {
   static constexpr int kPerWord = 1;
-  static CMPSHIM_DEVICE float mul_add(float a, float b, float c) { return add(mul(a, b), c); }
+  static CMPSHIM_INLINE CMPSHIM_DEVICE float mul_add(float a, float b, float c) { return add(mul(a, b), c); }
   template <int R, int C, bool Runs>
   using Sums = FloatSums<SplitPolicy, R, C, Runs>;
 };
@@ -88,7 +90,7 @@ struct SplitPolicy {
 /// FFMA, for cards that throttle only their tensor cores. The audit allows FFMA in kernels over this type alone.
 struct FfmaPolicy {
   static constexpr int kPerWord = 1;
-  static CMPSHIM_DEVICE float mul_add(float a, float b, float c) { return fused_mul_add(a, b, c); }
+  static CMPSHIM_INLINE CMPSHIM_DEVICE float mul_add(float a, float b, float c) { return fused_mul_add(a, b, c); }
   template <int R, int C, bool Runs>
   using Sums = FloatSums<FfmaPolicy, R, C, Runs>;
 };
@@ -110,8 +112,9 @@ struct Half2Policy {
     float total[R][C] = {};
     Word run[R][C] = {};
 
-    CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) {
-      for_each_cell_in_pairs<R, C>([&](int i, int j) { run[i][j] = half2_mul_add(a[i], b[j], run[i][j]); });
+    CMPSHIM_IN_REGISTERS CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) {
+      for_each_cell_in_pairs<R, C>([&](int i, int j)
+                                       CMPSHIM_INLINE { run[i][j] = half2_mul_add(a[i], b[j], run[i][j]); });
     }
 
     CMPSHIM_DEVICE void end_run() {
@@ -141,11 +144,11 @@ struct Half2BroadcastPolicy {
     Word run[R][C / 2] = {};
     int runs = 0;
 
-    CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) {
-      for_each_cell<R, C / 2>([&](int i, int j) {
+    CMPSHIM_IN_REGISTERS CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[C]) {
+      for_each_cell<R, C / 2>([&](int i, int j) CMPSHIM_INLINE {
         run[i][j] = half2_mul_add(half2_both_low(a[i]), low_halves(b[2 * j], b[2 * j + 1]), run[i][j]);
       });
-      for_each_cell<R, C / 2>([&](int i, int j) {
+      for_each_cell<R, C / 2>([&](int i, int j) CMPSHIM_INLINE {
         run[i][j] = half2_mul_add(half2_both_high(a[i]), high_halves(b[2 * j], b[2 * j + 1]), run[i][j]);
       });
     }
@@ -188,9 +191,10 @@ struct Run {
 
   /// Over the first `Cols` columns.
   template <int Cols>
-  CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[Cols]) {
+  CMPSHIM_IN_REGISTERS CMPSHIM_DEVICE void step(const Word (&a)[R], const Word (&b)[Cols]) {
     if constexpr (kIsHalf2<Policy>) {
-      for_each_cell_in_pairs<R, Cols>([&](int i, int j) { sums[i][j] = half2_mul_add(a[i], b[j], sums[i][j]); });
+      for_each_cell_in_pairs<R, Cols>([&](int i, int j)
+                                          CMPSHIM_INLINE { sums[i][j] = half2_mul_add(a[i], b[j], sums[i][j]); });
     } else {
       add_products<Policy>(a, b, sums);
     }

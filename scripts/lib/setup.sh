@@ -53,32 +53,34 @@ need_system_packages() {
     fail "could not install them. As root, run: apt-get install ${missing[*]}"
 }
 
+# Takes an environment, and what to install. uv unpacks a large package with less work than pip, but does not know a
+# mirror that only pip's settings name.
+install_into() {
+  [[ -x $VENV/bin/uv ]] && "$VENV/bin/uv" pip install --quiet --no-cache --python "$1/bin/python" "${@:2}" >&2 && return
+  [[ -x $1/bin/pip ]] || python3 -m venv "$1" >&2
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}" >&2
+}
+
 # Takes the name of a list in scripts/requirements.
 need_python_packages() {
   local list=$ROOT/scripts/requirements/$1.txt stamp=$VENV/$1.installed
+  cmp -s "$list" "$stamp" && "$VENV/bin/python" -c '' && return
   if ! "$VENV/bin/python" -m pip --version >/dev/null 2>&1; then
     python3 -m venv --clear "$VENV" >&2 || fail "could not make $VENV. Install the package python3-venv."
   fi
-  cmp -s "$list" "$stamp" && return
-  say "installing into .venv with pip: $(grep -v '^#' "$list" | xargs)"
-  "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check -r "$list" >&2 ||
-    fail "pip could not install the packages in $list."
+  say "installing into .venv: $(grep -v '^#' "$list" | xargs)"
+  install_into "$VENV" -r "$list" || fail "pip could not install the packages in $list."
   cp "$list" "$stamp"
 }
 
-# Each release of PyTorch gets an environment of its own, of about 5 GB. uv unpacks that with less work than pip, but
-# does not know a mirror that only pip's settings name.
+# Each release of PyTorch gets an environment of its own, of about 5 GB.
 need_torch() {
   local home=$VENV/torch-$1 packages=("torch==$1" numpy pytest)
   [[ -f $home/installed ]] && return
-  say "installing into .venv/torch-$1 with uv: ${packages[*]}"
+  say "installing into .venv/torch-$1: ${packages[*]}"
   python3 -m venv --clear --without-pip "$home" >&2
-  if ! "$VENV/bin/uv" pip install --quiet --no-cache --python "$home/bin/python" "${packages[@]}" >&2; then
-    say "trying again with pip"
-    python3 -m venv --clear "$home" >&2
-    "$home/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${packages[@]}" >&2 ||
-      fail "could not install torch $1. Name another release in TORCH_RELEASES, or set it empty to skip those tests."
-  fi
+  install_into "$home" "${packages[@]}" ||
+    fail "could not install torch $1. Name another release in TORCH_RELEASES, or set it empty to skip those tests."
   touch "$home/installed"
 }
 
@@ -118,8 +120,9 @@ use_conda_tools() {
 # What the tests need besides the build. TORCH_RELEASES lists the releases of PyTorch. They arrive during the build.
 build_for_tests() {
   local release install installs=()
-  need_cudnn # first, so that only one pip writes to .venv at a time
+  need_build_tools
   need_python_packages test
+  need_cudnn # before the rest, so that only one installer writes to .venv at a time
   # The preload is tested against both major versions of cuBLAS. The toolkit has one of them.
   need_python_packages "cublas$(($(cuda_major) == 12 ? 13 : 12))" &
   installs+=($!)
@@ -132,12 +135,12 @@ build_for_tests() {
 }
 
 # Builds the libraries, and any further targets that are named. CUDA_ARCHS, such as "75,86", sets the architectures.
-# HOST_OPTIMIZATION sets the level for host code, and changes no kernel.
+# BUILD_OPTIONS holds further options for meson.
 build_targets() {
-  local options=()
+  local options
+  read -ra options <<<"${BUILD_OPTIONS:-}"
   need_build_tools
   [[ -z ${CUDA_ARCHS:-} ]] || options+=("-Dcuda-archs=$CUDA_ARCHS")
-  [[ -z ${HOST_OPTIMIZATION:-} ]] || options+=("-Doptimization=$HOST_OPTIMIZATION")
   if [[ ! -f $BUILD/build.ninja ]]; then
     PATH=$VENV/bin:$PATH meson setup "${options[@]}" "$BUILD" "$ROOT" >&2
   elif ((${#options[@]})); then

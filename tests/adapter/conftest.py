@@ -49,8 +49,9 @@ def _where(host, workers):
 
 def pytest_generate_tests(metafunc):
     emulated = list(RELEASES) if metafunc.definition.get_closest_marker("every_release") else NEWEST
-    hosts = {"emulator": emulated or ["emulator"], "gpu": [pytest.param("gpu", marks=needs_gpu)]}
     only = metafunc.definition.get_closest_marker("only_on")
+    on_gpu = pytest.param("gpu", marks=[needs_gpu] if only else [needs_gpu, pytest.mark.twin])
+    hosts = {"emulator": emulated or ["emulator"], "gpu": [on_gpu]}
     metafunc.parametrize("host", hosts[only.args[0]] if only else hosts["emulator"] + hosts["gpu"])
 
 

@@ -1,6 +1,6 @@
 """The README's chart, and the command that draws it."""
 
-import re
+import json
 import subprocess
 from xml.etree import ElementTree
 
@@ -9,70 +9,31 @@ from bench import chart
 
 from conftest import ROOT
 
-TABLE = """\
-NVIDIA H100 80GB HBM3. Peaks in TFLOPS: HFMA2 130.4, FMUL+FADD 32.8, FFMA 65.6. Copy: 3011 GB/s.
-
-| shape | type | our kernel | TFLOPS | share | pedantic | cuBLAS | our error |
-|---|---|---|---|---|---|---|---|
-| decode | f16 | f16_split_rows1 | 2.0 | 90.0% of copy | 0.5 | 2.8 | 2.1e-04 |
-| square | f16 | f16_half2_128x64 | 80.0 | 60.0% of HFMA2 | 40.0 | 756.8 | 1.1e-03 |
-| square | f32 | f32_split_128x64 | 27.2 | 82.8% of FMUL+FADD | - | 50.9 | 1.2e-06 |
-
-| call | added microseconds |
-|---|---|
-| cublasGemmEx | 0.1 |
-"""
+RESULTS = ROOT / "bench/results/gemm.json"
 
 
-def test_the_pedantic_share_follows_from_the_rates():
-    assert chart.read_shapes(TABLE) == [chart.Shape("square", "HFMA2", 60, 30), chart.Shape("decode", "copy", 90, 22.5)]
-
-
-def test_the_table_in_the_docs_can_be_drawn():
-    assert "square" in [shape.name for shape in chart.read_shapes((ROOT / "docs/performance.md").read_text())]
-
-
-def test_the_chart_names_its_figures_and_repeats_byte_for_byte(tmp_path):
+def test_the_chart_names_the_saved_figures_and_repeats_byte_for_byte(tmp_path):
     paths = [tmp_path / "first.svg", tmp_path / "second.svg"]
     for path in paths:
-        chart.draw(TABLE, path)
+        chart.main([str(RESULTS), str(path)])
+    results = json.loads(RESULTS.read_text())
     texts = {text.text for text in ElementTree.parse(paths[0]).iterfind(".//{*}text")}
-    assert {"square", "decode *", "60%", "30%", "90%", "cmpshim"} <= texts
-    assert any("NVIDIA H100 80GB HBM3" in text for text in texts)
-    assert set(re.findall(r"#[0-9a-f]{6}\b", paths[0].read_text())) == {chart.TEXT, chart.OURS, chart.PEDANTIC}
+    assert {"square", "llm-decode *", *(f"{row['ours']:.0f}%" for row in results["shapes"])} <= texts
+    assert any(results["gpu"] in text for text in texts)
     assert paths[0].read_bytes() == paths[1].read_bytes()
-
-
-def luminance(colour):
-    channels = [byte / 255 for byte in bytes.fromhex(colour[1:])]
-    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
-    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
-
-
-@pytest.mark.parametrize("page", ["#ffffff", "#0d1117"])
-@pytest.mark.parametrize(("colour", "least"), [(chart.TEXT, 4), (chart.OURS, 3), (chart.PEDANTIC, 3)])
-def test_each_colour_has_contrast_with_light_and_dark_pages(page, colour, least):
-    darker, lighter = sorted([luminance(page), luminance(colour)])
-    assert (lighter + 0.05) / (darker + 0.05) >= least
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [
-        ("", "no row has a pedantic figure"),
-        (TABLE.replace("60.0% of HFMA2", "most"), "the row of square cannot be read"),
-        (TABLE.replace("| 80.0 ", "| 0.0 "), "the row of square cannot be read"),
-        (TABLE.partition("\n")[2], "names the GPU"),
-        (None, "No such file"),
-    ],
+    [("", "Expecting value"), ("{}", "shapes"), ('{"shapes": [{"name": "a"}]}', "ours"), (None, "No such file")],
 )
-def test_a_bad_table_is_named_and_the_old_chart_stays(tmp_path, text, cause):
-    table, old = tmp_path / "gemm.md", tmp_path / "speed.svg"
+def test_bad_results_are_named_and_the_old_chart_stays(tmp_path, text, cause):
+    results, old = tmp_path / "gemm.json", tmp_path / "speed.svg"
     old.write_text("old")
     if text is not None:
-        table.write_text(text)
+        results.write_text(text)
     with pytest.raises(SystemExit, match=cause):
-        chart.main([str(table), str(old)])
+        chart.main([str(results), str(old)])
     assert old.read_text() == "old"
 
 

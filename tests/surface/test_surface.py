@@ -7,8 +7,8 @@ import pytest
 
 from cli.conftest import Command
 from conftest import BUILD, ROOT, SHIM
+from test_emulated_calls import calls, emulated  # noqa: F401 - fixtures
 from test_libraries import exports
-from test_passthrough import calls  # noqa: F401 - a fixture
 
 
 def released(name):

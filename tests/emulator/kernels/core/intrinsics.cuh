@@ -17,6 +17,11 @@
 #define CMPSHIM_DEVICE inline
 #define CMPSHIM_KERNEL(threads, blocks_per_sm)
 
+// Stacks have no red zones, so checking the sums of a main loop would find nothing, and take most of the time.
+#define CMPSHIM_IN_REGISTERS __attribute__((no_sanitize("address", "alignment"), optimize("O3")))
+// Only so does a function inline into both kinds of code.
+#define CMPSHIM_INLINE __attribute__((always_inline))
+
 namespace cmpshim {
 
 using Word = std::uint32_t;
@@ -25,7 +30,7 @@ struct alignas(16) Chunk {
   Word word[4];
 };
 
-inline float as_float(Word bits) { return std::bit_cast<float>(bits); }
+CMPSHIM_INLINE inline float as_float(Word bits) { return __builtin_bit_cast(float, bits); }
 inline Word as_word(float value) { return std::bit_cast<Word>(value); }
 
 inline int thread_index() { return emulator::thread(); }
@@ -66,14 +71,14 @@ T opaque(T value) {
 inline int pinned(int value) { return value; }
 inline int lowest_bit(std::uint64_t bits) { return bits == 0 ? -1 : std::countr_zero(bits); }
 inline int count_bits(std::uint64_t bits) { return std::popcount(bits); }
-inline Word low_halves(Word first, Word second) { return (first & 0xffffU) | second << 16; }
-inline Word high_halves(Word first, Word second) { return first >> 16 | (second & 0xffff0000U); }
+CMPSHIM_INLINE inline Word low_halves(Word first, Word second) { return (first & 0xffffU) | second << 16; }
+CMPSHIM_INLINE inline Word high_halves(Word first, Word second) { return first >> 16 | (second & 0xffff0000U); }
 
-inline float mul(float a, float b) { return a * b; }
-inline float add(float a, float b) { return a + b; }
-inline double mul(double a, double b) { return a * b; }
-inline double add(double a, double b) { return a + b; }
-inline float fused_mul_add(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
+CMPSHIM_INLINE inline float mul(float a, float b) { return a * b; }
+CMPSHIM_INLINE inline float add(float a, float b) { return a + b; }
+CMPSHIM_INLINE inline double mul(double a, double b) { return a * b; }
+CMPSHIM_INLINE inline double add(double a, double b) { return a + b; }
+CMPSHIM_INLINE inline float fused_mul_add(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
 inline float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
 inline float approx_exp2(float x) { return flushed(std::exp2(x)); }
 inline float approx_log2(float x) { return std::log2(flushed(x)); }
@@ -86,29 +91,33 @@ inline float gradual_reciprocal(float x) { return 1 / x; }
 using Lanes = float __attribute__((vector_size(16)));
 
 #ifdef __F16C__
-inline Lanes widened(Word pair) { return _mm_cvtph_ps(_mm_cvtsi32_si128(static_cast<int>(pair))); }
-inline Word rounded(Lanes lanes) { return _mm_cvtsi128_si32(_mm_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT)); }
+CMPSHIM_INLINE inline Lanes widened(Word pair) { return _mm_cvtph_ps(_mm_cvtsi32_si128(static_cast<int>(pair))); }
+CMPSHIM_INLINE inline Word rounded(Lanes lanes) {
+  return _mm_cvtsi128_si32(_mm_cvtps_ph(lanes, _MM_FROUND_TO_NEAREST_INT));
+}
 #else
-inline Lanes widened(Word pair) {
+CMPSHIM_INLINE inline Lanes widened(Word pair) {
   const auto one = [](Word bits) { return __half2float(__half_raw{static_cast<std::uint16_t>(bits)}); };
   return Lanes{one(pair), one(pair >> 16)};
 }
 
-inline Word rounded(Lanes lanes) {
+CMPSHIM_INLINE inline Word rounded(Lanes lanes) {
   const auto one = [](float value) { return __half_raw(__float2half_rn(value)).x; };
   return low_halves(one(lanes[0]), one(lanes[1]));
 }
 #endif
 
-inline Word half2_mul_add(Word a, Word b, Word c) { return rounded(widened(a) * widened(b) + widened(c)); }
-inline Word half2_mul(Word a, Word b) { return rounded(widened(a) * widened(b)); }
-inline Word half2_add(Word a, Word b) { return rounded(widened(a) + widened(b)); }
-inline Word half2_abs(Word a) { return a & 0x7fff7fffU; }
-inline Word half2_both_low(Word a) { return low_halves(a, a); }
-inline Word half2_both_high(Word a) { return high_halves(a, a); }
-inline float half2_low(Word a) { return widened(a)[0]; }
-inline float half2_high(Word a) { return widened(a)[1]; }
-inline Word half2_from(float low, float high) { return rounded(Lanes{low, high}); }
+CMPSHIM_INLINE inline Word half2_mul_add(Word a, Word b, Word c) {
+  return rounded(widened(a) * widened(b) + widened(c));
+}
+CMPSHIM_INLINE inline Word half2_mul(Word a, Word b) { return rounded(widened(a) * widened(b)); }
+CMPSHIM_INLINE inline Word half2_add(Word a, Word b) { return rounded(widened(a) + widened(b)); }
+CMPSHIM_INLINE inline Word half2_abs(Word a) { return a & 0x7fff7fffU; }
+CMPSHIM_INLINE inline Word half2_both_low(Word a) { return low_halves(a, a); }
+CMPSHIM_INLINE inline Word half2_both_high(Word a) { return high_halves(a, a); }
+CMPSHIM_INLINE inline float half2_low(Word a) { return widened(a)[0]; }
+CMPSHIM_INLINE inline float half2_high(Word a) { return widened(a)[1]; }
+CMPSHIM_INLINE inline Word half2_from(float low, float high) { return rounded(Lanes{low, high}); }
 
 inline Word bf16_pair_from(float low, float high) {
   const auto one = [](float x) {
