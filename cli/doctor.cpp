@@ -134,10 +134,11 @@ void print_gpu(const Json& gpu) {
 
 void print_checkup(const Json& report, const Finding& finding) {
   const Json& cache = report["cache"];
+  const std::string driver = report["driver"];
   const std::vector<std::string> files = report["config"]["files"];
   Rows rows{{"cmpshim", fmt::format("{}, built with CUDA {}", CMPSHIM_VERSION, cuda_version())},
             {"preload", report["preload"].empty() ? "unusable" : shell_assignments(report["preload"])},
-            {"driver", report["driver"] == "" ? "none" : report["driver"]},
+            {"driver", driver.empty() ? "none" : driver},
             {"system", versions_in(report["libraries"])},
             {"python", report["python"].is_null() ? "none; name the application's with --python"
                                                   : fmt::format("{}: {}", report["python"].get<std::string>(),

@@ -171,10 +171,10 @@ std::size_t cmpshim_torch_parse(const char* text, char* to, std::size_t capacity
   return copy_text(to, capacity, [&] {
     try {
       const auto [call, fields] = parse_problem(text);
-      std::vector<std::string> members;
-      for (const auto& [name, value] : fields) members.push_back(fmt::format(R"("{}": {})", name, value));
+      std::string members;
+      for (const auto& [name, value] : fields) members += fmt::format(R"(, "{}": {})", name, value);
       return fmt::format(R"({{"op": "{}", "kind": "{}", "dtype": "{}", "fields": {{{}}}}})", name_of(info_of(call).op),
-                         kKindNames[call.index()], name_of(info_of(call).input), fmt::join(members, ", "));
+                         kKindNames[call.index()], name_of(info_of(call).input), members.substr(1));
     } catch (const BadValue& error) {
       return fmt::format(R"({{"fault": {}}})", json_string(error.what()));
     }

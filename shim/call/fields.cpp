@@ -68,6 +68,7 @@ void* Fields::address() {
 
 std::map<std::string, std::string> Fields::finish() {
   std::vector<std::string> known;
+  known.reserve(read_.size());
   for (const auto& [name, value] : read_) known.push_back(name);
   for (const auto& [name, value] : given_) {
     // A table's keys end in these.

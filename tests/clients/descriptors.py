@@ -31,6 +31,7 @@ def matmul():
     inputs = byref(c_float(1)), a, layouts[0], b, layouts[1], byref(c_float(0))
     arguments = a, description, *inputs, d, layouts[2], d, layouts[2], None, None, None, None
     right = [max(0, bias[i] + sum(a[p * m + i] * b[j * k + p] for p in range(k))) for j in range(n) for i in range(m)]
+    description.bias = bias  # which keeps it alive
     return lambda: library.cublasLtMatmul(*arguments), d, right
 
 
