@@ -48,7 +48,7 @@ candidate_sources = files('candidates.cpp')
 library_sources = files('device/vendor_library.cpp')  # they call NVIDIA's libraries
 folders = []
 foreach row : fs.read('../shim/ops/list.hpp').splitlines()
-    if row.contains('Call, "') and row.split('"')[1] not in folders
+    if (row.strip().startswith('OP(') or row.strip().startswith('PART(')) and row.split('"')[1] not in folders
         folders += row.split('"')[1]
         subdir(folders[-1])
     endif
