@@ -11,8 +11,13 @@ namespace {
 
 constexpr float kWeights = 0.02F;  // their deviation
 
+void require_plain(bool is_plain, const Call& call) {
+  if (!is_plain) throw std::runtime_error("the benchmarks make no data for " + key_text(call));
+}
+
 Problem with_data(GemmCall call) {
   const GemmProblem& p = call.problem;
+  require_plain(call.bias == nullptr && !p.pointer_arrays && p.a.col == 1 && p.b.col == 1, call);
   const Buffer a = random_values(p.input, p.batch * p.m * p.k, 1);
   const Buffer b = random_values(p.input, p.batch * p.n * p.k, kWeights);
   const Buffer d = device_bytes(p.batch * p.m * p.n * size_of(p.output));
@@ -24,6 +29,7 @@ Problem with_data(GemmCall call) {
 
 Problem with_data(const ConvCall& call) {
   const ConvProblem& p = call.problem;
+  require_plain(p.groups == 1, call);
   const Buffer x = random_values(p.type, p.batch * p.x.n, 1);
   const Buffer w = random_values(p.type, p.w_group, kWeights);
   const Buffer y = device_bytes(p.batch * p.y.n * size_of(p.type));
@@ -31,6 +37,7 @@ Problem with_data(const ConvCall& call) {
 }
 
 Problem with_data(AttentionCall call) {
+  require_plain(call.mask_kind <= MaskKind::causal && call.value_dim == call.dim, call);
   call.scale = 1 / std::sqrt(static_cast<float>(call.dim));
   std::vector<Buffer> buffers;
   const auto tensor = [&](std::int64_t its_heads, int length) {

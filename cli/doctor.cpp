@@ -22,9 +22,7 @@ std::vector<std::string> install_faults() {
       faults.push_back((install_folder() / part).string() + " is missing");
   }
   try {
-    if (!faults.empty()) return faults;
-    preload_variables();
-    core();
+    if (faults.empty()) preload_variables();
   } catch (const std::runtime_error& error) {
     faults.emplace_back(error.what());
   }
@@ -158,10 +156,17 @@ void print_checkup(const Json& report, const Finding& finding) {
 
 int doctor(const Options& options) {
   const Config config = load_config(std::getenv);
-  const std::vector<std::string> faults = install_faults();
+  std::vector<std::string> faults = install_faults();
+  bool has_core = false;
+  try {
+    core();
+    has_core = true;
+  } catch (const std::runtime_error& error) {
+    if (faults.empty()) faults.emplace_back(error.what());
+  }
   Json report{{"version", CMPSHIM_VERSION},
               {"cuda", cuda_version()},
-              {"driver", faults.empty() ? driver_version() : ""},
+              {"driver", has_core ? driver_version() : ""},
               {"install_faults", faults},
               {"preload", faults.empty() ? preload_variables() : Variables()},
               {"libraries", system_libraries()},
@@ -169,7 +174,7 @@ int doctor(const Options& options) {
               {"packages", Json::object()},
               {"config",
                {{"files", std::vector<std::string>(config.files.begin(), config.files.end())},
-                {"problems", faults.empty() ? all_problems_of(config) : config.problems}}},
+                {"problems", has_core ? all_problems_of(config) : config.problems}}},
               {"cache", describe_cache(config)},
               {"gpus", Json::array()}};
   try {
@@ -181,7 +186,7 @@ int doctor(const Options& options) {
   }
 
   std::string no_gpu;
-  std::vector<Gpu> gpus(faults.empty() ? count_gpus(no_gpu) : 0);
+  std::vector<Gpu> gpus(has_core ? count_gpus(no_gpu) : 0);
   for (int ordinal = 0; ordinal < std::ssize(gpus); ++ordinal)
     report["gpus"].push_back(describe_gpu(gpus[ordinal] = core().probe(ordinal)));
   std::set<std::string> advice;

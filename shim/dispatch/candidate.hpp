@@ -22,7 +22,7 @@ struct Scratch {
 /// The functions are called only with a call of the candidate's own operation and type.
 struct Candidate {
   std::string name;
-  Op op = Op::gemm;
+  Op op{};
   DType dtype = DType::f32;
   Precision precision = Precision::exact;  ///< the strictest level that admits it
   FamilySet needs;                         ///< the instructions that do the bulk of its work

@@ -13,8 +13,7 @@ struct Overhead {
   double call = 0;               ///< to reach any of our kernels
   double scratch = kAllocation;  ///< for one that needs scratch
   /// Our pool gives its memory back at each wait for the GPU, and mapping it again can take milliseconds. Not every
-  /// call pays that, so it does not order our kernels. One that needs scratch must only beat the vendor by this much
-  /// too.
+  /// call pays that, so it does not order our kernels. One that needs scratch must save this much against the vendor.
   double remapping = 0;
 
   /// Scratch comes from the interpreter too, which takes about as long again.

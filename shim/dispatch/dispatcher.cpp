@@ -255,16 +255,12 @@ Choice Dispatcher::choose(const Request& request, Slot& slot, Vendor vendor, con
 Outcome Dispatcher::serve(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts) {
   const Choice chosen = choose(request, slot, vendor, accepts);
   Choice choice = launch(chosen, request, slot, vendor);
-  const bool is_logged = session_.log.shows(LogLevel::debug);
-  if (is_logged) {
-    session_.log.note(LogLevel::debug, "{}: {} ({})", describe(request.call), name_of(choice.candidate),
-                      name_of(choice.reason));
-  }
   if (choice.candidate == nullptr) {
     const bool lasts = (choice.reason == Reason::table && slot.is_settled()) || choice.reason == Reason::pin ||
                        choice.reason == Reason::no_candidate;
     // A call that fell back, for want of scratch or after a failed launch, may be ours the next time.
-    if (lasts && chosen.candidate == nullptr && !is_logged) return {choice, {slot.problem, choice.reason}};
+    if (lasts && chosen.candidate == nullptr && !session_.log.shows(LogLevel::debug))
+      return {choice, {slot.problem, choice.reason}};
   } else if (choice.reason == Reason::table) {
     const Preference& preference = *slot.preference.load(std::memory_order_acquire);
     const auto place = std::ranges::find(preference.ranking, choice.candidate);
@@ -283,6 +279,11 @@ Outcome Dispatcher::dispatch(const Call& call, Vendor vendor, const CallOptions&
   try {
     slot = &slot_for(request);
     outcome = serve(request, *slot, vendor, accepts);
+    // This can throw, so it comes only once the outcome says whether the call has run.
+    if (session_.log.shows(LogLevel::debug)) {
+      session_.log.note(LogLevel::debug, "{}: {} ({})", describe(call), name_of(outcome.choice.candidate),
+                        name_of(outcome.choice.reason));
+    }
   } catch (const std::exception& error) {
     session_.log.warn_of(error);
   }

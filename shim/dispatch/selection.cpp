@@ -16,14 +16,15 @@ struct Predicted {
   bool exact_only = false;
 };
 
-/// A call that is too short to gain from a looser kernel does not pay for one in accuracy.
+/// A call that is too short to gain from a looser kernel does not pay for one in accuracy. The caller's overhead
+/// differs from run to run, so it is left out here: a predicted kernel, and its bits, must repeat.
 Predicted best_of_ours(const SelectionContext& selection, const Request& request) {
   Predicted best;
   Predicted exact{.exact_only = true};
   for (const Candidate& candidate : selection.candidates) {
     if (!candidate.is_ours() || !rejection_reason(selection, request, candidate).empty()) continue;
     const double seconds = projected_seconds(selection, request.call, &candidate);
-    const double own = cost(&candidate, seconds, request.overhead);
+    const double own = cost(&candidate, seconds, Overhead());
     if (own < best.cost) best = {&candidate, seconds, own};
     if (candidate.precision == Precision::exact && own < exact.cost) exact = {&candidate, seconds, own, true};
   }
@@ -42,7 +43,8 @@ Choice predict(const SelectionContext& selection, const Request& request) {
   if (!is_throttled(selection, request.call, nullptr)) return {nullptr, Reason::predicted};
   const Predicted ours = best_of_ours(selection, request);
   const double theirs = projected_seconds(selection, request.call, nullptr);
-  if (ours.cost >= cost(nullptr, theirs, request.overhead)) return {nullptr, Reason::predicted};
+  if (cost(ours.candidate, ours.seconds, request.overhead) >= cost(nullptr, theirs, request.overhead))
+    return {nullptr, Reason::predicted};
   return {ours.candidate, Reason::predicted, theirs - ours.seconds};
 }
 
@@ -122,17 +124,16 @@ std::string_view rejection_reason(const SelectionContext& selection, const Reque
 
 Ranking ranking_of(const TuningResult& result, std::span<const Candidate> candidates, const Overhead& overhead) {
   const Microseconds& times = result.microseconds;
-  const auto cost_of = [&](const std::string& name, double more = 0) {
-    return cost(find_candidate(candidates, name), 1e-6 * times.at(name) + more, overhead);
-  };
   std::vector<std::pair<double, std::string>> timed{{-std::numeric_limits<double>::infinity(), result.use}};
-  for (const auto& [name, time] : times) timed.emplace_back(cost_of(name), name);
+  for (const auto& [name, time] : times)
+    timed.emplace_back(cost(find_candidate(candidates, name), 1e-6 * time, overhead), name);
   std::ranges::sort(timed);
   Ranking ranking;
   for (const auto& [time, name] : timed) {
     const Candidate* candidate = find_candidate(candidates, name);
     const bool remaps = overhead.remapping > 0 && needs_scratch(candidate) && times.contains(name);
-    if (remaps && times.contains("vendor") && cost_of(name, overhead.remapping) >= cost_of("vendor")) continue;
+    if (remaps && times.contains("vendor") && 1e-6 * (times.at("vendor") - times.at(name)) < overhead.remapping)
+      continue;
     if (candidate != nullptr || name == "vendor") ranking.push_back(candidate);
   }
   return ranking;

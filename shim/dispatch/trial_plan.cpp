@@ -58,10 +58,10 @@ TrialPlanner::TrialPlanner(const SelectionContext& selection, const Request& req
       calibration_(std::move(calibration)),
       contenders_(contenders(selection, request)) {
   std::ranges::copy_if(contenders_, std::back_inserter(ours_), is_ours);
-  std::ranges::stable_sort(ours_, {}, [&](const Candidate* c) { return cost(c, projected(c), request.overhead); });
+  std::ranges::stable_sort(ours_, {}, [&](const Candidate* c) { return cost(c, projected(c), Overhead()); });
   if (const Candidate* known = first_of(ours_, [&](const Candidate& c) { return correction(&c) != nullptr; }))
     usual_factor_ = correction(known)->factor;
-  std::ranges::stable_sort(ours_, {}, [&](const Candidate* c) { return cost(c, estimate(c), request.overhead); });
+  std::ranges::stable_sort(ours_, {}, [&](const Candidate* c) { return cost(c, estimate(c), Overhead()); });
 }
 
 double TrialPlanner::projected(const Candidate* candidate) const {

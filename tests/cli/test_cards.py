@@ -35,6 +35,15 @@ def test_doctor_names_a_damaged_install(tmp_path):
     assert "libcmpshim_core.so is missing" in command.json("doctor", status=1)["verdict"]
 
 
+def test_doctor_still_probes_the_cards_of_an_install_that_lacks_its_adapter(on_a_50hx, tmp_path):
+    folder = on_a_50hx.program.parent
+    on_a_50hx.program = copy_of_the_build(tmp_path / "install", on_a_50hx.program, folder / "libcmpshim_core.so")
+    (tmp_path / "install/python").unlink()
+    report = on_a_50hx.json("doctor", status=1)
+    assert "__init__.py is missing" in report["verdict"]
+    assert report["gpus"][0]["throttled"] == "ffma+tensor"
+
+
 def test_a_core_of_another_build_is_named_and_the_rest_still_works(tmp_path):
     command = Command(tmp_path, copy_of_the_build(tmp_path / "install", core=SHIM))
     assert "libcmpshim_core.so is from another build" in command.json("doctor", status=1)["verdict"]

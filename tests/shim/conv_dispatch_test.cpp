@@ -96,6 +96,8 @@ TEST_F(DispatchingConv, OnAHealthyCardScratchMustSaveMoreThanMappingItAgain) {
   EXPECT_EQ(who_runs(2), "vendor");
   world.seconds["vendor"] = 9e-3;
   EXPECT_EQ(who_runs(3), "winograd") << "it saves 8 ms against this plan";
+  world.seconds["vendor"] = 6.1e-3;
+  EXPECT_EQ(who_runs(4), "winograd") << "the margin over the vendor does not add to the 5 ms";
   start();
   world.scratch_requests = 0;
   EXPECT_EQ(who_runs(1), "implicit") << "from the table too";

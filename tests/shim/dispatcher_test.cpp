@@ -49,6 +49,15 @@ TEST_F(Dispatching, AKernelWithScratchMustWinBackTheBorrowing) {
   EXPECT_THAT(order, ElementsAre("vendor", "narrow", "half2", "split"));
 }
 
+TEST_F(Dispatching, ACallThatHasRunIsNotRunAgainWhenItsLogLineFindsNoMemory) {
+  const Config config{.mode = Mode::frozen, .cache_dir = folder, .log = LogLevel::debug};
+  session.emplace(config, candidates, [](const std::string& line) {
+    if (line.starts_with("cmpshim: debug")) throw std::bad_alloc();
+  });
+  dispatcher.emplace(*session, device, Library{"cublas13.0.0", {Op::gemm}, 1});
+  EXPECT_EQ(who_runs(), "half2");
+}
+
 TEST_F(Dispatching, ClearLosersAreTimedOnceAndHopelessOnesNever) {
   world.seconds["narrow"] = 1.1e-3;
   start("tune_effort = 'full'");

@@ -35,10 +35,11 @@ def release() -> str:
 
 def measure_host_seconds(core: Core) -> float:
     """What this CPU takes to reach Python from the dispatcher, plan an activation, and call the core."""
+    silu = pointwise.FUNCTIONS["silu"]
 
     def kernel(_keys: Any, x: torch.Tensor) -> Any:
         core.description()
-        return pointwise.apply(0, False, x)[0]
+        return pointwise.apply(silu, False, x)[0]
 
     library = torch.library.Library("cmpshim", "FRAGMENT")
     try:
