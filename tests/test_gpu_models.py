@@ -161,9 +161,9 @@ def test_each_of_the_real_vendors_plans_gets_a_verdict_of_its_own(shim, stock, v
 
 
 @pytest.mark.alone
-def test_a_first_convolution_with_no_memory_succeeds_and_stores_no_verdict(shim, stock):
+def test_a_first_convolution_on_a_full_card_is_tuned_in_pytorchs_cached_memory(shim, stock):
     run = run_model(shim, "low_memory", ["float32"], preload=(SHIM, SLOW_VENDOR), assume_card="50hx")
     large = run.report["problems"][-1]
-    assert (large["reason"], large["us"]) == ("predicted", {})
-    assert large["use"].startswith("f32_conv_split")
+    assert large["reason"] == "table"
+    assert large["use"].startswith("f32_conv_winograd")
     assert_matches(shim.folder, stock("low_memory"), ["float32"])

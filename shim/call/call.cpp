@@ -55,12 +55,13 @@ CallInfo info_of(const Call& call) {
   return info;
 }
 
-ProblemKey key_of(const Call& call) {
+/// Flattened, so that the writer's branches for text fall away.
+[[gnu::flatten]] ProblemKey key_of(const Call& call) {
   ProblemKey key;
-  KeyWriter writer(key);
-  writer.choice("", call.index(), "");
   std::visit(
       [&](const auto& c) {
+        KeyWriter writer(key);
+        writer.choice("", call.index(), "");
         writer.choice("", c.info().input);
         c.write_key(writer);
       },
