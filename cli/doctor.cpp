@@ -75,7 +75,7 @@ Finding judge(const Json& report, const Config& config, const std::vector<Gpu>& 
   if (gpus.empty())
     return {Colour::yellow, "No GPU was found: " + no_gpu + ".",
             "Check that `nvidia-smi` lists the card. Until then, cmpshim passes every call through."};
-  const auto throttled = std::ranges::find_if(gpus, [](const Gpu& gpu) { return gpu.rates.throttled.any(); });
+  const auto throttled = std::ranges::find_if(gpus, [](const Gpu& gpu) { return !gpu.rates.is_healthy(); });
   const auto faulty = std::ranges::find_if(gpus, [](const Gpu& gpu) { return !gpu.fault.empty(); });
   if (throttled == gpus.end() && faulty != gpus.end()) {
     return {Colour::red, fmt::format("cmpshim cannot run on GPU {}: {}.", faulty->info.ordinal, faulty->fault),
@@ -191,7 +191,7 @@ int doctor(const Options& options) {
     report["gpus"].push_back(describe_gpu(gpus[ordinal] = core().probe(ordinal)));
   std::set<std::string> advice;
   for (const Gpu& gpu : gpus) {
-    for (const std::string& line : advice_for_card(gpu.info, gpu.rates.throttled.any())) advice.insert(line);
+    for (const std::string& line : advice_for_card(gpu.info, !gpu.rates.is_healthy())) advice.insert(line);
   }
   report["advice"] = advice;
   const Finding finding = judge(report, config, gpus, no_gpu);

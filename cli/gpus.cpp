@@ -50,7 +50,7 @@ Json describe_gpu(const Gpu& gpu) {
   }
   json["throttled"] = describe_throttle(gpu.rates.throttled);
   // The values that one operation of each family computes or converts
-  constexpr PerFamily kFlop{{2, 1, 4, 4, 1, 2, 2}};
+  constexpr PerFamily kFlop{{2, 1, 4, 4, 1, 2, 2, 8, 4, 2}};
   for (std::size_t f = 0; f < kCount<Family>; ++f) {
     const double tflops = std::round(gpu.rates.per_sm.values[f] * info.sms * kFlop.values[f] / 1e10) / 100;
     json["rates"][std::string(kNames<Family>[f])] = {{"tflops", tflops}, {"throttled", gpu.rates.throttled[f]}};

@@ -41,13 +41,22 @@ CMPSHIM_DEVICE void issue(Word& x, Word& y, Word a, Word b) {
   } else if constexpr (F == Family::narrow) {
     x = half2_from(as_float(x), as_float(y));
     y ^= x;
-  } else {
+  } else if constexpr (F == Family::tensor) {
     tensor_mul_add(a, b, x, y);
+  } else if constexpr (F == Family::dp4a) {
+    both([&](Word v) { return __dp4a(v, a, b); });
+  } else if constexpr (F == Family::dp2a) {
+    both([&](Word v) { return __dp2a_lo(v, a, b); });
+  } else {
+    integer_tensor_mul_add(a, b, x, y);
   }
 }
 
 double block_operations(Family family, int rounds) {
-  const int per_issue = family == Family::tensor ? kTensorOperations : family == Family::narrow ? 1 : 2;
+  const int per_issue = family == Family::tensor   ? kTensorOperations
+                        : family == Family::imma   ? kIntegerTensorOperations
+                        : family == Family::narrow ? 1
+                                                   : 2;
   return 1.0 * kThreads * rounds * kRepeats * (kChains / 2) * per_issue;
 }
 

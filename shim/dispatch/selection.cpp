@@ -96,7 +96,7 @@ Request make_request(const SelectionContext& selection, const Call& call, const 
   });
   if (pin != selection.pins.end()) request.pin = &*pin;
   if (request.pin != nullptr ? request.pin->custom : config.mode == Mode::custom) request.among = CandidateSet::custom;
-  request.overhead = options.overhead.value_or(Overhead::of_pool(selection.rates.throttled.none()));
+  request.overhead = options.overhead.value_or(Overhead::of_pool(selection.rates.is_healthy()));
   return request;
 }
 

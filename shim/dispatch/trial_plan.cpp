@@ -107,7 +107,7 @@ TrialPlan TrialPlanner::shortlist() const {
                             : estimate(c) <= doubt(*known) * estimate(best_backed) && ++backed <= kMostBacked;
   });
   // With no neighbour, only a steady kernel can show that the data strains the guard.
-  if (correction(few.front()) == nullptr && selection_.rates.throttled.any()) include(few, first_of(ours_, is_steady));
+  if (correction(few.front()) == nullptr && !selection_.rates.is_healthy()) include(few, first_of(ours_, is_steady));
   // Scratch can cost a short call more than the kernel that needs none loses.
   if (estimate(few.front()) < 20 * request_.overhead.call) include(few, first_of(ours_, needs_no_scratch));
   return with_vendor(std::move(few));
@@ -171,7 +171,7 @@ bool TrialPlanner::strained_the_guard(const TuningResult& result) const {
   const auto was_timed = [&](const Candidate& c) { return result.microseconds.contains(c.name); };
   const Candidate* guarded = first_of(ours_, [&](const Candidate& c) { return was_timed(c) && !is_steady(c); });
   const Candidate* steady = first_of(ours_, [&](const Candidate& c) { return was_timed(c) && is_steady(c); });
-  if (guarded == nullptr || selection_.rates.throttled.none() || projected(guarded) < kMostlyLatency) return false;
+  if (guarded == nullptr || selection_.rates.is_healthy() || projected(guarded) < kMostlyLatency) return false;
   const auto factor = [&](const Candidate* c) { return 1e-6 * result.microseconds.at(c->name) / projected(c); };
 
   // A tile that is computed again takes three or four times as long. A neighbour shows less than that.

@@ -108,7 +108,7 @@ struct Tuner {
   [[nodiscard]] bool is_quick() const { return selection.config.tune_effort == Effort::quick; }
 
   /// On a healthy card trials are short anyway, and a false win over the vendor would slow the program for good.
-  [[nodiscard]] bool hurries() const { return is_quick() && selection.rates.throttled.any(); }
+  [[nodiscard]] bool hurries() const { return is_quick() && !selection.rates.is_healthy(); }
 
   void tune(const TrialPlanner& planner, bool is_retry) {
     const bool quick = is_quick();

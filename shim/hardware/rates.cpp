@@ -17,7 +17,7 @@ double predicted_seconds(const Work& work, const Rates& rates) {
 
 FamilySet throttled_families(const PerFamily& per_clock) {
   // The slowest healthy SM from sm_75 on, in Family's order. Known throttles divide these by 16 or more.
-  constexpr PerFamily kHealthy{{64, 64, 64, 64, 16, 8, 256}};
+  constexpr PerFamily kHealthy{{64, 64, 64, 64, 16, 8, 256, 32, 32, 256}};
   FamilySet throttled;
   for (std::size_t f = 0; f < kCount<Family>; ++f) throttled[f] = per_clock.values[f] < kHealthy.values[f] / 3.5;
   return throttled;
@@ -26,7 +26,7 @@ FamilySet throttled_families(const PerFamily& per_clock) {
 std::string describe_throttle(const FamilySet& throttled) {
   std::string text;
   for (std::size_t f = 0; f < kCount<Family>; ++f) {
-    if (throttled[f]) text.append(text.empty() ? "" : "+").append(kNames<Family>[f]);
+    if (throttled[f] && !kIntegerFamilies[f]) text.append(text.empty() ? "" : "+").append(kNames<Family>[f]);
   }
   return text.empty() ? "healthy" : text;
 }

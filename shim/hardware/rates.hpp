@@ -19,10 +19,14 @@ enum class Family : std::uint8_t {
   widen,      ///< HADD2.F32: one fp16 to fp32
   narrow,     ///< F2F or F2FP: two fp32 to a pair of fp16
   tensor,     ///< one fp16 multiply-add of HMMA
+  dp4a,       ///< IDP.4A: four products of bytes
+  dp2a,       ///< IDP.2A: two products of 16 bits by 8
+  imma,       ///< one int8 multiply-add of IMMA
 };
 
 template <>
-inline constexpr auto kNames<Family> = names("ffma", "fmul_fadd", "hfma2", "hfma2_mma", "widen", "narrow", "tensor");
+inline constexpr auto kNames<Family> =
+    names("ffma", "fmul_fadd", "hfma2", "hfma2_mma", "widen", "narrow", "tensor", "dp4a", "dp2a", "imma");
 
 struct PerFamily {
   std::array<double, kCount<Family>> values{};
@@ -38,12 +42,17 @@ constexpr FamilySet families(std::initializer_list<Family> list) {
   return bits;
 }
 
+inline constexpr FamilySet kIntegerFamilies = families({Family::dp4a, Family::dp2a, Family::imma});
+
 struct Rates {
   PerFamily per_sm;  ///< operations a second on one SM
   FamilySet throttled;
   double bytes_per_second = 0;
   int sms = 0;
   int compute_capability = 0;  ///< 75 for 7.5
+
+  /// For our operations, which use none of the integer families.
+  [[nodiscard]] bool is_healthy() const { return (throttled & ~kIntegerFamilies).none(); }
 };
 
 /// What a kernel does for one call.
@@ -66,7 +75,7 @@ double predicted_seconds(const Work& work, const Rates& rates);
 /// The families whose measured operations per clock on one SM are far below those of any healthy card.
 FamilySet throttled_families(const PerFamily& per_clock);
 
-/// "healthy", or the throttled families joined by '+'.
+/// "healthy", or the throttled families joined by '+'. It names tables, so it leaves out the integer families.
 std::string describe_throttle(const FamilySet& throttled);
 
 }  // namespace cmpshim

@@ -53,7 +53,8 @@ def test_a_core_of_another_build_is_named_and_the_rest_still_works(tmp_path):
 
 def test_doctor_gives_rates_a_verdict_and_the_next_step(on_a_50hx):
     report = on_a_50hx.json("doctor")
-    assert [name for name, rate in report["gpus"][0]["rates"].items() if rate["throttled"]] == ["ffma", "tensor"]
+    throttled = [name for name, rate in report["gpus"][0]["rates"].items() if rate["throttled"]]
+    assert throttled == ["ffma", "tensor", "dp4a", "imma"]
     assert report["gpus"][0]["rates"]["hfma2"]["tflops"] == pytest.approx(64 * 4 * 56 * 1.5e9 / 1e12, abs=0.01)
     assert report["verdict"] == "GPU 0 is throttled. Expect a gain in fp16, bf16 and fp32."
     assert "`cmpshim tune sdxl`" in report["next"]

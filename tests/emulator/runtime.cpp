@@ -52,7 +52,7 @@ int hold_stream(std::int64_t /*clocks*/, Stream /*stream*/) { return 0; }
 int probe::check_kernel_image() { return 0; }
 
 int probe::measure(PerFamily& per_clock) {
-  per_clock = {{64, 64, 64, 64, 64, 16, 512}};
+  per_clock = {{64, 64, 64, 64, 64, 16, 512, 64, 64, 1024}};
   if (const std::string card = cards().at(chosen_device); !card.empty()) {
     const FamilySet throttled = published_rates(parse_name<Card>(card)).throttled;
     for (std::size_t f = 0; f < kCount<Family>; ++f) per_clock.values[f] /= throttled[f] ? 32 : 1;

@@ -91,5 +91,12 @@ TEST(Probe, ClassesEachFamilyApart) {
             "ffma+fmul_fadd+hfma2_mma+widen+narrow+tensor");
 }
 
+TEST(Probe, ClassesTheIntegerFamiliesWithoutRenamingTables) {
+  EXPECT_TRUE(throttled_families({{60, 60, 58, 58, 58, 7, 480, 60, 60, 900}}).none());
+  const FamilySet found = throttled_families({{2, 60, 58, 58, 58, 7, 16, 2.3, 60, 64}});
+  EXPECT_EQ(found, published_rates(Card::cmp50hx).throttled);
+  EXPECT_EQ(describe_throttle(found), "ffma+tensor");
+}
+
 }  // namespace
 }  // namespace cmpshim::test
