@@ -35,6 +35,7 @@ as_one = ['unity=on', 'unity_size=100']
 home = get_option('wheel') ? python.get_install_dir(pure: false) / '_cmpshim' : get_option('libdir') / 'cmpshim'
 
 subdir('shim')
+subdir('rewrite')
 subdir('kernels')
 subdir('interpose')
 subdir('cli')
@@ -43,7 +44,7 @@ subdir('cli')
 core = shared_module(
     'cmpshim_core',
     core_sources,
-    dependencies: [decoders_dep, kernels_dep, dl],
+    dependencies: [decoders_dep, kernels_dep, rewrite_dep, dl],
     gnu_symbol_visibility: 'inlineshidden',
     link_args: core_link_args,
     link_depends: core_map,
@@ -70,7 +71,7 @@ command = executable(
     'cmpshim',
     link_whole: cli_main,
     link_with: cli,
-    dependencies: [shim_dep, dl],
+    dependencies: [rewrite_dep, dl],
     link_args: static_runtime,
     link_language: 'cpp',
     install: true,

@@ -15,6 +15,7 @@ struct Options {
   std::string cublas;
   std::string dtype;
   std::string card;
+  std::string output;
   std::optional<double> budget;
   std::optional<int> process;
   int device = 0;
@@ -26,6 +27,8 @@ int doctor(const Options& options);
 int tune_ahead(const Options& options);
 int bench(const Options& options);
 int explain(const Options& options);
+int rewrite_file(const Options& options);
+int self_test(const Options& options);
 int table_list(const Options& options);
 int table_clear(const Options& options);
 int table_export(const Options& options);

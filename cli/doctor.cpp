@@ -8,6 +8,7 @@
 #include "cli/configuration.hpp"
 #include "cli/gpus.hpp"
 #include "cli/replay.hpp"
+#include "cli/rewriting.hpp"
 #include "cli/tables.hpp"
 #include "shim/dispatch/dispatcher.hpp"
 #include "shim/util/text.hpp"
@@ -81,7 +82,7 @@ Finding judge(const Json& report, const Config& config, const std::vector<Gpu>& 
     return {Colour::red, fmt::format("cmpshim cannot run on GPU {}: {}.", faulty->info.ordinal, faulty->fault),
             faulty->info.compute_capability < 75
                 ? "It needs compute capability 7.5 or more."
-                : fmt::format("Free the card's memory, or build with CUDA_ARCHS={}.", faulty->info.compute_capability)};
+                : fmt::format("Free the card's memory, or build with CUDA_ARCHS={0} (for pip: -Dcuda-archs={0}).", faulty->info.compute_capability)};
   }
   if (throttled == gpus.end()) {
     return {Colour::yellow, "No GPU here is throttled, so the vendor's kernels will keep nearly every call.",
@@ -128,6 +129,7 @@ void print_gpu(const Json& gpu) {
                     rate["throttled"] ? coloured(Colour::red, "throttled") : "full"});
   }
   print_columns(rows, "  ");
+  fmt::print("  Rewriting is {}.\n", gpu["rewriting"].get<std::string>());
 }
 
 void print_checkup(const Json& report, const Finding& finding) {
@@ -187,8 +189,12 @@ int doctor(const Options& options) {
 
   std::string no_gpu;
   std::vector<Gpu> gpus(has_core ? count_gpus(no_gpu) : 0);
-  for (int ordinal = 0; ordinal < std::ssize(gpus); ++ordinal)
-    report["gpus"].push_back(describe_gpu(gpus[ordinal] = core().probe(ordinal)));
+  for (int ordinal = 0; ordinal < std::ssize(gpus); ++ordinal) {
+    Json& gpu = report["gpus"].emplace_back(describe_gpu(gpus[ordinal] = core().probe(ordinal)));
+    const SelfTest found = core().repeat_self_test(config, ordinal);
+    gpu["self_test"] = name_of(found.result);
+    gpu["rewriting"] = fmt::format("{}; {}", config.rewrites() ? "on" : "off", self_test_text(found, config.precision));
+  }
   std::set<std::string> advice;
   for (const Gpu& gpu : gpus) {
     for (const std::string& line : advice_for_card(gpu.info, !gpu.rates.is_healthy())) advice.insert(line);

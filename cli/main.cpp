@@ -21,6 +21,7 @@ class CommandLine {
     if (const char* python = std::getenv("CMPSHIM_PYTHON")) options_.python = python;
     add_running();
     add_measuring();
+    add_rewriting();
     add_files();
   }
 
@@ -42,7 +43,7 @@ class CommandLine {
       return app_.exit(error) == 0 ? 0 : 2;
     }
     // These load the vendors' libraries, and start a Python.
-    if (action_ == doctor || action_ == tune_ahead || action_ == bench || action_ == explain)
+    if (action_ == doctor || action_ == tune_ahead || action_ == bench || action_ == explain || action_ == self_test)
       restart_without_working_folder(argv);
     if (action_ != nullptr) return action_(options_);
     fmt::print("{}", app_.help());
@@ -113,6 +114,17 @@ class CommandLine {
     add_python(why);
     for (CLI::App* command : {tune, measure, why})
       command->add_option("--device", options_.device, "The GPU's number")->check(CLI::NonNegativeNumber);
+  }
+
+  void add_rewriting() {
+    CLI::App* rewrite = add(&app_, "rewrite", "Replace a card's throttled instructions in a cubin or a fat binary", rewrite_file,
+                            {"rewrite kernels.cubin -o fast.cubin --card 50hx"});
+    rewrite->add_option("file", options_.words, "The cubin or the fat binary")->required()->expected(1);
+    rewrite->add_option("-o,--output", options_.output, "Where to write the result")->required();
+    rewrite->add_option("--card", options_.card, "40hx, 50hx, 70hx, 90hx or 170hx")->required();
+    add(&app_, "self-test", "Check that rewritten kernels give the right results on a card", self_test, {"self-test --device 1"})
+        ->add_option("--device", options_.device, "The GPU's number")
+        ->check(CLI::NonNegativeNumber);
   }
 
   void add_files() {

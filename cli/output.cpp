@@ -32,6 +32,11 @@ std::string coloured(Colour colour, const std::string& text) {
   return fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(colour), text);
 }
 
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return text;
+}
+
 void print_columns(const Rows& rows, std::string_view indent) {
   std::vector<std::size_t> widths;
   for (const auto& row : rows) {

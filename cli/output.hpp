@@ -15,6 +15,9 @@ enum class Colour : std::uint8_t { red = 31, green, yellow };
 /// For stdout.
 std::string coloured(Colour colour, const std::string& text);
 
+/// For text from a file that may be another user's, which must not reach the terminal as commands.
+std::string printable(std::string text);
+
 void print_columns(const Rows& rows, std::string_view indent = "");
 
 /// Returns `status`.

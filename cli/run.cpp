@@ -4,7 +4,7 @@
 #include "cli/advice.hpp"
 #include "cli/child.hpp"
 #include "cli/commands.hpp"
-#include "cli/output.hpp"
+#include "cli/rewriting.hpp"
 #include "cli/signals.hpp"
 #include "cli/tables.hpp"
 #include "shim/config/config.hpp"
@@ -57,7 +57,11 @@ void sum_up(const std::vector<Json>& reports, bool was_killed) {
   for (const auto& [op, count] : calls) {
     if (count.second > 0) parts.push_back(fmt::format("{} {} of {}", op, count.first, count.second));
   }
+  for (const Json& report : reports) {
+    if (has_rewriting(report)) remark("cmpshim: rewrote {}\n", rewriting_text(report.at("rewrite")));
+  }
   if (parts.empty()) {
+    if (std::ranges::none_of(reports, has_rewriting))
     remark("cmpshim: {}\n", was_killed ? "the program was killed, so there is no summary" : "no GPU call was reported");
     return;
   }

@@ -6,6 +6,7 @@
 
 #include "cli/advice.hpp"
 #include "cli/commands.hpp"
+#include "cli/rewriting.hpp"
 #include "shim/util/files.hpp"
 #include "shim/util/text.hpp"
 
@@ -51,12 +52,6 @@ Json read_status(const std::filesystem::path& file) {
   return status;
 }
 
-/// The file may be another user's, so its text must not reach the terminal as commands.
-std::string shown(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return text;
-}
-
 std::string in_words(const std::string& reason) {
   static const std::map<std::string, std::string> kWords{{"unknown_call", "of a kind that cmpshim does not take"},
                                                          {"vendor_inside", "made by the vendor's own library"},
@@ -67,7 +62,7 @@ std::string in_words(const std::string& reason) {
                                                          {"table", "measured faster"},
                                                          {"predicted", "predicted faster"},
                                                          {"failed", "our kernel failed"}};
-  return kWords.contains(reason) ? kWords.at(reason) : shown(reason);
+  return kWords.contains(reason) ? kWords.at(reason) : printable(reason);
 }
 
 std::string duration_text(std::int64_t seconds) {
@@ -83,7 +78,7 @@ Rows operation_rows(const Json& status) {
     std::vector<std::string> reasons;
     for (const auto& [reason, count] : counts.at("vendor_reasons").items())
       reasons.push_back(fmt::format("{} ({})", count.get<std::uint64_t>(), in_words(reason)));
-    rows.push_back({shown(op), fmt::format("{:.0f}", calls),
+    rows.push_back({printable(op), fmt::format("{:.0f}", calls),
                     fmt::format("{:.1f}%", 100 * counts.at("custom").get<double>() / calls),
                     fmt::format("{}", fmt::join(reasons, ", "))});
   }
@@ -91,7 +86,7 @@ Rows operation_rows(const Json& status) {
 }
 
 std::string tuning_text(const Json& status) {
-  const std::string mode = shown(status.at("mode"));
+  const std::string mode = printable(status.at("mode"));
   if (mode != "auto" && mode != "custom") return fmt::format("none, as the mode is {}", mode);
   std::uint64_t tuned = 0;
   for (const Json& counts : status.at("ops")) tuned += counts.at("tuned").get<std::uint64_t>();
@@ -105,24 +100,25 @@ std::string tuning_text(const Json& status) {
 void print_status(const Json& status) {
   const Rows operations = operation_rows(status);
   fmt::print("Process {} ({}) {}. Its last GPU call was about {} ago.\n", status.at("pid").get<int>(),
-             shown(status.at(status.at("application").is_null() ? "program" : "application")),
+             printable(status.at(status.at("application").is_null() ? "program" : "application")),
              status.at("running") ? "is running" : "was stopped", duration_text(status.at("idle_seconds")));
   std::set<std::string> cards;
   for (const Json& device : status.at("devices")) {
-    const std::string throttled = shown(device.at("throttled"));
-    cards.insert(fmt::format("GPU {}: {}, {}\n", device.at("device").get<int>(), shown(device.at("name")),
+    const std::string throttled = printable(device.at("throttled"));
+    cards.insert(fmt::format("GPU {}: {}, {}\n", device.at("device").get<int>(), printable(device.at("name")),
                              throttled == "healthy" ? "not throttled" : "which throttles " + throttled));
   }
   fmt::print("{}\n", fmt::join(cards, ""));
-  print_columns(operations, "  ");
+  if (operations.size() > 1) print_columns(operations, "  ");
   Rows problems;
   for (const Json& problem : status.at("problems")) {
-    problems.push_back({std::to_string(problem.at("calls").get<std::uint64_t>()), shown(problem.at("problem")),
+    problems.push_back({std::to_string(problem.at("calls").get<std::uint64_t>()), printable(problem.at("problem")),
                         in_words(problem.at("reason"))});
   }
   if (!problems.empty()) fmt::print("\nThe vendor's most frequent problems, by calls:\n");
   print_columns(problems, "  ");
   fmt::print("\nTuning: {}.\n", tuning_text(status));
+  if (has_rewriting(status)) fmt::print("Rewriting: {}.\n", rewriting_text(status.at("rewrite")));
   for (const Json& line : status.at("advice")) fmt::print("{}\n", coloured(Colour::yellow, line));
 }
 
@@ -130,7 +126,7 @@ void print_status(const Json& status) {
 
 int show_status(const Options& options) {
   const auto warn = [](const std::filesystem::path& path, const std::string& what) {
-    fmt::print(stderr, "cmpshim: warning: {}: {}\n", shown(path), shown(what));
+    fmt::print(stderr, "cmpshim: warning: {}: {}\n", printable(path), printable(what));
   };
   Json running = Json::array();
   Json stopped = Json::array();

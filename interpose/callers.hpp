@@ -1,9 +1,16 @@
-// Tells a vendor library's own calls from the application's.
+// Which library an address lies in. That tells a vendor library's own calls from the application's.
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace cmpshim {
+
+/// The path of the library or the program, as it was loaded. Empty for other memory.
+std::string_view file_holding(const void* address);
+
+/// That of the core library.
+std::string_view own_file();
 
 enum class Caller : std::uint8_t {
   application,

@@ -46,6 +46,7 @@ inline constexpr std::uint32_t kCoreAbi = 1U << 16 | kSymbolCount << 8 | kCopyCo
 struct CoreEntries {
   std::uint32_t abi;
   int (*entry[kSymbolCount])(const InterceptedCall& intercepted);
+  bool (*rewrites)(void* driver);  ///< whether it wants the driver's calls. It then gets ready for them
 };
 
 inline constexpr const char* kCoreFile = "libcmpshim_core.so";

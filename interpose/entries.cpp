@@ -4,6 +4,7 @@
 #include "interpose/cublas/cublas.hpp"
 #include "interpose/cublaslt/cublaslt.hpp"
 #include "interpose/cudnn/cudnn.hpp"
+#include "interpose/driver/decoders.hpp"
 #include "interpose/raw_args.hpp"
 
 namespace cmpshim {
@@ -43,11 +44,11 @@ struct Entry<Decoder> {
 #define CHECK_PROTOTYPE(library, name, arity, ...)                                    \
   static_assert(Entry<__VA_ARGS__>::kArity == (arity) && (arity) <= kMostArguments && \
                 sizeof(Entry<__VA_ARGS__>::returned_by(&::name)) == sizeof(int));
-CMPSHIM_SYMBOLS(CHECK_PROTOTYPE)
+CMPSHIM_CORE_SYMBOLS(CHECK_PROTOTYPE)
 
 }  // namespace
 
 #define ENTRY(library, name, arity, ...) Entry<__VA_ARGS__>::enter,
-extern "C" [[gnu::visibility("default")]] const CoreEntries cmpshim_core_entries{kCoreAbi, {CMPSHIM_SYMBOLS(ENTRY)}};
+extern "C" [[gnu::visibility("default")]] const CoreEntries cmpshim_core_entries{kCoreAbi, {CMPSHIM_CORE_SYMBOLS(ENTRY)}, driver::rewrites};
 
 }  // namespace cmpshim

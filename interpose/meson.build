@@ -25,6 +25,9 @@ core_sources = files(
     'cublas/intercept.cpp',
     'cublaslt/intercept.cpp',
     'cudnn/intercept.cpp',
+    'driver/cards.cpp',
+    'driver/intercept.cpp',
+    'driver/loader.cpp',
     'entries.cpp',
     'kernel_registration.cpp',
     'process.cpp',
@@ -41,6 +44,7 @@ core_link_args = static_runtime + [
 
 preload_sources = files(
     'preload/dlsym_hook.cpp',
+    'preload/driver_hook.cpp',
     'preload/exports.cpp',
     'preload/forward.cpp',
     'preload/load_core.cpp',

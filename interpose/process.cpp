@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "interpose/driver/loader.hpp"
 #include "interpose/passthrough_cache.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
@@ -76,6 +77,19 @@ Process* Process::get() noexcept {
     Log(LogLevel::warn).warn_of(error);
   }
   return instance;
+}
+
+// Threads that arrive together each make one, since a lock around its look-ups could deadlock with the loader's.
+driver::Loader* Process::loader(void* library) noexcept {
+  if (loader_ != nullptr || !session_.config.rewrites()) return loader_;
+  try {
+    auto made = std::make_unique<driver::Loader>(library, session_.config, session_.log);
+    driver::Loader* known = nullptr;
+    return loader_.compare_exchange_strong(known, made.get()) ? made.release() : known;
+  } catch (const std::exception& error) {
+    session_.log.warn_of(error);
+    return nullptr;
+  }
 }
 
 Process::DeviceSlot& Process::current_slot() {

@@ -14,6 +14,10 @@
 
 namespace cmpshim {
 
+namespace driver {
+class Loader;
+}
+
 class Process {
  public:
   /// Made on first use and never destroyed, so that threads can still call during exit. Null where we stand aside:
@@ -63,6 +67,13 @@ class Process {
   /// The current device's dispatcher for PyTorch's own operations. Null if our kernels cannot run there.
   Dispatcher* torch_dispatcher(Library (*describe_library)());
 
+  /// Null unless kernels are rewritten. `library` is the handle of the application's driver.
+  driver::Loader* loader(void* library) noexcept;
+
+  void note_call() {
+    if (!has_had_a_call() && !called_.exchange(true)) status_.start();
+  }
+
   /// Other than for a descriptor. Until then, CUDA may not be in use.
   static bool has_had_a_call() { return called_.load(std::memory_order_relaxed); }
 
@@ -87,10 +98,6 @@ class Process {
   static Process* make() noexcept;
   DeviceSlot& current_slot();
 
-  void note_call() {
-    if (!has_had_a_call() && !called_.exchange(true)) status_.start();
-  }
-
   static void add_passthrough(const InterceptedCall& intercepted, std::uint64_t fast_hash, int device,
                               LeftToVendor left);
 
@@ -100,6 +107,7 @@ class Process {
   static inline std::atomic<bool> called_ = false;
   Session session_;
   StatusWriter status_{session_.config, session_.report, session_.log};
+  std::atomic<driver::Loader*> loader_ = nullptr;
   std::array<DeviceSlot, kMostDevices + 1> slots_;  ///< the last is for calls with no usable device
 };
 

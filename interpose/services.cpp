@@ -1,5 +1,6 @@
 #include "interpose/services.hpp"
 
+#include "interpose/driver/cards.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
 #include "kernels/device/runtime.hpp"
@@ -28,9 +29,17 @@ Gpu probe_card(int ordinal) {
   return gpu;
 }
 
+SelfTest repeat_self_test(const Config& config, int ordinal) {
+  try {
+    return driver::self_test_of({driver::open_driver()}, config, ordinal, driver::Repeat::yes);
+  } catch (const DeviceError& error) {
+    return {.cause = error.what()};
+  }
+}
+
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] const CoreServices cmpshim_core_services{kServicesAbi, all_candidates,
-                                                                                   cuda_setup, probe_card};
+                                                                                   cuda_setup, probe_card, repeat_self_test};
 
 }  // namespace cmpshim

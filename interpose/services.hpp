@@ -2,8 +2,10 @@
 // C++ runtime, so nothing is thrown from one to the other.
 #pragma once
 
+#include "shim/config/config.hpp"
 #include "shim/dispatch/candidate.hpp"
 #include "shim/hardware/device.hpp"
+#include "shim/store/self_test.hpp"
 
 namespace cmpshim {
 
@@ -20,14 +22,15 @@ struct CudaSetup {
   int driver = 0;             ///< the CUDA release that it supports, as 13000 for 13.0
 };
 
-/// Raise the first number with any change to this file, to Candidate or to a call's struct.
-inline constexpr std::uint64_t kServicesAbi = mixed(mixed(1, sizeof(Candidate)), sizeof(Call) << 8 | kKindNames.size());
+/// Raise the first number with any change to this file, to Candidate, to Config or to a call's struct.
+inline constexpr std::uint64_t kServicesAbi = mixed(mixed(2, sizeof(Candidate)), sizeof(Call) << 8 | kKindNames.size());
 
 struct CoreServices {
   std::uint64_t abi;
   std::vector<Candidate> (*candidates)();
   CudaSetup (*cuda_setup)();
   Gpu (*probe)(int ordinal);
+  SelfTest (*repeat_self_test)(const Config& config, int ordinal);
 };
 
 }  // namespace cmpshim

@@ -3,7 +3,7 @@
 
 // X(library, symbol, number of arguments, decoder)
 // clang-format off
-#define CMPSHIM_SYMBOLS(X)                                                                       \
+#define CMPSHIM_LIBRARY_SYMBOLS(X)                                                               \
   X(cublas, cublasGemmEx,                     19, cublas::gemm_ex<int>)                          \
   X(cublas, cublasGemmEx_64,                  19, cublas::gemm_ex<int64_t>)                      \
   X(cublas, cublasGemmBatchedEx,              20, cublas::gemm_batched_ex<int>)                  \
@@ -42,6 +42,19 @@
   X(cudnn, cudnnConvolutionBackwardData,      13, cudnn::backward_data)                          \
   X(cudnn, cudnnConvolutionBiasActivationForward, 18, cudnn::bias_activation)
 
+#define CMPSHIM_CORE_SYMBOLS(X)                                                                  \
+  CMPSHIM_LIBRARY_SYMBOLS(X)                                                                     \
+  X(driver, cuModuleLoad,                      2, driver::module_from_file)                      \
+  X(driver, cuModuleLoadData,                  2, driver::module_from_memory)                    \
+  X(driver, cuModuleLoadDataEx,                5, driver::module_with_options)                   \
+  X(driver, cuModuleLoadFatBinary,             2, driver::module_from_fat_binary)                \
+  X(driver, cuLibraryLoadData,                 8, driver::library_from_memory)                   \
+  X(driver, cuLibraryLoadFromFile,             8, driver::library_from_file)
+
+// The preload answers the last two by itself.
+#define CMPSHIM_SYMBOLS(X)                                                                       \
+  CMPSHIM_CORE_SYMBOLS(X) X(driver, cuGetProcAddress, 4, none) X(driver, cuGetProcAddress_v2, 5, none)
+
 // X(copy, soname, ...) for each major version of a library. A symbol's version node is its library's soname, and each
 // also stands in preload/exports.map.
 #define CMPSHIM_COPIES_cublas(X, ...)                                                            \
@@ -51,15 +64,19 @@
   X(cublaslt13, "libcublasLt.so.13", __VA_ARGS__)                                                \
   X(cublaslt12, "libcublasLt.so.12", __VA_ARGS__)
 #define CMPSHIM_COPIES_cudnn(X, ...) X(cudnn9, "libcudnn.so.9", __VA_ARGS__)
+#define CMPSHIM_COPIES_driver(X, ...) X(driver, "libcuda.so.1", __VA_ARGS__)
 #define CMPSHIM_COPIES(X)                                                                        \
-  CMPSHIM_COPIES_cublas(X, cublas) CMPSHIM_COPIES_cublaslt(X, cublaslt) CMPSHIM_COPIES_cudnn(X, cudnn)
+  CMPSHIM_COPIES_cublas(X, cublas) CMPSHIM_COPIES_cublaslt(X, cublaslt)                          \
+  CMPSHIM_COPIES_cudnn(X, cudnn) CMPSHIM_COPIES_driver(X, driver)
 
 // A parameter list of so many words, or with no T, the names in it.
 #define CMPSHIM_WORDS_1(T) T a0
 #define CMPSHIM_WORDS_2(T) T a0, T a1
 #define CMPSHIM_WORDS_3(T) T a0, T a1, T a2
+#define CMPSHIM_WORDS_4(T) CMPSHIM_WORDS_3(T), T a3
 #define CMPSHIM_WORDS_5(T) CMPSHIM_WORDS_3(T), T a3, T a4
 #define CMPSHIM_WORDS_6(T) CMPSHIM_WORDS_5(T), T a5
+#define CMPSHIM_WORDS_8(T) CMPSHIM_WORDS_6(T), T a6, T a7
 #define CMPSHIM_WORDS_10(T) CMPSHIM_WORDS_6(T), T a6, T a7, T a8, T a9
 #define CMPSHIM_WORDS_12(T) CMPSHIM_WORDS_10(T), T a10, T a11
 #define CMPSHIM_WORDS_13(T) CMPSHIM_WORDS_12(T), T a12

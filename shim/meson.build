@@ -19,11 +19,13 @@ shim_sources = files(
     'store/journal.cpp',
     'store/neighbours.cpp',
     'store/report.cpp',
+    'store/self_test.cpp',
     'store/status.cpp',
     'store/table.cpp',
     'store/table_line.cpp',
     'util/files.cpp',
     'util/log.cpp',
+    'util/output_of.cpp',
     'util/text.cpp',
 )
 shim_headers = declare_dependency(include_directories: root, dependencies: [fmt, threads])

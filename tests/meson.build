@@ -10,6 +10,7 @@ subdir('files')
 subdir('gpu')
 subdir('interpose')
 subdir('kernels')
+subdir('rewriting')
 subdir('shim')
 subdir('support')
 
@@ -31,7 +32,7 @@ foreach kind, flags : sanitizers
         kind: declare_dependency(
             compile_args: flags + ['-g1', '-UFMT_HEADER_ONLY'],
             link_args: flags,
-            dependencies: [cli_headers, dependency('fmt'), dl],
+            dependencies: [cli_headers, dependency('fmt'), rewrite_libraries, dl],
         ),
     }
 endforeach
@@ -41,6 +42,7 @@ checked = declare_dependency(
         config_sources,
         shim_sources,
         decoder_sources,
+        rewrite_sources,
         cli_sources,
         dependencies: sanitized['memory'],
         override_options: quickly,
@@ -141,6 +143,7 @@ host_test_code = static_library(
     'host_test_code',
     file_test_sources,
     interpose_test_sources,
+    rewriting_test_sources,
     shim_test_sources,
     thread_test_sources,
     'sanitizers.cpp',
@@ -200,6 +203,7 @@ ggml_pattern = shared_module('ggml_pattern', 'gpu/ggml_pattern.cpp', dependencie
 alias_target(
     'tests',
     ggml_pattern,
+    corpus,
     checked_command,
     emulated_core,
     kernels_on_cpu,

@@ -1,4 +1,4 @@
-// Hooks dlsym, for programs that take cuBLAS's and cuDNN's functions from the libraries' handles.
+// Hooks dlsym, for programs that take the vendors' functions from the libraries' handles.
 //
 // glibc finds the caller's scope, and the place of its RTLD_NEXT, from the return address. So every look-up that is not
 // ours must reach it by a jump, and only assembly can promise one. Other processors than x86-64 have no hook.

@@ -10,6 +10,7 @@ namespace cmpshim::preload {
 namespace {
 
 int enter_core(const InterceptedCall& intercepted) {
+  if (intercepted.copy == LoadedLibrary::driver) return enter_driver(intercepted);
   const CoreEntries* entries = intercepted.library == nullptr || inside ? nullptr : core();
   if (entries == nullptr) return intercepted.pass_on();
   inside = true;

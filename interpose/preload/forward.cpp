@@ -134,29 +134,40 @@ int call_with(void* function, Symbol symbol, const Argument* arguments) {
   return call_with(target, symbol, arguments);
 }
 
-int forward_directly(LoadedLibrary copy, Symbol symbol, const Argument* arguments) {
+void* direct_target(LoadedLibrary copy, Symbol symbol) {
   std::atomic<void*>& slot = direct_targets[static_cast<std::size_t>(copy)][static_cast<std::size_t>(symbol)];
   if (slot.load(std::memory_order_acquire) == nullptr) slot = quietly(look_up(loaded_library(copy), name_of(symbol)));
-  return call_with(slot, symbol, arguments);
+  return slot;
+}
+
+int forward_directly(LoadedLibrary copy, Symbol symbol, const Argument* arguments) {
+  return call_with(direct_target(copy, symbol), symbol, arguments);
+}
+
+Symbol symbol_named(const char* name) {
+  std::size_t symbol = std::strncmp(name, "cu", 2) == 0 ? 0 : kSymbolCount;
+  while (symbol < kSymbolCount && std::strcmp(name, kSymbols[symbol].name) != 0) ++symbol;
+  return static_cast<Symbol>(symbol);
 }
 
 void* entry_for_look_up(void* handle, const char* name, const void* caller) {
-  // The two pseudo-handles mean something else to each caller. And our own look-ups want the vendor's functions.
-  if (handle == RTLD_DEFAULT || handle == RTLD_NEXT || name == nullptr || std::strncmp(name, "cu", 2) != 0 || inside)
-    return nullptr;
-  std::size_t symbol = 0;
-  while (symbol < kSymbolCount && std::strcmp(name, kSymbols[symbol].name) != 0) ++symbol;
-  if (symbol == kSymbolCount || is_privileged()) return nullptr;
+  // RTLD_NEXT means something else to each caller.
+  const Symbol symbol = handle == RTLD_NEXT || name == nullptr ? Symbol::count : symbol_named(name);
+  if (symbol == Symbol::count || is_privileged()) return nullptr;
 
-  // libcudnn finds its own functions in its sub-libraries this way.
+  // Our own look-ups want the vendor's functions, and libcudnn finds its own in its sub-libraries this way. But
+  // whoever asks for the driver's loads kernels with them.
   void* const from = const_cast<void*>(caller);
-  if (is_vendors(from, "libcublas.") || is_vendors(from, "libcudnn.") || is_vendors(from, "libcusolver."))
+  const bool is_drivers = entry_address(LoadedLibrary::driver, symbol) != nullptr;
+  if (!is_drivers && (handle == RTLD_DEFAULT || inside || is_vendors(from, "libcublas.") || is_vendors(from, "libcudnn.") ||
+                      is_vendors(from, "libcusolver.")))
     return nullptr;
   void* const found = quietly(look_up(handle, name));
   for (std::size_t index = 0; found != nullptr && index < kCopyCount; ++index) {
-    void* entry = entry_address(static_cast<LoadedLibrary>(index), static_cast<Symbol>(symbol));
+    void* entry = entry_address(static_cast<LoadedLibrary>(index), symbol);
     void* library = entry == nullptr ? nullptr : loaded_library(static_cast<LoadedLibrary>(index));
-    if (library != nullptr && quietly(look_up(library, name)) == found) return entry;
+    if (library != nullptr && quietly(look_up(library, name)) == found)
+      return !is_drivers || prepare_to_load(symbol) ? entry : nullptr;
   }
   return nullptr;
 }

@@ -25,7 +25,19 @@ int forward(LoadedLibrary copy, Symbol symbol, const Argument* arguments);
 /// To the vendor, for a caller that took the function's address from the vendor's own library.
 int forward_directly(LoadedLibrary copy, Symbol symbol, const Argument* arguments);
 
-/// What to give such a caller. Null if the symbol is not that library's.
+/// The vendor's own function, or null.
+void* direct_target(LoadedLibrary copy, Symbol symbol);
+
+/// Symbol::count if it is none of ours.
+Symbol symbol_named(const char* name);
+
+int enter_driver(const InterceptedCall& intercepted);
+
+/// Whether kernels are rewritten. If so, it does beforehand all that a call of `symbol` needs the loader's lock for:
+/// the CUDA runtime loads a module under a lock of its own, which a library's constructor may be waiting for.
+bool prepare_to_load(Symbol symbol);
+
+/// What to give a caller that takes the function's address. Null if the symbol is not that library's.
 void* entry_address(LoadedLibrary copy, Symbol symbol);
 
 /// The same for `dlsym(handle, name)`. Null unless that finds one of our symbols in a copy that we know.

@@ -86,7 +86,8 @@ need_torch() {
 
 need_build_tools() {
   need_cuda
-  need_system_packages g++ pkg-config python3-venv libcli11-dev libfmt-dev libtoml11-dev nlohmann-json3-dev libgtest-dev libgmock-dev
+  need_system_packages g++ pkg-config python3-venv libcli11-dev libfmt-dev libtoml11-dev nlohmann-json3-dev \
+    libzstd-dev liblz4-dev libxxhash-dev libgtest-dev libgmock-dev
   need_python_packages build
 }
 

@@ -25,6 +25,11 @@ enum class Effort : std::uint8_t { quick, full };
 template <>
 inline constexpr auto kNames<Effort> = names("quick", "full");
 
+enum class Rewrite : std::uint8_t { automatic, off };
+
+template <>
+inline constexpr auto kNames<Rewrite> = names("auto", "off");
+
 struct Config {
   Mode mode = Mode::automatic;
   Precision precision = Precision::balanced;
@@ -37,6 +42,8 @@ struct Config {
   std::filesystem::path cache_dir;  ///< empty if there is nowhere to keep a table
   LogLevel log = LogLevel::warn;
   std::filesystem::path report;
+  Rewrite rewrite = Rewrite::off;
+  std::vector<std::string> rewrite_exempt;
   std::vector<Pin> pins;  ///< a later layer's come first
 
   std::vector<std::filesystem::path> files;    ///< those that were read, in order
@@ -44,6 +51,8 @@ struct Config {
 
   /// What was wrong and has been ignored, each with its place. They wait here because the log level is a setting too.
   std::vector<std::string> problems;
+
+  [[nodiscard]] bool rewrites() const { return rewrite == Rewrite::automatic && mode != Mode::vendor; }
 };
 
 /// The value of a variable, or null.

@@ -95,6 +95,13 @@ std::string text_of(const toml::value& value) {
   throw BadValue("needs one word or number");
 }
 
+/// As a variable would have it.
+std::string list_of(const toml::value& array) {
+  std::string text;
+  for (const toml::value& item : array.as_array()) text += text_of(item) + ",";
+  return text;
+}
+
 /// A table's entries in the file's order.
 auto entries_of(const toml::value& table, const Source& source) {
   std::vector<std::tuple<std::size_t, std::string, const toml::value*>> entries;
@@ -165,7 +172,7 @@ Pin parse_pin(const toml::value& table, const Source& source) {
 void set_key(Config& config, const std::string& key, const toml::value& value, const PathBase& base) {
   const auto setting = std::ranges::find(settings(), key, &Setting::key);
   if (setting != settings().end()) {
-    setting->set(config, text_of(value), base);
+    setting->set(config, key == "rewrite_exempt" && value.is_array() ? list_of(value) : text_of(value), base);
     return;
   }
   if (key == "pin") throw BadValue("each pin is a [[pin]] section, with two pairs of brackets");

@@ -35,6 +35,15 @@ std::optional<Card> parse_card(std::string_view text) {
   return parse_name<Card>(text);
 }
 
+std::vector<std::string> parse_patterns(std::string_view text) {
+  std::vector<std::string> patterns = split(text, ", \t\r\n");
+  for (const std::string& pattern : patterns) {
+    if (!std::ranges::all_of(pattern, [](char c) { return c > ' ' && c <= '~' && c != '"' && c != '\'' && c != '/'; }))
+      throw BadValue(quote(pattern) + " is not part of a kernel's name, or of a library's without its folder");
+  }
+  return patterns;
+}
+
 template <class Value>
 std::string text_of(const Value& value) {
   if constexpr (std::is_enum_v<Value>) {
@@ -43,6 +52,8 @@ std::string text_of(const Value& value) {
     return value ? text_of(*value) : "none";
   } else if constexpr (std::is_same_v<Value, std::size_t>) {
     return std::to_string(value >> 20);
+  } else if constexpr (std::is_same_v<Value, std::vector<std::string>>) {
+    return fmt::format("{}", fmt::join(value, ","));
   } else {
     return fmt::format("{}", value);
   }
@@ -68,6 +79,8 @@ constexpr std::array kSettings{
     value_setting<&Config::assume_card, parse_card>("assume_card", "CMPSHIM_ASSUME_CARD"),
     value_setting<&Config::allow_unguarded, parse_switch>("allow_unguarded", "CMPSHIM_ALLOW_UNGUARDED"),
     value_setting<&Config::torch_adapter, parse_switch>("torch_adapter", "CMPSHIM_TORCH_ADAPTER"),
+    value_setting<&Config::rewrite, parse_name<Rewrite>>("rewrite", "CMPSHIM_REWRITE"),
+    value_setting<&Config::rewrite_exempt, parse_patterns>("rewrite_exempt", "CMPSHIM_REWRITE_EXEMPT"),
     value_setting<&Config::tune_budget, parse_seconds>("tune_budget", "CMPSHIM_TUNE_BUDGET"),
     value_setting<&Config::tune_effort, parse_name<Effort>>("tune_effort", "CMPSHIM_TUNE_EFFORT"),
     value_setting<&Config::scratch_bytes, parse_mebibytes>("scratch_mb", "CMPSHIM_SCRATCH_MB"),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "shim/hardware/replacements.hpp"
 #include "shim/util/text.hpp"
 
 namespace cmpshim {
@@ -52,8 +53,10 @@ std::vector<std::string> problems_of(const Config& config, std::span<const Candi
 
 std::string card_fingerprint(const SelectionContext& selection, const DeviceInfo& device) {
   const auto& card = selection.config.assume_card;
-  return fmt::format("sm{}-{}sm-{}-", device.compute_capability, device.sms,
-                     card ? fmt::format("as_{}", name_of(*card)) : describe_throttle(selection.rates.throttled));
+  // That changes the times of the vendor's kernels.
+  const bool splits = selection.config.rewrites() && replacements_for(selection.rates.throttled, selection.config.precision).ffma;
+  return fmt::format("sm{}-{}sm-{}{}-", device.compute_capability, device.sms,
+                     card ? fmt::format("as_{}", name_of(*card)) : describe_throttle(selection.rates.throttled), splits ? "_rewritten" : "");
 }
 
 std::string table_key(const Request& request) {

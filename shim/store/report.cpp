@@ -71,6 +71,12 @@ std::filesystem::path report_path(const Config& config) {
   }
 }
 
+void Report::count_load(const RewriteCounts& more, double seconds) {
+  const std::lock_guard lock(mutex_);
+  rewritten_ += more;
+  rewriting_seconds_ += seconds;
+}
+
 void Report::count_tuning(Op op, Problem& problem, const TuningAttempt& tuning) {
   ops_[index_of(op)].tuned += tuning.is_lasting() ? 1 : 0;
   tuning_seconds_ += tuning.seconds;
@@ -154,6 +160,8 @@ std::string Report::json(const Config& config, Detail detail) const {
                                {"throttled", d.throttled},
                                {"fingerprint", d.fingerprint}});
   }
+  root["rewrite"] = json_of_counts<Json>(rewritten_);
+  root["rewriting_seconds"] = rewriting_seconds_;
   root["product_gflop"] = product_gigaflop(problems_);
   std::vector<const Problem*> listed;
   if (detail != Detail::summary)
@@ -170,8 +178,10 @@ std::string Report::json(const Config& config, Detail detail) const {
 
 bool Report::has_calls() const {
   const auto counted = [](const Counter& counter) { return counter > 0; };
-  return std::ranges::any_of(by_candidate_, counted) ||
-         std::ranges::any_of(ops_, [&](const OpCounts& op) { return std::ranges::any_of(op.vendor, counted); });
+  if (std::ranges::any_of(by_candidate_, counted) ||
+         std::ranges::any_of(ops_, [&](const OpCounts& op) { return std::ranges::any_of(op.vendor, counted); })) return true;
+  const std::lock_guard lock(mutex_);
+  return rewritten_ != RewriteCounts();
 }
 
 void Report::write(const Config& config, Log& log) const {

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "shim/dispatch/tuner.hpp"
+#include "shim/store/rewrite_counts.hpp"
 
 namespace cmpshim {
 
@@ -39,6 +40,7 @@ class Report {
   /// Takes no lock and allocates nothing.
   void count(Op op, Choice choice, Problem* problem = nullptr);
 
+  void count_load(const RewriteCounts& more, double seconds);
   void count_tuning(Op op, Problem& problem, const TuningAttempt& tuning);
   [[nodiscard]] double tuning_seconds() const { return tuning_seconds_.load(std::memory_order_relaxed); }
 
@@ -53,6 +55,7 @@ class Report {
   enum class Detail : std::uint8_t { summary, brief, full };
   [[nodiscard]] std::string json(const Config& config, Detail detail = Detail::full) const;
 
+  /// A module that was rewritten or skipped counts as one.
   [[nodiscard]] bool has_calls() const;
 
   /// Writes to the configured file, if there is one and any call was counted.
@@ -74,6 +77,8 @@ class Report {
 
   mutable std::mutex mutex_;
   double longest_tuning_ = 0;
+  RewriteCounts rewritten_;
+  double rewriting_seconds_ = 0;
   std::vector<DeviceEntry> devices_;
   std::deque<Problem> problems_;
 };

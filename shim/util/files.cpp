@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -183,6 +184,24 @@ void try_to_replace(const std::filesystem::path& path, std::string_view text) {
 void replace_private_file(const std::filesystem::path& path, std::string_view text) {
   make_private_folders(path.parent_path());
   if (!replace_by_renaming(path, text, 0600)) throw FileError("it cannot be replaced");
+}
+
+SharedBytes part_of(std::shared_ptr<const void> owner, std::string_view part) {
+  const auto both = std::make_shared<std::pair<std::shared_ptr<const void>, std::string_view>>(std::move(owner), part);
+  return {both, &both->second};
+}
+
+SharedBytes map_private_file(const std::filesystem::path& path) {
+  const File file(path, O_RDONLY | O_NOFOLLOW);
+  struct stat status{};
+  if (!file.is_open() || ::fstat(file.descriptor(), &status) != 0 || !S_ISREG(status.st_mode) ||
+      status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+    return nullptr;
+  const auto size = static_cast<std::size_t>(status.st_size);
+  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (start == MAP_FAILED) return nullptr;
+  return part_of(std::shared_ptr<void>(start, [size](void* mapping) { ::munmap(mapping, size); }),
+                 {static_cast<const char*>(start), size});
 }
 
 void replace_contents(const std::filesystem::path& path, std::string_view text) {

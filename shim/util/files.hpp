@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -38,6 +39,15 @@ void try_to_replace(const std::filesystem::path& path, std::string_view text);
 
 /// Replaces a file of ours whole, or not at all. It and any new folder are private to the user.
 void replace_private_file(const std::filesystem::path& path, std::string_view text);
+
+/// Bytes that last as long as this does.
+using SharedBytes = std::shared_ptr<const std::string_view>;
+
+/// `part` of what `owner` holds.
+SharedBytes part_of(std::shared_ptr<const void> owner, std::string_view part);
+
+/// Maps such a file. Null if it is missing or empty, or if another user could have written it.
+SharedBytes map_private_file(const std::filesystem::path& path);
 
 /// Returns false, with errno set, if not all was written. It waits `patience_ms` each time that a pipe is full.
 bool write_all(int descriptor, std::string_view text, int patience_ms = 0);

@@ -6,9 +6,11 @@
 #include "cli/child.hpp"
 #include "cli/env_file.hpp"
 #include "cli/import.hpp"
+#include "rewrite/image.hpp"
 #include "shim/call/problem.hpp"
 #include "shim/config/config_file.hpp"
 #include "shim/config/preset.hpp"
+#include "shim/store/self_test.hpp"
 #include "shim/store/table.hpp"
 #include "shim/util/files.hpp"
 #include "shim/util/text.hpp"
@@ -120,6 +122,35 @@ bool fuzz_preset(std::string_view text) {
   return is_accepted([&] { parse_preset(text, "a.csv", text.size() % 2 == 0 ? 75 : 86); });
 }
 
+/// What has been written must also be readable.
+bool fuzz_image(std::string_view bytes) {
+  using enum Replacements::Dp4a;
+  const rewrite::Target targets[] = {{75, {true, by_dp2a}}, {90, {true, by_imad}}};
+  const auto refuse = [](const std::string&, int) -> std::string { throw rewrite::NotUnderstood(Skip::ptx, "no driver"); };
+  rewrite::Rewritten result;
+  try {
+    result = rewrite::ImagePlan(bytes, targets).carry_out({}, refuse);
+  } catch (const rewrite::NotUnderstood&) {
+    return false;
+  }
+  if (!result.image) return false;
+  const rewrite::Rewritten again = rewrite::ImagePlan(*result.image, targets).carry_out({}, refuse);
+  demand(again.counts.dp4a <= result.counts.dp4a_kept, "a DP4A was counted as replaced, and is there");
+  return true;
+}
+
+bool fuzz_self_test(std::string_view text) { return SelfTest::parse(text).result != SelfTest::Result::not_run; }
+
+/// A fat binary, and two of its cubins. The tests' build has compiled it.
+std::vector<std::string> images_in(const std::string& file) {
+  std::vector<std::string> images{read_named_file(file, rewrite::kLargestFile)};
+  const std::string whole = images.front();
+  for (const rewrite::FatEntry& entry : rewrite::entries_of(whole)) {
+    if (entry.architecture == 75 || entry.architecture == 90) images.push_back(entry.unpacked());
+  }
+  return images;
+}
+
 }  // namespace
 
 std::vector<FuzzTarget> fuzz_targets() {
@@ -140,6 +171,9 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"import", fuzz_import, {exported.front() + "\r\n" + exported.back()}},
       {"problem", fuzz_problem, problems},
       {"preset", fuzz_preset, {"op,name,dtypes,problem\ngemm,a,f16/bf16 f32,m=1 n=2 k=3\n"}},
+      {"image", fuzz_image, images_in("build/cli/self_test.fatbin")},
+      {"other_image", fuzz_image, images_in("build/tests/rewriting/patterns.fatbin")},
+      {"self_test", fuzz_self_test, {R"({"self_test":"failed","cause":"a longer text, which a change may hit","throttled":["ffma"]})"}},
   };
 }
 

@@ -14,7 +14,7 @@ struct FuzzTarget {
   std::vector<std::string> seeds;  ///< each is accepted
 };
 
-/// The seeds come from tests/data, so the working folder must be the source folder.
+/// The seeds come from tests/data and build/, so the working folder must be the source folder.
 std::vector<FuzzTarget> fuzz_targets();
 
 }  // namespace cmpshim::test

@@ -15,6 +15,10 @@ std::string mutated(std::string text, std::mt19937& random) {
                                  "\xe2\x80\x9c", "\xff", R"({"format":)", "\\u0000");
   for (auto changes = 1 + random() % 3; changes > 0; --changes) {
     const std::size_t at = random() % (text.size() + 1);
+    if (text.find('\0') < 16 && at < text.size() && random() % 8 > 0) {  // little of an image can bear a shift
+      text[at] = static_cast<char>(text[at] ^ 1 << random() % 8);
+      continue;
+    }
     const std::size_t span = random() % 8;
     const std::size_t kind = random() % 4;
     const std::string piece = kind == 0   ? std::string()

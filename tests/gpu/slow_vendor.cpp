@@ -113,6 +113,6 @@ int slowed(void* library, const char* name, Decoder decoder, Word... words) {
   int slow_##name(CMPSHIM_WORDS_##arity(Argument)) {                              \
     return slowed(real_##library(), #name, __VA_ARGS__, CMPSHIM_WORDS_##arity()); \
   }
-CMPSHIM_SYMBOLS(SLOWED)
+CMPSHIM_LIBRARY_SYMBOLS(SLOWED)
 
 }  // namespace cmpshim::test

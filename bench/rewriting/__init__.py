@@ -1,0 +1,1 @@
+"""What the rewriting of kernels leaves and costs. docs/rewriting.md gives the method."""

@@ -1,0 +1,73 @@
+"""python -m bench.rewriting: prints what rewriting leaves and costs, assuming a 50HX, with our own kernels pinned off."""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ..models import ROOT, ncu
+from ..models.processes import environment
+
+WORKER = [sys.executable, "-m", f"{__package__}.worker"]
+PINNED_OFF = 'torch_adapter = false\n[[pin]]\nuse = "vendor"\n'
+
+
+def ask(folder: Path, rewrite: str, part: str, *launcher: str, card: str = "50hx") -> Any:
+    variables = environment(cache_dir=folder, config=folder / "config.toml", report=folder / "report.json", assume_card=card, rewrite=rewrite)
+    output = subprocess.check_output([*launcher, *WORKER, part], cwd=ROOT, env=variables | ncu.VARIABLES, text=True)
+    return json.loads(output.splitlines()[-1])
+
+
+def ffma_by_kernel(folder: Path, rewrite: str) -> dict[str, Counter[str]]:
+    log = folder / f"{rewrite}.log"
+    calls = ask(folder, rewrite, "marks", "ncu", *ncu.OPTIONS, "--log-file", str(log))
+    found: dict[str, Counter[str]] = {call["call"]: Counter() for call in calls}
+    for call in ncu.read_calls(log.read_text().splitlines(), calls):
+        for kernel in call["kernels"]:
+            found[call["call"]][kernel["name"]] += sum(count for name, count in kernel["opcodes"].items() if name.startswith("FFMA"))
+    return found
+
+
+def print_counts(folder: Path) -> None:
+    with ThreadPoolExecutor() as pool:
+        stock, ours = pool.map(lambda rewrite: ffma_by_kernel(folder, rewrite), ("off", "auto"))
+    print("| work | executed FFMAs that are left | most are in |\n|---|---|---|")
+    for name, left in ours.items():
+        worst = [f"`{kernel[:70]}` ({count / stock[name].total():.1%})" for kernel, count in left.most_common(2) if count]
+        print(f"| {name} | {left.total() / stock[name].total():.1%} | {', '.join(worst)} |")
+
+
+def print_times(folder: Path) -> None:
+    stock, ours = (ask(folder, rewrite, "times") for rewrite in ("off", "auto"))
+    print("| work | stock, µs | rewritten, over stock |\n|---|---|---|")
+    for name, seconds in stock.items():
+        print(f"| {name} | {1e6 * seconds:.0f} | {ours[name] / seconds:.2f} |")
+
+
+def print_start(folder: Path) -> None:
+    print("| first step of SDXL | seconds | of them in cmpshim's hooks | memory, MB | modules |\n|---|---|---|---|---|")
+    ask(folder, "off", "start")  # so that the libraries are in the page cache
+    runs = ("off", "off", "50hx"), ("cold cache", "auto", "50hx"), ("warm cache", "auto", "50hx"), ("healthy card", "auto", "none")
+    for name, rewrite, card in runs:
+        cost, report = ask(folder, rewrite, "start", card=card), json.loads((folder / "report.json").read_text())
+        print(f"| {name} | {cost['seconds']:.2f} | {report['rewriting_seconds']:.3f} | {cost['megabytes']:.0f} | {report['rewrite']['modules']} |")
+
+
+def main() -> None:
+    parts = {"counts": print_counts, "times": print_times, "start": print_start}
+    parser = argparse.ArgumentParser("python -m bench.rewriting", description=__doc__)
+    parser.add_argument("--measure", nargs="+", choices=parts, default=list(parts))
+    for part in parser.parse_args().measure:
+        with tempfile.TemporaryDirectory() as folder:
+            (Path(folder) / "config.toml").write_text(PINNED_OFF)
+            parts[part](Path(folder))
+        print(flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+#include "rewrite/cache.hpp"
+
+#include <sys/mman.h>
+
+#include <map>
+
+#include "rewrite/hash.hpp"
+
+namespace cmpshim::rewrite {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kTrailerSize = sizeof(RewriteCounts) + kHashSize;
+constexpr std::uint64_t kDiskBlock = 4096;
+
+/// With the key, so that a file is good under one name only.
+std::string checksum_of(const std::string& key, Bytes bytes) { return hash_of(key + hash_of(bytes)); }
+
+}  // namespace
+
+std::optional<Stored> Cache::find(const std::string& key) const {
+  if (folder_.empty()) return std::nullopt;
+  const fs::path path = folder_ / key;
+  const SharedBytes file = map_private_file(path);
+  std::error_code ignored;
+  if (file == nullptr || file->size() < kTrailerSize ||
+      !file->ends_with(checksum_of(key, file->substr(0, file->size() - kHashSize)))) {
+    fs::remove(path, ignored);
+    return std::nullopt;
+  }
+  fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+  const Bytes image = file->substr(0, file->size() - kTrailerSize);
+  const auto counts = read_at<RewriteCounts>(*file, image.size());
+  // The driver reads only the kernels that are launched.
+  madvise(const_cast<char*>(file->data()), file->size(), MADV_DONTNEED);
+  return Stored{image.empty() ? nullptr : part_of(file, image), counts};
+}
+
+void Cache::store(const std::string& key, const Rewritten& rewritten) {
+  if (folder_.empty()) return;
+  std::string contents = rewritten.image.value_or("");
+  contents += bytes_of(rewritten.counts);
+  contents += checksum_of(key, contents);
+  replace_private_file(folder_ / key, contents);
+  if ((unchecked_ += rounded_up(contents.size(), kDiskBlock)) < size_limit_ / 16) return;
+  unchecked_ = 0;
+  remove_least_used();
+}
+
+/// Drafts that a killed process has left are files like any other, and so go in their turn.
+void Cache::remove_least_used() const {
+  std::multimap<fs::file_time_type, std::pair<fs::path, std::uint64_t>, std::greater<>> by_use;
+  std::error_code gone;
+  for (const fs::directory_entry& file : fs::directory_iterator(folder_, gone)) {
+    const std::uint64_t size = file.file_size(gone);
+    if (!gone) by_use.emplace(file.last_write_time(gone), std::pair(file.path(), rounded_up(size, kDiskBlock)));
+  }
+  std::uint64_t total = size_limit_ / 16;  // room for what is written before the next look
+  for (const auto& [time, file] : by_use) {
+    if ((total += file.second) > size_limit_) fs::remove(file.first, gone);
+  }
+}
+
+}  // namespace cmpshim::rewrite

@@ -1,0 +1,105 @@
+"""NVIDIA's disassembler reads back what the rewriter writes, for the chips that no test can run on."""
+
+import copy
+import os
+from collections import Counter
+
+import pytest
+
+from test_preload import real
+
+from .checker import compare, compare_files
+from .images import ARCHITECTURES, OWN, cubins_in, fat_binaries_in, rewritten
+from .listing import read_cubin
+
+#: For each vendor library, the kilobytes of cubins that are checked for each chip.
+SAMPLE = int(os.environ.get("REWRITING_SAMPLE", "250"))
+
+
+def both_sides(image, folder, card="50hx"):
+    output, said = rewritten(image, folder, card)
+    return cubins_in(image, folder), cubins_in(output, folder), said
+
+
+@pytest.mark.parametrize(
+    ("name", "card"), [("functions", "50hx"), ("patterns", "50hx"), ("patterns", "70hx"), ("self_test", "50hx"), ("self_test", "40hx")]
+)
+def test_our_own_corpus(tmp_path, name, card):
+    old, new, said = both_sides(OWN[name], tmp_path, card)
+    assert said["skips"] == []
+    kernels, replaced = 0, Counter()
+    for architecture in ARCHITECTURES:
+        cubins = [read_cubin(side[architecture], with_registers=True) for side in (old, new)]
+        for sign, cubin in zip((1, -1), cubins, strict=True):
+            for code in cubin.kernels.values():
+                replaced["ffma"] += sign * sum(i.opcode == "FFMA" for i in code)
+                replaced["dp4a"] += sign * sum(i.name.startswith("IDP.4A") for i in code)
+        faults, changed = compare(*cubins)
+        assert faults == []
+        assert changed > 0
+        kernels += changed
+    assert {"kernels": kernels, **replaced} == {key: said["rewrite"][key] for key in ("kernels", "ffma", "dp4a")}
+
+
+@pytest.mark.parametrize("library", ["libcublas.so.13", "libcublasLt.so.13", "libcusolver.so.12", "libcusparse.so.12"])
+def test_a_sample_of_a_vendors_library(tmp_path, library):
+    left = dict.fromkeys([75, 80, 86], 1000 * SAMPLE)
+    kernels = 0
+    for image in fat_binaries_in(real(library)[0]):
+        if max(left.values()) < 100 * SAMPLE or len(image) > 2000 * SAMPLE:
+            continue
+        (tmp_path / "sample.fatbin").write_bytes(image)
+        output, said = rewritten(tmp_path / "sample.fatbin", tmp_path)
+        if said["rewrite"]["kernels"] == 0:
+            continue
+        old, new = cubins_in(tmp_path / "sample.fatbin", tmp_path), cubins_in(output, tmp_path)
+        for architecture in left.keys() & old.keys():
+            if old[architecture].stat().st_size <= left[architecture] and old[architecture].read_bytes() != new[architecture].read_bytes():
+                faults, changed = compare_files(old[architecture], new[architecture])
+                assert faults == []
+                kernels += changed
+                left[architecture] -= old[architecture].stat().st_size
+        left = {architecture: size - 20 * SAMPLE for architecture, size in left.items()}
+    print(kernels, "kernels")
+    assert kernels > 0
+
+
+@pytest.fixture(scope="module")
+def self_test(tmp_path_factory):
+    old, new, _ = both_sides(OWN["self_test"], tmp_path_factory.mktemp("planted"))
+    return read_cubin(old[75], with_registers=True), read_cubin(new[75], with_registers=True)
+
+
+def swap_factor(i):
+    i.operands[1] = "R1"
+
+
+def lose_stall(i):
+    i.stall = 1
+
+
+def lose_wait(i):
+    i.wait = 0
+
+
+def move_target(i):
+    i.target -= 1
+
+
+@pytest.mark.xdist_group("planted")
+@pytest.mark.parametrize(
+    ("kernel", "name", "plant", "fault"),
+    [
+        ("witness", "FMUL", swap_factor, "has another value"),
+        ("witness", "FMUL", lose_stall, "is read too early"),
+        ("witness", "FMUL", lose_wait, "has not been waited for"),
+        ("dot_products", "PRMT", swap_factor, "has another value"),
+        ("dot_products", "IDP", lose_stall, "is read too early"),
+        ("branches", "BSSY", move_target, "other pieces|leads elsewhere"),
+    ],
+)
+def test_the_checker_finds_a_planted_fault(self_test, kernel, name, plant, fault):
+    old, new = copy.deepcopy(self_test)
+    plant(next(i for i in new.kernels[kernel] if i.opcode == name))
+    faults, _ = compare(old, new)
+    assert any(words in found for found in faults for words in fault.split("|")), faults
