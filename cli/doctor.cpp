@@ -82,7 +82,8 @@ Finding judge(const Json& report, const Config& config, const std::vector<Gpu>& 
     return {Colour::red, fmt::format("cmpshim cannot run on GPU {}: {}.", faulty->info.ordinal, faulty->fault),
             faulty->info.compute_capability < 75
                 ? "It needs compute capability 7.5 or more."
-                : fmt::format("Free the card's memory, or build with CUDA_ARCHS={0} (for pip: -Dcuda-archs={0}).", faulty->info.compute_capability)};
+                : fmt::format("Free the card's memory, or build with CUDA_ARCHS={0} (for pip: -Dcuda-archs={0}).",
+                              faulty->info.compute_capability)};
   }
   if (throttled == gpus.end()) {
     return {Colour::yellow, "No GPU here is throttled, so the vendor's kernels will keep nearly every call.",

@@ -117,12 +117,13 @@ class CommandLine {
   }
 
   void add_rewriting() {
-    CLI::App* rewrite = add(&app_, "rewrite", "Replace a card's throttled instructions in a cubin or a fat binary", rewrite_file,
-                            {"rewrite kernels.cubin -o fast.cubin --card 50hx"});
+    CLI::App* rewrite = add(&app_, "rewrite", "Replace a card's throttled instructions in a cubin or a fat binary",
+                            rewrite_file, {"rewrite kernels.cubin -o fast.cubin --card 50hx"});
     rewrite->add_option("file", options_.words, "The cubin or the fat binary")->required()->expected(1);
     rewrite->add_option("-o,--output", options_.output, "Where to write the result")->required();
     rewrite->add_option("--card", options_.card, "40hx, 50hx, 70hx, 90hx or 170hx")->required();
-    add(&app_, "self-test", "Check that rewritten kernels give the right results on a card", self_test, {"self-test --device 1"})
+    add(&app_, "self-test", "Check that rewritten kernels give the right results on a card", self_test,
+        {"self-test --device 1"})
         ->add_option("--device", options_.device, "The GPU's number")
         ->check(CLI::NonNegativeNumber);
   }

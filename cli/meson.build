@@ -1,12 +1,30 @@
 # The cmpshim command.
 
 # Whatever the kernels are built for, the self-test has every chip that can be rewritten.
-for_every_chip = [nvcc, '-fatbin', '-Xfatbin=-compress-all', '-arch=compute_75', '-code=sm_75,sm_80,sm_86,sm_90', '-o', '@OUTPUT@', '@INPUT@']
+for_every_chip = [
+    nvcc,
+    '-fatbin',
+    '-Xfatbin=-compress-all',
+    '-arch=compute_75',
+    '-code=sm_75,sm_80,sm_86,sm_90',
+    '-o',
+    '@OUTPUT@',
+    '@INPUT@',
+]
 self_test_image = custom_target(input: 'self_test_kernels.cu', output: 'self_test.fatbin', command: for_every_chip)
 self_test_header = custom_target(
     input: self_test_image,
     output: 'self_test_kernels.h',
-    command: [find_program('bin2c'), '--static', '--const', '--type', 'longlong', '--name', 'kSelfTestKernels', '@INPUT@'],
+    command: [
+        find_program('bin2c'),
+        '--static',
+        '--const',
+        '--type',
+        'longlong',
+        '--name',
+        'kSelfTestKernels',
+        '@INPUT@',
+    ],
     capture: true,
 )
 

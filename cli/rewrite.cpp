@@ -12,13 +12,16 @@ int rewrite_file(const Options& options) {
   const Config config = load_config(std::getenv);
   for (const std::string& problem : config.problems) fmt::print(stderr, "cmpshim: warning: {}\n", problem);
   const std::string& input = options.words.front();
-  const Replacements replacements = replacements_for(published_rates(parse_name<Card>(options.card)).throttled, config.precision);
+  const Replacements replacements =
+      replacements_for(published_rates(parse_name<Card>(options.card)).throttled, config.precision);
   const std::string image = read_named_file(input, rewrite::kLargestFile);
 
   Json skips = Json::array();
-  const rewrite::Rules rules{config.rewrite_exempt, [&](std::string_view kernel, const rewrite::NotUnderstood& why) {
-                               skips.push_back({{"kernel", printable(std::string(kernel))}, {"reason", name_of(why.reason)}, {"cause", why.what()}});
-                             }};
+  const rewrite::Rules rules{
+      config.rewrite_exempt, [&](std::string_view kernel, const rewrite::NotUnderstood& why) {
+        skips.push_back(
+            {{"kernel", printable(std::string(kernel))}, {"reason", name_of(why.reason)}, {"cause", why.what()}});
+      }};
   rewrite::Rewritten result;
   try {
     const rewrite::ImagePlan plan(image, replacements);
@@ -36,7 +39,8 @@ int rewrite_file(const Options& options) {
   const Json counts = json_of_counts<Json>(result.counts);
   if (options.json) return print_json({{"rewrite", counts}, {"skips", skips}});
   for (const Json& skip : skips) {
-    fmt::print("Skipped {}: {}.\n", skip["kernel"] == "" ? "a cubin" : skip["kernel"].get<std::string>(), skip["cause"].get<std::string>());
+    fmt::print("Skipped {}: {}.\n", skip["kernel"] == "" ? "a cubin" : skip["kernel"].get<std::string>(),
+               skip["cause"].get<std::string>());
   }
   fmt::print("Rewriting: {}.\n", rewriting_text(counts));
   return 0;

@@ -14,8 +14,9 @@ std::string rewriting_text(const Json& counts) {
   const auto some = [&](const char* name, const char* one) {
     return fmt::format("{} {}", figure(name), figure(name) == 1 ? one : name);
   };
-  std::string text = fmt::format("{} in {}; FFMA: {} replaced, {} kept; DP4A: {} replaced, {} kept", some("kernels", "kernel"),
-                                 some("modules", "module"), figure("ffma"), figure("ffma_kept"), figure("dp4a"), figure("dp4a_kept"));
+  std::string text =
+      fmt::format("{} in {}; FFMA: {} replaced, {} kept; DP4A: {} replaced, {} kept", some("kernels", "kernel"),
+                  some("modules", "module"), figure("ffma"), figure("ffma_kept"), figure("dp4a"), figure("dp4a_kept"));
   std::vector<std::string> skips;
   for (const auto& [reason, count] : counts.at("skipped").items())
     skips.push_back(fmt::format("{} ({})", count.get<std::uint64_t>(), printable(reason)));
@@ -24,7 +25,8 @@ std::string rewriting_text(const Json& counts) {
 
 std::string self_test_text(const SelfTest& found, Precision precision) {
   if (found.stands_in_the_way())
-    return fmt::format("the self-test {}: {}", found.result == SelfTest::Result::failed ? "failed" : "could not run", found.cause);
+    return fmt::format("the self-test {}: {}", found.result == SelfTest::Result::failed ? "failed" : "could not run",
+                       found.cause);
   const Replacements replacements = replacements_for(found.throttled, precision);
   if (found.result == SelfTest::Result::not_needed || !replacements.any()) return "this card needs none";
   std::vector<std::string> parts;

@@ -62,7 +62,8 @@ void sum_up(const std::vector<Json>& reports, bool was_killed) {
   }
   if (parts.empty()) {
     if (std::ranges::none_of(reports, has_rewriting))
-    remark("cmpshim: {}\n", was_killed ? "the program was killed, so there is no summary" : "no GPU call was reported");
+      remark("cmpshim: {}\n",
+             was_killed ? "the program was killed, so there is no summary" : "no GPU call was reported");
     return;
   }
   remark("cmpshim: calls on our kernels{}: {}\n", was_killed ? ", until shortly before the end" : "",

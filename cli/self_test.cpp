@@ -67,7 +67,8 @@ void compare_with_stock(SelfTestRunner& runner, const rewrite::Target& target, S
   const auto stock = runner.results_of(image.data());
   found.result = SelfTest::Result::failed;
   const rewrite::Rewritten rewritten = rewrite::ImagePlan(image, {&target, 1}).carry_out({}, nullptr);
-  if (!rewritten.image || rewritten.counts.skipped != RewriteCounts().skipped) throw DeviceError("its kernels could not be rewritten");
+  if (!rewritten.image || rewritten.counts.skipped != RewriteCounts().skipped)
+    throw DeviceError("its kernels could not be rewritten");
   const auto ours = runner.results_of(rewritten.image->data());
   for (std::size_t kernel = 0; kernel < kSelfTestNames.size(); ++kernel) {
     const bool must_differ = kernel == 0 && target.replacements.ffma;
@@ -102,7 +103,8 @@ int self_test(const Options& options) {
   setenv("CMPSHIM_REWRITE", "off", 1);  // this process may be under the preload too
   const Config config = load_config(std::getenv);
   const SelfTest found = test_card(config, options.device);
-  fmt::print("{}\n", options.json ? found.json() : fmt::format("Rewriting: {}.", self_test_text(found, config.precision)));
+  fmt::print("{}\n",
+             options.json ? found.json() : fmt::format("Rewriting: {}.", self_test_text(found, config.precision)));
   return found.stands_in_the_way() ? 1 : 0;
 }
 

@@ -49,6 +49,7 @@ CMPSHIM_CORE_SYMBOLS(CHECK_PROTOTYPE)
 }  // namespace
 
 #define ENTRY(library, name, arity, ...) Entry<__VA_ARGS__>::enter,
-extern "C" [[gnu::visibility("default")]] const CoreEntries cmpshim_core_entries{kCoreAbi, {CMPSHIM_CORE_SYMBOLS(ENTRY)}, driver::rewrites};
+extern "C" [[gnu::visibility("default")]] const CoreEntries cmpshim_core_entries{
+    kCoreAbi, {CMPSHIM_CORE_SYMBOLS(ENTRY)}, driver::rewrites};
 
 }  // namespace cmpshim

@@ -39,7 +39,7 @@ SelfTest repeat_self_test(const Config& config, int ordinal) {
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const CoreServices cmpshim_core_services{kServicesAbi, all_candidates,
-                                                                                   cuda_setup, probe_card, repeat_self_test};
+extern "C" [[gnu::visibility("default")]] const CoreServices cmpshim_core_services{
+    kServicesAbi, all_candidates, cuda_setup, probe_card, repeat_self_test};
 
 }  // namespace cmpshim

@@ -130,10 +130,12 @@ class CancellationFinder {
     return ffma[kRounding] == kDown && !ffma.c().negated && is_number(addend) && values_[addend].bits >> 23 == 127 + 23;
   }
 
-  /// It was rounded, and nothing else uses it. So nothing makes up for its error, and one more of that size is harmless.
+  /// It was rounded, and nothing else uses it. So nothing makes up for its error, and one more of that size is
+  /// harmless.
   [[nodiscard]] bool is_rough(ValueId id) const {
     const Value& value = values_[id];
-    return value.uses == 1 && roles_[id] == Role::plain && (value.origin == Origin::product || value.origin == Origin::fused);
+    return value.uses == 1 && roles_[id] == Role::plain &&
+           (value.origin == Origin::product || value.origin == Origin::fused);
   }
 
   /// expf's x * log2(e) - n, with its factor in two parts. An error there moves the result by at most 2.8e-6.
@@ -141,7 +143,9 @@ class CancellationFinder {
     constexpr std::uint32_t kLog2EHigh = 0x3fb8aa3b, kLog2ELow = 0x32a57060;
     for (const std::uint32_t factor : {kLog2EHigh, kLog2ELow}) {
       const Value& value = values_[id];
-      const auto is_factor = [&](ValueId source) { return is_number(source) && (values_[source].bits & ~kSignBit) == factor; };
+      const auto is_factor = [&](ValueId source) {
+        return is_number(source) && (values_[source].bits & ~kSignBit) == factor;
+      };
       if (value.origin == Origin::fused && value.uses == 1 && std::ranges::any_of(value.sources, is_factor))
         id = value.last_user;
     }
@@ -150,7 +154,8 @@ class CancellationFinder {
 
   /// A number, also where a loop has carried it along.
   [[nodiscard]] bool is_constant(ValueId id) const {
-    for (int steps = 0; steps < kLongestTrail && values_[id].origin == Origin::either && values_[id].sources[1] == kNoValue; ++steps)
+    for (int steps = 0;
+         steps < kLongestTrail && values_[id].origin == Origin::either && values_[id].sources[1] == kNoValue; ++steps)
       id = values_[id].sources[0];
     return is_number(id);
   }
@@ -158,7 +163,8 @@ class CancellationFinder {
   /// Whether `inverse` is a multiple of an approximate reciprocal, and `other` is its argument or another multiple.
   bool inverts(ValueId inverse, ValueId other) {
     return any_reciprocal_in(inverse, [&](ValueId reciprocal) {
-      return ancestry_.is_derived(reciprocal, other) || any_reciprocal_in(other, [&](ValueId r) { return r == reciprocal; });
+      return ancestry_.is_derived(reciprocal, other) ||
+             any_reciprocal_in(other, [&](ValueId r) { return r == reciprocal; });
     });
   }
 

@@ -118,7 +118,8 @@ std::string Cubin::written() const {
 
   for (std::size_t index = 0; index < sections_.size(); ++index) {
     auto section = read_at<Elf64_Shdr>(out, moved(offset_of_header(index)));
-    if (size_in_file(section) > 0) section.sh_size = moved(section.sh_offset + section.sh_size) - moved(section.sh_offset);
+    if (size_in_file(section) > 0)
+      section.sh_size = moved(section.sh_offset + section.sh_size) - moved(section.sh_offset);
     section.sh_offset = moved(section.sh_offset);
     write_at(out, moved(offset_of_header(index)), section);
   }

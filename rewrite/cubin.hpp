@@ -48,7 +48,9 @@ class Cubin {
   [[nodiscard]] std::uint64_t code_unit() const { return code_unit_; }
 
   /// It grows by a multiple of `code_unit`.
-  void set_code(std::size_t section, std::string code) { code_[sections_[section].sh_offset] = {section, std::move(code)}; }
+  void set_code(std::size_t section, std::string code) {
+    code_[sections_[section].sh_offset] = {section, std::move(code)};
+  }
 
   [[nodiscard]] std::string written() const;
 

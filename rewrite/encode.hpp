@@ -48,7 +48,8 @@ inline Instruction fadd_of(const Instruction& ffma, Register product) {
 
 /// Each digit of `selector` picks a byte of `source`, or with 4 a zero, or with 8 added that byte's sign.
 inline Instruction prmt(Register destination, Register source, std::uint32_t selector) {
-  return with_two_sources(Opcode::prmt, destination, Operand::of(source), {Operand::Kind::number, selector}).set(kC, kZero);
+  return with_two_sources(Opcode::prmt, destination, Operand::of(source), {Operand::Kind::number, selector})
+      .set(kC, kZero);
 }
 
 inline constexpr int kIsASigned = 73, kIsBSigned = 74;  // of IDP

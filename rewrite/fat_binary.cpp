@@ -94,7 +94,8 @@ std::string FatEntry::repacked(Bytes cubin) const {
 }
 
 std::string new_entry(Bytes cubin, int architecture) {
-  return entry_with(std::string(bytes_of(EntryHeader{.architecture = static_cast<std::uint32_t>(architecture)})), cubin);
+  return entry_with(std::string(bytes_of(EntryHeader{.architecture = static_cast<std::uint32_t>(architecture)})),
+                    cubin);
 }
 
 std::string fat_binary_of(const std::vector<std::string>& entries) {

@@ -58,9 +58,11 @@ class FlowTracer {
 
  private:
   Place note_target(Place at) {
-    const std::int64_t offset = (at + std::int64_t{1}) * kInstructionSize + distance_of(kernel_.code[at], kernel_.architecture);
+    const std::int64_t offset =
+        (at + std::int64_t{1}) * kInstructionSize + distance_of(kernel_.code[at], kernel_.architecture);
     require_flow(offset >= 0 && offset % kInstructionSize == 0 && offset / kInstructionSize < kernel_.size() &&
-                     !flow_.is_fixed[at], "a branch out of the kernel");
+                     !flow_.is_fixed[at],
+                 "a branch out of the kernel");
     return flow_.relative.emplace_back(at, static_cast<Place>(offset / kInstructionSize)).second;
   }
 

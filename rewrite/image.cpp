@@ -47,7 +47,9 @@ ImagePlan::ImagePlan(Bytes image, std::span<const Target> targets) : is_fat_(is_
   std::erase_if(parts_, [](const Part& part) { return part.cubin_for != 0 && !part.replacements; });
   if (!is_fat_ && parts_.size() > 1) {
     // One cubin takes the place of the text, so it must serve every card.
-    const auto takes_it = [&](const Target& target) { return best_cubin_for(target.architecture) == parts_.back().cubin_for; };
+    const auto takes_it = [&](const Target& target) {
+      return best_cubin_for(target.architecture) == parts_.back().cubin_for;
+    };
     const bool serves_all = std::ranges::all_of(targets, takes_it);
     parts_.erase(parts_.begin(), serves_all ? parts_.end() - 1 : parts_.end());
     is_mixed = is_mixed || !serves_all;
@@ -66,7 +68,8 @@ ImagePlan::ImagePlan(Bytes image, const Replacements& replacements) : is_fat_(is
 
 void ImagePlan::read_parts(Bytes image) {
   if (is_fat_) {
-    for (const FatEntry& entry : entries_of(image)) parts_.push_back({entry, entry.kind == Kind::cubin ? entry.architecture : 0});
+    for (const FatEntry& entry : entries_of(image))
+      parts_.push_back({entry, entry.kind == Kind::cubin ? entry.architecture : 0});
   } else if (is_cubin(image)) {
     parts_.push_back({{Kind::cubin, cubin_architecture(image), false, image}, cubin_architecture(image)});
   } else {
@@ -131,7 +134,8 @@ Rewritten ImagePlan::carry_out(const Rules& rules, const Compile& compile) const
       cubin = compile(ptx, part.cubin_for);
     }
     try {
-      if (replacements.any()) result = rewrite_cubin(part.is_compiled() ? cubin : contents_of(part), replacements, rules);
+      if (replacements.any())
+        result = rewrite_cubin(part.is_compiled() ? cubin : contents_of(part), replacements, rules);
     } catch (const NotUnderstood& why) {
       if (!is_fat_) throw;
       result.counts = RewriteCounts::of_one(why.reason);

@@ -24,8 +24,8 @@ struct Kernel {
   std::vector<Instruction> code;
   std::vector<Access> accesses;  ///< one for each instruction
 
-  int registers = 0;        ///< as the cubin counts them
-  int most_registers = 255;  ///< that its author allows
+  int registers = 0;                           ///< as the cubin counts them
+  int most_registers = 255;                    ///< that its author allows
   std::vector<std::uint64_t> register_counts;  ///< the words of the cubin that hold the first
 
   std::vector<Reference> references;

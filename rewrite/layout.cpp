@@ -11,7 +11,8 @@ void link(Layout& layout, const Kernel& kernel, const Flow& flow, std::uint64_t 
     set_distance(layout.code[layout.places[from]], kernel.architecture,
                  std::int64_t{layout.offset_of(to)} - layout.offset_of(from) - kInstructionSize);
   }
-  for (const auto& [move, to] : flow.return_addresses) layout.code[layout.places[move]].set(kWide, layout.offset_of(to));
+  for (const auto& [move, to] : flow.return_addresses)
+    layout.code[layout.places[move]].set(kWide, layout.offset_of(to));
 }
 
 }  // namespace cmpshim::rewrite

@@ -7,7 +7,7 @@
 namespace cmpshim::rewrite {
 namespace {
 
-constexpr std::uint8_t kEntryPoint = 0x10;  // in a symbol's st_other
+constexpr std::uint8_t kEntryPoint = 0x10;       // in a symbol's st_other
 constexpr std::uint32_t kSymbolMask = 0xffffff;  // of a code section's sh_info. Before sm_90, the rest counts registers
 
 /// An EIATTR, as cuobjdump calls it.
@@ -173,7 +173,8 @@ KernelStore::KernelStore(Cubin& cubin) : cubin_(cubin), is_pointed_into_(cubin.s
     const Elf64_Shdr& section = cubin.sections()[index];
     if (section.sh_type == kAttributeSection && section.sh_info == 0) {
       for_each_attribute(cubin.contents(index), [&](Attribute attribute, Bytes words) {
-        if (attribute.kind == kRegisterCount) register_counts_.emplace(read_at<std::uint32_t>(words, 0), slice(words, 4, 4));
+        if (attribute.kind == kRegisterCount)
+          register_counts_.emplace(read_at<std::uint32_t>(words, 0), slice(words, 4, 4));
       });
     }
     // What the GPU never reads is for debuggers.
@@ -196,7 +197,8 @@ Kernel KernelStore::read(std::size_t section) const {
 
   Kernel kernel{cubin_.architecture(), read_array<Instruction>(cubin_.contents(section))};
   kernel.accesses.reserve(kernel.size());
-  for (const Instruction& instruction : kernel.code) kernel.accesses.push_back(decode(instruction, kernel.architecture));
+  for (const Instruction& instruction : kernel.code)
+    kernel.accesses.push_back(decode(instruction, kernel.architecture));
   kernel.registers = static_cast<int>(cubin_.sections()[section].sh_info >> 24);
   for (auto [count, end] = register_counts_.equal_range(symbol); count != end; ++count) {
     kernel.registers = std::max<int>(kernel.registers, read_at<std::uint8_t>(count->second, 0));

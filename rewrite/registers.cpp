@@ -20,10 +20,12 @@ RegisterUse::RegisterUse(const Kernel& kernel, const Flow& flow)
     : kernel_(kernel), flow_(flow), live_(flow.blocks.size()), in_flight_(flow.blocks.size()) {
   require(kernel.registers > kReserved, Skip::metadata, "it has no count of registers");
   own_ = first_registers(kernel.registers - kReserved);
-  const int most = std::min(kernel.most_registers, most_registers_at_same_occupancy(kernel.registers, kernel.architecture));
+  const int most =
+      std::min(kernel.most_registers, most_registers_at_same_occupancy(kernel.registers, kernel.architecture));
   spare_ = first_registers(most - kReserved) & ~own_;
   for (const Access& access : kernel.accesses) {
-    if (access.always_writes && access.written.first + access.written.count > kernel.registers - kReserved) spare_.reset();
+    if (access.always_writes && access.written.first + access.written.count > kernel.registers - kReserved)
+      spare_.reset();
   }
   own_.reset(1);  // the stack pointer, which the driver's handlers may use at any time
   find_live();

@@ -55,7 +55,8 @@ class Replacer {
   Place replace_from(Place at) {
     if (can_split(at)) return split_run(at);
     const Instruction& i = kernel_.code[at];
-    if (!i.is_dp4a() || dp4a_ == Replacements::Dp4a::kept || !is_plain(at) || i.c().kind != Operand::Kind::reg) return 0;
+    if (!i.is_dp4a() || dp4a_ == Replacements::Dp4a::kept || !is_plain(at) || i.c().kind != Operand::Kind::reg)
+      return 0;
     const bool has_modifier = i.bit(72) || i.bit(75) || i.bit(77) || i.b().negated || i.b().absolute;
     const bool is_done = !has_modifier && (dp4a_ == Replacements::Dp4a::by_dp2a ? use_dp2a(at) : use_imad(at));
     result_.counts.dp4a += is_done ? 1 : 0;
@@ -76,7 +77,8 @@ class Replacer {
   [[nodiscard]] bool is_plain(Place at) const {
     const Instruction& i = kernel_.code[at];
     return kernel_.accesses[at].is_prompt && !flow_.is_fixed[at] && i[kStall] > 0 && i[kForm] > 0 &&
-           (i[kKeepsWarp] != 0 || i[kReuse] == 0) && (i[kUsesUniform] != 0) == (i.wide().kind == Operand::Kind::uniform);
+           (i[kKeepsWarp] != 0 || i[kReuse] == 0) &&
+           (i[kUsesUniform] != 0) == (i.wide().kind == Operand::Kind::uniform);
   }
 
   [[nodiscard]] bool can_split(Place at) const { return !splittable_.empty() && splittable_[at] && is_plain(at); }
@@ -106,7 +108,9 @@ class Replacer {
     return reg;
   }
 
-  static Instruction& stall(Instruction& i, int cycles) { return i.set(kStall, cycles).set(kKeepsWarp, cycles <= 2 ? 1 : 0); }
+  static Instruction& stall(Instruction& i, int cycles) {
+    return i.set(kStall, cycles).set(kKeepsWarp, cycles <= 2 ? 1 : 0);
+  }
 
   Instruction& emit(const Instruction& old, Instruction i, int cycles) {
     return code_.emplace_back(stall(i, cycles).set(kGuard, old[kGuard]));
@@ -140,7 +144,8 @@ class Replacer {
       const bool is_last = k + 1 == count;
       begin_next();
       const Instruction fmul = fmul_of(run[k], products[k]).set(kWait, run[k][kWait]);
-      Instruction& emitted = is_last ? emit(run[k], fmul, std::max(interval_, kLatency - elapsed)) : emit_last(run[k], fmul);
+      Instruction& emitted =
+          is_last ? emit(run[k], fmul, std::max(interval_, kLatency - elapsed)) : emit_last(run[k], fmul);
       elapsed += static_cast<int>(run[k][kStall]);
       if (!is_last && emitted[kKeepsWarp] != 0) emitted.set(kReuse, shared_factors(run[k], run[k + 1], products[k]));
     }
@@ -190,7 +195,8 @@ class Replacer {
     RegisterSet taken = set_of(dp4a.a()) | set_of(dp4a.b()) | set_of(dp4a.c());
     if (dp4a.b().kind != Operand::Kind::reg) return false;
     const std::optional<Register> of_a = take(usable, taken), of_b = take(usable, taken);
-    if (const RegisterSet addend = set_of(dp4a.c()); (addend & (set_of(dp4a.a()) | set_of(dp4a.b()))).none()) taken &= ~addend;
+    if (const RegisterSet addend = set_of(dp4a.c()); (addend & (set_of(dp4a.a()) | set_of(dp4a.b()))).none())
+      taken &= ~addend;
     const std::optional<Register> sum = take(usable, taken);
     if (!of_a || !of_b || !sum) return false;
     for (std::uint32_t byte = 0; byte < 4; ++byte) {

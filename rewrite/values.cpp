@@ -62,7 +62,8 @@ class ValueTracer {
     }
 
     arriving_[subroutine.entry] = std::make_unique<Contents>();
-    for (ValueId& value : *arriving_[subroutine.entry]) value = add({subroutine.entry == 0 ? Origin::input : Origin::hidden});
+    for (ValueId& value : *arriving_[subroutine.entry])
+      value = add({subroutine.entry == 0 ? Origin::input : Origin::hidden});
     for (const std::size_t index : subroutine.blocks) {
       const Block& block = flow_.blocks[index];
       const std::unique_ptr<Contents> contents = std::move(arriving_[index]);
@@ -114,7 +115,9 @@ class ValueTracer {
     return id;
   }
 
-  ValueId either(ValueId first, ValueId second) { return first == second ? first : add({Origin::either, {first, second}}); }
+  ValueId either(ValueId first, ValueId second) {
+    return first == second ? first : add({Origin::either, {first, second}});
+  }
 
   /// Each number and each constant is one value, however often it is loaded.
   ValueId literal(Operand::Kind kind, std::uint32_t bits) {
@@ -183,7 +186,8 @@ class ValueTracer {
         break;
     }
     const bool is_conversion = i[kOpcode] >= 0x104 && i[kOpcode] <= 0x113;
-    if (is_conversion || access.is_prompt) return of_registers(is_conversion ? Origin::function : Origin::other, access);
+    if (is_conversion || access.is_prompt)
+      return of_registers(is_conversion ? Origin::function : Origin::other, access);
     count_uses(access);
     return add({Origin::input});
   }
@@ -216,7 +220,7 @@ class ValueTracer {
   const Flow& flow_;
   const RegisterUse& registers_;
   std::vector<Value> values_;
-  std::vector<RegisterSet> clobbered_;                ///< by each subroutine
+  std::vector<RegisterSet> clobbered_;               ///< by each subroutine
   std::vector<std::unique_ptr<Contents>> arriving_;  ///< at each block that is yet to be traced
   std::unordered_map<std::uint64_t, ValueId> literals_;
   Contents* held_ = nullptr;

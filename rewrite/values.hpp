@@ -12,17 +12,17 @@ inline constexpr ValueId kNoValue = 0;
 
 struct Value {
   enum class Origin : std::uint8_t {
-    input,       ///< from memory, a parameter or another thread
-    hidden,      ///< spilled, or passed into or out of a subroutine: it may be related to anything
-    number,      ///< written in the code
-    either,      ///< one of its sources, perhaps scaled by a power of two or with bits masked
-    sum,         ///< FADD
-    product,     ///< FMUL
-    fused,       ///< FFMA: two factors and the addend
-    reciprocal,  ///< approximate, of a value or of its root
-    exponential, ///< approximate, to the base 2
-    function,    ///< a conversion, a rounding or another approximation
-    other,       ///< integer arithmetic
+    input,        ///< from memory, a parameter or another thread
+    hidden,       ///< spilled, or passed into or out of a subroutine: it may be related to anything
+    number,       ///< written in the code
+    either,       ///< one of its sources, perhaps scaled by a power of two or with bits masked
+    sum,          ///< FADD
+    product,      ///< FMUL
+    fused,        ///< FFMA: two factors and the addend
+    reciprocal,   ///< approximate, of a value or of its root
+    exponential,  ///< approximate, to the base 2
+    function,     ///< a conversion, a rounding or another approximation
+    other,        ///< integer arithmetic
   };
 
   Origin origin = Origin::input;

@@ -1,4 +1,4 @@
-"""python -m bench.rewriting: prints what rewriting leaves and costs, assuming a 50HX, with our own kernels pinned off."""
+"""python -m bench.rewriting: what rewriting leaves and costs, assuming a 50HX, with our own kernels pinned off."""
 
 import argparse
 import json
@@ -18,7 +18,13 @@ PINNED_OFF = 'torch_adapter = false\n[[pin]]\nuse = "vendor"\n'
 
 
 def ask(folder: Path, rewrite: str, part: str, *launcher: str, card: str = "50hx") -> Any:
-    variables = environment(cache_dir=folder, config=folder / "config.toml", report=folder / "report.json", assume_card=card, rewrite=rewrite)
+    variables = environment(
+        cache_dir=folder,
+        config=folder / "config.toml",
+        report=folder / "report.json",
+        assume_card=card,
+        rewrite=rewrite,
+    )
     output = subprocess.check_output([*launcher, *WORKER, part], cwd=ROOT, env=variables | ncu.VARIABLES, text=True)
     return json.loads(output.splitlines()[-1])
 
@@ -29,7 +35,9 @@ def ffma_by_kernel(folder: Path, rewrite: str) -> dict[str, Counter[str]]:
     found: dict[str, Counter[str]] = {call["call"]: Counter() for call in calls}
     for call in ncu.read_calls(log.read_text().splitlines(), calls):
         for kernel in call["kernels"]:
-            found[call["call"]][kernel["name"]] += sum(count for name, count in kernel["opcodes"].items() if name.startswith("FFMA"))
+            found[call["call"]][kernel["name"]] += sum(
+                count for name, count in kernel["opcodes"].items() if name.startswith("FFMA")
+            )
     return found
 
 
@@ -38,7 +46,9 @@ def print_counts(folder: Path) -> None:
         stock, ours = pool.map(lambda rewrite: ffma_by_kernel(folder, rewrite), ("off", "auto"))
     print("| work | executed FFMAs that are left | most are in |\n|---|---|---|")
     for name, left in ours.items():
-        worst = [f"`{kernel[:70]}` ({count / stock[name].total():.1%})" for kernel, count in left.most_common(2) if count]
+        worst = [
+            f"`{kernel[:70]}` ({count / stock[name].total():.1%})" for kernel, count in left.most_common(2) if count
+        ]
         print(f"| {name} | {left.total() / stock[name].total():.1%} | {', '.join(worst)} |")
 
 
@@ -52,10 +62,16 @@ def print_times(folder: Path) -> None:
 def print_start(folder: Path) -> None:
     print("| first step of SDXL | seconds | of them in cmpshim's hooks | memory, MB | modules |\n|---|---|---|---|---|")
     ask(folder, "off", "start")  # so that the libraries are in the page cache
-    runs = ("off", "off", "50hx"), ("cold cache", "auto", "50hx"), ("warm cache", "auto", "50hx"), ("healthy card", "auto", "none")
+    runs = (
+        ("off", "off", "50hx"),
+        ("cold cache", "auto", "50hx"),
+        ("warm cache", "auto", "50hx"),
+        ("healthy card", "auto", "none"),
+    )
     for name, rewrite, card in runs:
         cost, report = ask(folder, rewrite, "start", card=card), json.loads((folder / "report.json").read_text())
-        print(f"| {name} | {cost['seconds']:.2f} | {report['rewriting_seconds']:.3f} | {cost['megabytes']:.0f} | {report['rewrite']['modules']} |")
+        seconds = f"{cost['seconds']:.2f} | {report['rewriting_seconds']:.3f}"
+        print(f"| {name} | {seconds} | {cost['megabytes']:.0f} | {report['rewrite']['modules']} |")
 
 
 def main() -> None:

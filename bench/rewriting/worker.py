@@ -67,7 +67,10 @@ def start() -> Any:
             step = workloads.build("sdxl-unet", "cuda")[1]
         step()
     torch.cuda.synchronize()
-    return {"seconds": time.perf_counter() - begun, "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}
+    return {
+        "seconds": time.perf_counter() - begun,
+        "megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
+    }
 
 
 if __name__ == "__main__":

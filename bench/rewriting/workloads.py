@@ -13,7 +13,11 @@ WIDTH, HEADS, TOKENS, RANK = 1280, 20, 4096, 16
 
 def normal(*shape: int, dtype: Any = torch.float32, scale: float = 1) -> Any:
     """Drawn on the CPU, so that rewriting does not change it."""
-    return (scale * torch.randn(min(shape[0], 64), *shape[1:])).to("cuda", dtype).repeat(-(-shape[0] // 64), *[1] * (len(shape) - 1))
+    return (
+        (scale * torch.randn(min(shape[0], 64), *shape[1:]))
+        .to("cuda", dtype)
+        .repeat(-(-shape[0] // 64), *[1] * (len(shape) - 1))
+    )
 
 
 def block(adapters: list[Any] | None = None) -> Callable[[Any], Any]:
@@ -27,7 +31,12 @@ def block(adapters: list[Any] | None = None) -> Callable[[Any], Any]:
         adapters.extend([down, up])
         return lambda x: F.linear(x, weight) + F.linear(F.linear(x, down.half()), up.half())
 
-    qkv, out, wide, narrow = linear(WIDTH, 3 * WIDTH), linear(WIDTH, WIDTH), linear(WIDTH, 4 * WIDTH), linear(4 * WIDTH, WIDTH)
+    qkv, out, wide, narrow = (
+        linear(WIDTH, 3 * WIDTH),
+        linear(WIDTH, WIDTH),
+        linear(WIDTH, 4 * WIDTH),
+        linear(4 * WIDTH, WIDTH),
+    )
 
     def forward(x: Any) -> Any:
         heads = qkv(F.layer_norm(x, (WIDTH,))).view(4, -1, 3, HEADS, WIDTH // HEADS).permute(2, 0, 3, 1, 4)

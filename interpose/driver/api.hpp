@@ -16,7 +16,8 @@ namespace cmpshim::driver {
 #define CMPSHIM_NAME_AFTER_MACROS(name) #name
 
 /// A member that has a driver function's name and type. It needs a member `library` before it.
-#define CMPSHIM_DRIVER_FUNCTION(name) decltype(&::name) name = find<decltype(&::name)>(library, CMPSHIM_NAME_AFTER_MACROS(name))
+#define CMPSHIM_DRIVER_FUNCTION(name) \
+  decltype(&::name) name = find<decltype(&::name)>(library, CMPSHIM_NAME_AFTER_MACROS(name))
 
 template <class Function>
 Function find(void* library, const char* name) {

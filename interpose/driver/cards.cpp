@@ -28,9 +28,9 @@ std::string uuid_of(const Api& api, CUdevice device) {
 SelfTest run_self_test(const std::string& uuid, std::string_view assumed_card) {
   const std::filesystem::path command = std::filesystem::path(own_file()).replace_filename("cmpshim");
   try {
-    const std::optional<std::string> answer =
-        output_of({command, "self-test", "--json"},
-                  {{"CUDA_VISIBLE_DEVICES", uuid}, {"CMPSHIM_ASSUME_CARD", std::string(assumed_card)}}, kLongestSelfTest);
+    const std::optional<std::string> answer = output_of(
+        {command, "self-test", "--json"},
+        {{"CUDA_VISIBLE_DEVICES", uuid}, {"CMPSHIM_ASSUME_CARD", std::string(assumed_card)}}, kLongestSelfTest);
     return answer ? SelfTest::parse(*answer) : SelfTest{SelfTest::Result::failed, {}, "it did not end"};
   } catch (const std::system_error& error) {
     return {.cause = error.what()};
@@ -82,12 +82,13 @@ std::vector<Cards::Card> Cards::in_use(bool all) {
 Cards::Card Cards::examine(CUdevice device) {
   const SelfTest found = self_test_of(api_, config_, device);
   if (found.stands_in_the_way()) {
-    log_.warn(fmt::format("no kernel is rewritten for GPU {}, as its self-test {}: {}. `cmpshim doctor` repeats it", device,
-                          found.result == SelfTest::Result::failed ? "failed" : "could not run", found.cause));
+    log_.warn(fmt::format("no kernel is rewritten for GPU {}, as its self-test {}: {}. `cmpshim doctor` repeats it",
+                          device, found.result == SelfTest::Result::failed ? "failed" : "could not run", found.cause));
   }
   const bool has_passed = found.result == SelfTest::Result::passed;
-  return {{api_.architecture(device), has_passed ? replacements_for(found.throttled, config_.precision) : Replacements()},
-          found.stands_in_the_way()};
+  return {
+      {api_.architecture(device), has_passed ? replacements_for(found.throttled, config_.precision) : Replacements()},
+      found.stands_in_the_way()};
 }
 
 }  // namespace cmpshim::driver

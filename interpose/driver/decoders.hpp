@@ -36,13 +36,15 @@ inline Load module_with_options(CUmodule* /*module*/, const void* image, unsigne
 }
 
 inline Load library_from_memory(CUlibrary* /*library*/, const void* image, CUjit_option* options, void** /*values*/,
-                                unsigned count, CUlibraryOption* own_options, void** /*own_values*/, unsigned own_count) {
-  const bool must_last = own_options != nullptr && std::count(own_options, own_options + own_count, CU_LIBRARY_BINARY_IS_PRESERVED) > 0;
+                                unsigned count, CUlibraryOption* own_options, void** /*own_values*/,
+                                unsigned own_count) {
+  const bool must_last =
+      own_options != nullptr && std::count(own_options, own_options + own_count, CU_LIBRARY_BINARY_IS_PRESERVED) > 0;
   return {image, nullptr, Symbol::cuLibraryLoadData, {options, options == nullptr ? 0 : count}, true, must_last};
 }
 
-inline Load library_from_file(CUlibrary* library, const char* file, CUjit_option* options, void** values, unsigned count,
-                              CUlibraryOption* own_options, void** own_values, unsigned own_count) {
+inline Load library_from_file(CUlibrary* library, const char* file, CUjit_option* options, void** values,
+                              unsigned count, CUlibraryOption* own_options, void** own_values, unsigned own_count) {
   Load load = library_from_memory(library, nullptr, options, values, count, own_options, own_values, own_count);
   if (!load.must_last) load.file = file;  // else the driver will refuse the call
   return load;

@@ -46,7 +46,8 @@ std::optional<Wrapper> wrapper_at(const void* image) {
 Bytes image_at(const char* start) {
   if (rewrite::is_fat_binary(magic_at(start)))
     return mapped(start, rewrite::fat_binary_size(mapped(start, rewrite::kFatHeaderSize)));
-  return rewrite::is_cubin(magic_at(start)) ? mapped(start, rewrite::cubin_size(mapped(start, sizeof(Elf64_Ehdr)))) : start;
+  return rewrite::is_cubin(magic_at(start)) ? mapped(start, rewrite::cubin_size(mapped(start, sizeof(Elf64_Ehdr))))
+                                            : start;
 }
 
 std::size_t arity_of(Symbol symbol) {
@@ -111,7 +112,8 @@ Loader::Outcome Loader::load(const InterceptedCall& intercepted, const Load& loa
   return outcome;
 }
 
-Loader::Substitute Loader::substitute_for(const InterceptedCall& intercepted, const Load& load, RewriteCounts& skipped) {
+Loader::Substitute Loader::substitute_for(const InterceptedCall& intercepted, const Load& load,
+                                          RewriteCounts& skipped) {
   // Our own kernels hold FFMA only where they mean to, and the probe must find the throttle.
   const std::string_view holder = load.file != nullptr ? load.file : file_holding(load.image);
   if ((load.image == nullptr && load.file == nullptr) || holder == own_file()) return {};
@@ -123,7 +125,8 @@ Loader::Substitute Loader::substitute_for(const InterceptedCall& intercepted, co
   }
   if (std::ranges::none_of(targets, [](const rewrite::Target& target) { return target.replacements.any(); })) return {};
   for (const std::string_view file : {holder, file_holding(intercepted.caller)}) {
-    require(!rewrite::is_exempt(file.substr(file.rfind('/') + 1), rules_.exempt), Skip::exempt, "rewrite_exempt names its library");
+    require(!rewrite::is_exempt(file.substr(file.rfind('/') + 1), rules_.exempt), Skip::exempt,
+            "rewrite_exempt names its library");
   }
 
   const std::optional<std::string> read = load.file == nullptr ? std::nullopt : contents_of(load.file);
@@ -194,7 +197,8 @@ std::string Loader::compile(const std::string& ptx, int architecture) const {
   CUlinkState state = nullptr;
   check(api_.cuLinkCreate(1, &option, &value, &state));
   const std::unique_ptr<CUlinkState_st, decltype(api_.cuLinkDestroy)> owner(state, api_.cuLinkDestroy);
-  check(api_.cuLinkAddData(state, CU_JIT_INPUT_PTX, const_cast<char*>(ptx.c_str()), std::strlen(ptx.c_str()) + 1, "", 0, nullptr, nullptr));
+  check(api_.cuLinkAddData(state, CU_JIT_INPUT_PTX, const_cast<char*>(ptx.c_str()), std::strlen(ptx.c_str()) + 1, "", 0,
+                           nullptr, nullptr));
   void* cubin = nullptr;
   std::size_t size = 0;
   check(api_.cuLinkComplete(state, &cubin, &size));

@@ -30,7 +30,8 @@ bool prepare_to_load(Symbol symbol) {
   void* driver = inside_driver ? nullptr : loaded_library(LoadedLibrary::driver);
   if (driver == nullptr) return false;
   inside_driver = true;
-  const bool rewrites = core() != nullptr && core()->rewrites(driver) && direct_target(LoadedLibrary::driver, symbol) != nullptr;
+  const bool rewrites =
+      core() != nullptr && core()->rewrites(driver) && direct_target(LoadedLibrary::driver, symbol) != nullptr;
   inside_driver = false;
   return rewrites;
 }

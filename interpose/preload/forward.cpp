@@ -159,8 +159,8 @@ void* entry_for_look_up(void* handle, const char* name, const void* caller) {
   // whoever asks for the driver's loads kernels with them.
   void* const from = const_cast<void*>(caller);
   const bool is_drivers = entry_address(LoadedLibrary::driver, symbol) != nullptr;
-  if (!is_drivers && (handle == RTLD_DEFAULT || inside || is_vendors(from, "libcublas.") || is_vendors(from, "libcudnn.") ||
-                      is_vendors(from, "libcusolver.")))
+  if (!is_drivers && (handle == RTLD_DEFAULT || inside || is_vendors(from, "libcublas.") ||
+                      is_vendors(from, "libcudnn.") || is_vendors(from, "libcusolver.")))
     return nullptr;
   void* const found = quietly(look_up(handle, name));
   for (std::size_t index = 0; found != nullptr && index < kCopyCount; ++index) {

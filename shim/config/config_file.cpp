@@ -33,7 +33,8 @@ std::size_t line_of_error(const Error& error) {
 /// A file's text, and the places in it.
 class Source {
  public:
-  Source(const std::string& name, std::string_view bytes) : name_(name), text_(plain_text(bytes) + "\n") {
+  Source(const std::string& name, std::string_view bytes)
+      : name_(name), text_(without_empty_lists(plain_text(bytes)) + "\n") {
     for (std::size_t at = 0; at < text_.size(); at = text_.find('\n', at) + 1) starts_.push_back(at);
   }
 

@@ -48,16 +48,12 @@ void check_nesting(std::string_view text) {
   });
 }
 
-/// toml11 3 crashes on a key below an empty list, overflows on a long binary number, and for each value goes through
-/// its whole line.
+/// toml11 3 overflows on a long binary number, and for each value goes through its whole line.
 void check_values(std::string_view text) {
   constexpr std::size_t kMostBits = 62;
   int values = 0;
-  char last = 0;
   for_each_bare_character(text, [&](std::string_view rest, std::size_t line) {
     const char c = rest.front();
-    if (c == ']' && last == '[') throw BadLine(line, "an empty list; leave the key out");
-    if (c > ' ' && c != ',') last = c;
     if (rest.starts_with("0b") && std::min(rest.find_first_not_of("01_", 2), rest.size()) > kMostBits + 2)
       throw BadLine(line, "the number is too long");
     values = c == '\n' ? 0 : values + static_cast<int>(c == ',');
@@ -67,6 +63,20 @@ void check_values(std::string_view text) {
 }
 
 }  // namespace
+
+std::string without_empty_lists(std::string_view text) {
+  std::string filled;
+  std::size_t copied = 0;
+  char last = 0;
+  for_each_bare_character(text, [&](std::string_view rest, std::size_t /*line*/) {
+    if (rest.front() == ']' && last == '[') {
+      filled.append(text.substr(copied, text.size() - rest.size() - copied)).append("''");
+      copied = text.size() - rest.size();
+    }
+    if (rest.front() > ' ' && rest.front() != ',') last = rest.front();
+  });
+  return filled.append(text.substr(copied));
+}
 
 void check_config_limits(std::string_view text) {
   // toml11 3 aborts on some text that is not UTF-8.

@@ -54,9 +54,11 @@ std::vector<std::string> problems_of(const Config& config, std::span<const Candi
 std::string card_fingerprint(const SelectionContext& selection, const DeviceInfo& device) {
   const auto& card = selection.config.assume_card;
   // That changes the times of the vendor's kernels.
-  const bool splits = selection.config.rewrites() && replacements_for(selection.rates.throttled, selection.config.precision).ffma;
+  const bool splits =
+      selection.config.rewrites() && replacements_for(selection.rates.throttled, selection.config.precision).ffma;
   return fmt::format("sm{}-{}sm-{}{}-", device.compute_capability, device.sms,
-                     card ? fmt::format("as_{}", name_of(*card)) : describe_throttle(selection.rates.throttled), splits ? "_rewritten" : "");
+                     card ? fmt::format("as_{}", name_of(*card)) : describe_throttle(selection.rates.throttled),
+                     splits ? "_rewritten" : "");
 }
 
 std::string table_key(const Request& request) {

@@ -179,7 +179,8 @@ std::string Report::json(const Config& config, Detail detail) const {
 bool Report::has_calls() const {
   const auto counted = [](const Counter& counter) { return counter > 0; };
   if (std::ranges::any_of(by_candidate_, counted) ||
-         std::ranges::any_of(ops_, [&](const OpCounts& op) { return std::ranges::any_of(op.vendor, counted); })) return true;
+      std::ranges::any_of(ops_, [&](const OpCounts& op) { return std::ranges::any_of(op.vendor, counted); }))
+    return true;
   const std::lock_guard lock(mutex_);
   return rewritten_ != RewriteCounts();
 }

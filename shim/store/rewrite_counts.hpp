@@ -50,9 +50,9 @@ struct RewriteFigure {
 };
 
 inline constexpr RewriteFigure kRewriteFigures[] = {
-    {"modules", &RewriteCounts::modules},     {"kernels", &RewriteCounts::kernels},
-    {"ffma", &RewriteCounts::ffma},           {"ffma_kept", &RewriteCounts::ffma_kept},
-    {"dp4a", &RewriteCounts::dp4a},           {"dp4a_kept", &RewriteCounts::dp4a_kept},
+    {"modules", &RewriteCounts::modules}, {"kernels", &RewriteCounts::kernels},
+    {"ffma", &RewriteCounts::ffma},       {"ffma_kept", &RewriteCounts::ffma_kept},
+    {"dp4a", &RewriteCounts::dp4a},       {"dp4a_kept", &RewriteCounts::dp4a_kept},
     {"cached", &RewriteCounts::cached}};
 
 inline RewriteCounts& RewriteCounts::operator+=(const RewriteCounts& more) {

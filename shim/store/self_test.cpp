@@ -7,7 +7,8 @@
 namespace cmpshim {
 
 std::string SelfTest::json() const {
-  nlohmann::ordered_json root{{"self_test", name_of(result)}, {"cause", cause}, {"throttled", nlohmann::ordered_json::array()}};
+  nlohmann::ordered_json root{
+      {"self_test", name_of(result)}, {"cause", cause}, {"throttled", nlohmann::ordered_json::array()}};
   for (std::size_t family = 0; family < kCount<Family>; ++family) {
     if (throttled[family]) root["throttled"].push_back(kNames<Family>[family]);
   }
@@ -17,8 +18,10 @@ std::string SelfTest::json() const {
 SelfTest SelfTest::parse(std::string_view json) {
   try {
     const auto root = nlohmann::ordered_json::parse(json);
-    SelfTest found{parse_name<Result>(root.at("self_test").get<std::string>()), {}, root.at("cause").get<std::string>()};
-    for (const auto& family : root.at("throttled")) found.throttled.set(index_of(parse_name<Family>(family.get<std::string>())));
+    SelfTest found{
+        parse_name<Result>(root.at("self_test").get<std::string>()), {}, root.at("cause").get<std::string>()};
+    for (const auto& family : root.at("throttled"))
+      found.throttled.set(index_of(parse_name<Family>(family.get<std::string>())));
     return found;
   } catch (const std::exception&) {
     return {.cause = "it ended without an answer"};

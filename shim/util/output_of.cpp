@@ -16,7 +16,8 @@ namespace {
 
 std::vector<char*> pointers_to(const std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(), [](const std::string& word) { return const_cast<char*>(word.c_str()); });
+  std::ranges::transform(words, pointers.begin(),
+                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
   return pointers;
 }
 

@@ -18,10 +18,12 @@ extern "C" __global__ void fill(unsigned first, unsigned* xs, unsigned* ys) {
   unsigned y = (x ^ x >> 15) * 0x9e3779b9U;
   y = (y ^ y >> 13) * 0x85ebca6bU;
   // Of any size, of about the other's size, of ordinary size, and a small whole number
-  ys[i] = x % 4 == 0 ? y : x % 4 == 1 ? x ^ (y & 0x83ffffff) : x % 4 == 2 ? 0x3d000000 + (y >> 6) : __float_as_uint((int)y >> 24);
+  const unsigned kinds[] = {y, x ^ (y & 0x83ffffff), 0x3d000000 + (y >> 6), __float_as_uint((int)y >> 24)};
+  ys[i] = kinds[x % 4];
 }
 
-extern "C" __global__ void compare(const unsigned* xs, const float* stock, const float* ours, float least, unsigned long long* found) {
+extern "C" __global__ void compare(const unsigned* xs, const float* stock, const float* ours, float least,
+                                   unsigned long long* found) {
   unsigned long long count = 0, worst = 0;
   for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < CHUNK; i += gridDim.x * blockDim.x) {
     const float right = stock[i], mine = ours[i];

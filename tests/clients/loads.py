@@ -51,7 +51,11 @@ def load(function, image, way="handle", wrapped=False, preserved=False, option=N
     if wrapped:
         given = ctypes.create_string_buffer(struct.pack("IIQQ", 0x466243B1, 1, ctypes.addressof(buffer), 0))
     count = int(option is not None)
-    rest = (options, options, count, keep, keep, int(preserved)) if "Library" in function else (count, options, options, 0, 0, 0)
+    rest = (
+        (options, options, count, keep, keep, int(preserved))
+        if "Library" in function
+        else (count, options, options, 0, 0, 0)
+    )
     status = Function(WAYS[way](function))(byref(handle), given, *rest)
     if preserved:
         driver.cuLibraryGetModule(byref(c_void_p()), handle)

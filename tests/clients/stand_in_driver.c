@@ -56,7 +56,9 @@ static int load(const void** handle, const char* image) {
 
 static size_t unused;
 
-int cuModuleLoadData(const void** module, const char* image) { return current() < 0 ? kNoContext : load(module, image); }
+int cuModuleLoadData(const void** module, const char* image) {
+  return current() < 0 ? kNoContext : load(module, image);
+}
 int cuModuleLoad(const void** module, const char* file) { return load(module, contents(file, &unused)); }
 int cuModuleLoadDataEx(const void** module, const char* image) { return load(module, image); }
 int cuModuleLoadFatBinary(const void** module, const char* image) { return load(module, image); }
@@ -94,7 +96,9 @@ int cuModuleGetFunction(const char** function, const char* module, const char* n
 
 int cuLaunchKernel(const char* name) {
   if (has_fault("crash")) abort();
-  const int depends = strcmp(name, "witness") == 0 ? !has_fault("ignored") && strcmp(getenv("CMPSHIM_ASSUME_CARD"), "40hx") : has_fault("wrong");
+  const int depends = strcmp(name, "witness") == 0
+                          ? !has_fault("ignored") && strcmp(getenv("CMPSHIM_ASSUME_CARD"), "40hx")
+                          : has_fault("wrong");
   return result = depends ? module_size : 0, 0;
 }
 

@@ -112,6 +112,15 @@ TEST_F(Configuring, AVariableMayKeepWhatItsFileHadAroundIt) {
   EXPECT_THAT(config.problems, ElementsAre(AllOf(HasSubstr("CMPSHIM_LOG"), HasSubstr(R"("\u201coff\u201d")"))));
 }
 
+TEST_F(Configuring, ExemptionsMayBeAListOrOneText) {
+  for (const char* value : {"['libcufft', 'my_*']", "'libcufft, my_*'", "[\n'libcufft',\n'my_*',\n]"})
+    EXPECT_THAT(load(fmt::format("rewrite_exempt = {}", value)).rewrite_exempt, ElementsAre("libcufft", "my_*"));
+  const Config none = load("rewrite_exempt = [ # none\n]");
+  EXPECT_TRUE(none.rewrite_exempt.empty() && none.problems.empty());
+  variables["CMPSHIM_REWRITE_EXEMPT"] = "a,b";
+  EXPECT_THAT(load("rewrite_exempt = 'c'").rewrite_exempt, ElementsAre("a", "b"));
+}
+
 TEST_F(Configuring, TheShippedFileChangesNothing) {
   const Config config = load(contents("config/config.toml"));
   EXPECT_THAT(contents("config/config.toml"), HasSubstr("[[pin]]")) << "run this from the source folder";
@@ -129,6 +138,8 @@ TEST_F(Configuring, EachFaultIsOneProblemWithFileLineAndCause) {
       {"tune_budget = '2 min'", ":2: ", "seconds"},
       {"allow_unguarded = 'perhaps'", ":2: ", "true or false"},
       {"log = ['info']", ":2: ", "one word"},
+      {"rewrite = 'always'", ":2: ", "auto, off"},
+      {"rewrite_exempt = ['/usr/lib/libcufft.so']", ":2: ", "without its folder"},
       {"cache_dir = '~/x'", ":2: ", "HOME"},
       {"[pin]\nuse = 'vendor'", ":2: ", "[[pin]]"},
       {"[[pin]]\nop = 'gemm'", ":2: ", "needs use"},
@@ -153,7 +164,7 @@ TEST_F(Configuring, AFileThatIsNotTomlIsIgnoredAndTheOtherLayersHold) {
   std::string dotted;
   for (int i = 0; i < 50000; ++i) dotted += "a.";
   for (const std::string& text :
-       {std::string("log = info"), std::string("report = 'caf\xe9'"), std::string("pin = [ ]\n[pin.m]"),
+       {std::string("log = info"), std::string("report = 'caf\xe9'"), std::string("x = { a = [ ], a.b = 1 }"),
         std::string("log = \"info"), std::string("mode = 'auto'"), "x = " + deep, "x = ['#', \"\"\"a\"\"\"\", " + deep,
         dotted + "a = 1"}) {
     const Config config = load("mode = 'custom'\n" + text + "\n");

@@ -126,7 +126,9 @@ bool fuzz_preset(std::string_view text) {
 bool fuzz_image(std::string_view bytes) {
   using enum Replacements::Dp4a;
   const rewrite::Target targets[] = {{75, {true, by_dp2a}}, {90, {true, by_imad}}};
-  const auto refuse = [](const std::string&, int) -> std::string { throw rewrite::NotUnderstood(Skip::ptx, "no driver"); };
+  const auto refuse = [](const std::string&, int) -> std::string {
+    throw rewrite::NotUnderstood(Skip::ptx, "no driver");
+  };
   rewrite::Rewritten result;
   try {
     result = rewrite::ImagePlan(bytes, targets).carry_out({}, refuse);
@@ -173,7 +175,9 @@ std::vector<FuzzTarget> fuzz_targets() {
       {"preset", fuzz_preset, {"op,name,dtypes,problem\ngemm,a,f16/bf16 f32,m=1 n=2 k=3\n"}},
       {"image", fuzz_image, images_in("build/cli/self_test.fatbin")},
       {"other_image", fuzz_image, images_in("build/tests/rewriting/patterns.fatbin")},
-      {"self_test", fuzz_self_test, {R"({"self_test":"failed","cause":"a longer text, which a change may hit","throttled":["ffma"]})"}},
+      {"self_test",
+       fuzz_self_test,
+       {R"({"self_test":"failed","cause":"a longer text, which a change may hit","throttled":["ffma"]})"}},
   };
 }
 

@@ -43,8 +43,7 @@ TEST_F(KernelCache, ReplacesAFileThatIsDamagedMisnamedOrOpenToOthers) {
   cache.store("other", entry(2));
   const fs::path file = folder / "a";
   const std::function<void()> harms[] = {
-      [&] { fs::resize_file(file, 0); },
-      [&] { fs::resize_file(file, fs::file_size(file) - 1); },
+      [&] { fs::resize_file(file, 0); }, [&] { fs::resize_file(file, fs::file_size(file) - 1); },
       [&] { std::fstream(file).seekp(5000).put('x'); },
       [&] { fs::copy_file(folder / "other", file, fs::copy_options::overwrite_existing); },
       [&] { fs::permissions(file, fs::perms::others_write, fs::perm_options::add); }};

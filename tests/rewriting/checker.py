@@ -33,7 +33,11 @@ class Code:
         self.piece_at = {at: piece for piece, at in enumerate(self.cuts)}
         self.pieces = [self.code[start:end] for start, end in itertools.pairwise(self.cuts)]
         #: Each piece that follows a call, with the piece that is called.
-        self.returns = {self.piece_at[at + 1]: self.piece_at[i.target] for at, i in enumerate(self.code) if i.opcode == "CALL" and i.target}
+        self.returns = {
+            self.piece_at[at + 1]: self.piece_at[i.target]
+            for at, i in enumerate(self.code)
+            if i.opcode == "CALL" and i.target
+        }
 
     def successors(self, piece):
         last = self.pieces[piece][-1]
@@ -81,7 +85,9 @@ class Code:
                 touched = {use for use in pending if use[0] in i.writes or (use[2] and use[0] in i.reads)}
                 found.update((piece, register) for register, *_ in touched if is_arithmetic(i))
                 pending -= touched
-                written, read = (0 if barrier == NO_BARRIER else 1 << barrier for barrier in (i.write_barrier, i.read_barrier))
+                written, read = (
+                    0 if barrier == NO_BARRIER else 1 << barrier for barrier in (i.write_barrier, i.read_barrier)
+                )
                 pending |= {(register, written, True) for register in i.writes if written}
                 pending |= {(register, written | read, False) for register in i.reads if read}
             return frozenset(pending)
@@ -102,9 +108,11 @@ class Code:
                         needed = 4 if (i.opcode == "PRMT") == (writer.opcode == "PRMT") else 5
                         pairs[piece, name] = min(pairs.get((piece, name), 0), time - since - needed)
                     else:
-                        others.setdefault((source, piece, name), time - since - (i.opcode == "PRMT" and writer.opcode == "IMAD"))
+                        others.setdefault(
+                            (source, piece, name), time - since - (i.opcode == "PRMT" and writer.opcode == "IMAD")
+                        )
                 predicates = [text for text in i.operands[:3] if re.fullmatch(r"P\d", text)]
-                writers |= {name: (time, piece, i) for name in [*i.writes, *predicates]}
+                writers |= dict.fromkeys([*i.writes, *predicates], (time, piece, i))
                 time += max(i.stall, 1)
             if piece + 1 not in self.successors(piece):
                 writers = {}
@@ -124,7 +132,10 @@ class Code:
 def faults_of_other(old, new, piece):
     """Of an instruction that must have stayed as it was."""
     (before,), after = old.pieces[piece], new.pieces[piece][0]
-    places = [[code.piece_at[at] for at in (i.target, *i.table) if at is not None] for code, i in ((old, before), (new, after))]
+    places = [
+        [code.piece_at[at] for at in (i.target, *i.table) if at is not None]
+        for code, i in ((old, before), (new, after))
+    ]
     if places[0] != places[1]:
         yield f"{before} leads elsewhere"
     if after.stall < before.stall:
@@ -177,7 +188,9 @@ def faults_of_attributes(name, cubins, codes):
     """Any word that has changed is the offset of the same piece, and every exit is still listed."""
     exits = 0x1C
     old, new = codes
-    for (kind, before), (_, after) in zip(*(attributes(cubin.sections[f".nv.info.{name}"]) for cubin in cubins), strict=True):
+    for (kind, before), (_, after) in zip(
+        *(attributes(cubin.sections[f".nv.info.{name}"]) for cubin in cubins), strict=True
+    ):
         for first, second in zip(before, after, strict=True):
             if (kind == exits or first != second) and old.piece_at.get(first / 16) != new.piece_at.get(second / 16):
                 yield f"the attribute {kind:#x} has {second:#x} for {first:#x}"

@@ -312,7 +312,9 @@ class Threads:
         if self.has("L"):
             both <<= shift.astype(U64)
         else:
-            both = both.view(I64) >> shift.astype(I64) if self.has("S32") or self.has("S64") else both >> shift.astype(U64)
+            both = (
+                both.view(I64) >> shift.astype(I64) if self.has("S32") or self.has("S64") else both >> shift.astype(U64)
+            )
         self.put(d, both.view(U64) >> U64(32 * self.has("HI")))
 
     def LOP3(self, *operands):

@@ -1,4 +1,4 @@
-"""What a stretch of arithmetic computes, as terms that are equal where the results are, but for a product's rounding."""
+"""What a stretch of arithmetic computes, as terms that are equal where results are, but for a product's rounding."""
 
 import re
 
@@ -11,7 +11,11 @@ def is_arithmetic(instruction):
         return set(instruction.modifiers) <= FLOAT_MODIFIERS
     if instruction.name == "PRMT":
         return instruction.operands[2].startswith("0x")
-    return instruction.opcode == "IDP" or instruction.name == "NOP" or (instruction.name == "IMAD" and len(instruction.operands) == 4)
+    return (
+        instruction.opcode == "IDP"
+        or instruction.name == "NOP"
+        or (instruction.name == "IMAD" and len(instruction.operands) == 4)
+    )
 
 
 class Terms:
@@ -64,7 +68,9 @@ class State:
             return self.term("FADD", tuple(i.modifiers), product, self.value(rest[0]))
         if i.opcode == "PRMT":
             digits = [int(b, 16) >> shift & 15 for shift in (0, 4, 8, 12)]
-            return self.term("bytes", *(("sign" if d & 8 else "byte", self.value(rest[0] if d & 4 else a), d & 3) for d in digits))
+            return self.term(
+                "bytes", *(("sign" if d & 8 else "byte", self.value(rest[0] if d & 4 else a), d & 3) for d in digits)
+            )
         of_a, of_b = i.modifiers[-2:] if i.opcode == "IDP" else ("S32", "S32")
         total, first = self.value(rest[0]), 2 if "HI" in i.modifiers else 0
         for index in range(32 // int(of_a[1:])):
@@ -89,4 +95,8 @@ class State:
 def differing_registers(old, new):
     term = Terms()
     before, after = State(term).run(old), State(term).run(new)
-    return {int(name[1:]) for name in {*before.registers, *after.registers} - {"RZ"} if before.held(name) != after.held(name)}
+    return {
+        int(name[1:])
+        for name in {*before.registers, *after.registers} - {"RZ"}
+        if before.held(name) != after.held(name)
+    }

@@ -40,7 +40,8 @@ def test_each_compression_gives_the_same_code(tmp_path, cubin, compression):
 
 
 @pytest.mark.parametrize(
-    ("section", "change", "reason"), [(".text.first", b"\xff\x01", "instruction"), (".nv.info.first", b"\x04\xee", "metadata")]
+    ("section", "change", "reason"),
+    [(".text.first", b"\xff\x01", "instruction"), (".nv.info.first", b"\x04\xee", "metadata")],
 )
 def test_a_kernel_that_is_not_understood_stays_as_it_is(tmp_path, cubin, section, change, reason):
     def sections_of(path):

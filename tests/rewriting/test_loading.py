@@ -12,7 +12,7 @@ from cli.conftest import Command, copy_of_the_build
 from conftest import BUILD, ROOT, SHIM
 from test_preload import compile_c
 
-from .images import OWN, compiled, cubins_in, rewritten
+from .images import FAT_MAGIC, OWN, compiled, cubins_in, rewritten
 
 FUNCTIONS = ["cuModuleLoad", "cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary"]
 FUNCTIONS += ["cuLibraryLoadData", "cuLibraryLoadFromFile"]
@@ -26,7 +26,12 @@ pytestmark = pytest.mark.xdist_group("loading")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
     options = ["-shared", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
-    compile_c(folder / "liblinked.so", "linked_to_driver.c", "-shared", compile_c(folder / "libcuda.so.1", "stand_in_driver.c", *options))
+    compile_c(
+        folder / "liblinked.so",
+        "linked_to_driver.c",
+        "-shared",
+        compile_c(folder / "libcuda.so.1", "stand_in_driver.c", *options),
+    )
     compiled(folder, "axpy.ptx", SOURCE, "-ptx", "-arch=compute_75")
     compiled(folder, "ptx.fatbin", SOURCE, "-fatbin", "-arch=compute_75", "-code=compute_75", "-Xfatbin=-compress-all")
     compiled(folder, "axpy.fatbin", SOURCE, "-fatbin", "-arch=compute_75", "-code=sm_75,sm_80,sm_90")
@@ -46,14 +51,20 @@ class Rig:
         home.mkdir()
         self.preload = shutil.copy(SHIM, home)
         (home / "libcmpshim_core.so").symlink_to(BUILD / "libcmpshim_core.so")
-        answers = [{"self_test": "passed" if SLOW[card] else "not_needed", "cause": "", "throttled": SLOW[card]} for card in cards]
+        answers = [
+            {"self_test": "passed" if SLOW[card] else "not_needed", "cause": "", "throttled": SLOW[card]}
+            for card in cards
+        ]
         cases = "".join(f"GPU-0{device}*) echo '{json.dumps(answer)}';;" for device, answer in enumerate(answers))
         (home / "cmpshim").write_text(f"#!/bin/sh\necho >>{home}/runs\ncase $CUDA_VISIBLE_DEVICES in {cases} esac\n")
         (home / "cmpshim").chmod(0o755)
         return self
 
     def command(self, *calls):
-        calls = [{"function": "cuLibraryLoadData", **call, "image": str(self.files / call.get("image", "75.cubin"))} for call in calls]
+        calls = [
+            {"function": "cuLibraryLoadData", **call, "image": str(self.files / call.get("image", "75.cubin"))}
+            for call in calls
+        ]
         return sys.executable, "-I", ROOT / "tests/clients/loads.py", json.dumps(calls)
 
     def variables(self, **more):
@@ -88,14 +99,31 @@ def rig(shim, files, monkeypatch):
 
 @pytest.mark.parametrize("way", ["handle", "global", "linked", "asked", "linked_and_asked", "as_the_runtime"])
 def test_every_function_is_hooked_however_it_is_found(rig, way):
-    run = rig(*({"function": function, "way": way} for function in FUNCTIONS), env={"GLOBAL": "1"} if way == "global" else {})
+    run = rig(
+        *({"function": function, "way": way} for function in FUNCTIONS), env={"GLOBAL": "1"} if way == "global" else {}
+    )
     assert run.images == [rig.ours()] * 6 != [rig.stock()] * 6
-    assert run.counts == {"modules": 6, "kernels": 6, "ffma": 6, "ffma_kept": 0, "dp4a": 6, "dp4a_kept": 0, "cached": 5, "skipped": {}}
+    assert run.counts == {
+        "modules": 6,
+        "kernels": 6,
+        "ffma": 6,
+        "ffma_kept": 0,
+        "dp4a": 6,
+        "dp4a_kept": 0,
+        "cached": 5,
+        "skipped": {},
+    }
     assert (run.statuses, run.stderr) == ([0] * 6, "")
 
 
 @pytest.mark.parametrize(
-    ("way", "settings"), [("linked", {"rewrite": "off"}), ("as_the_runtime", {"rewrite": "off"}), ("handle", {"mode": "vendor"}), ("of_a_later_release", {})]
+    ("way", "settings"),
+    [
+        ("linked", {"rewrite": "off"}),
+        ("as_the_runtime", {"rewrite": "off"}),
+        ("handle", {"mode": "vendor"}),
+        ("of_a_later_release", {}),
+    ],
 )
 def test_what_leaves_every_image_alone(rig, way, settings):
     run = rig({"way": way}, **settings)
@@ -140,7 +168,11 @@ def test_an_image_that_the_driver_refuses_is_loaded_as_it_was(rig):
 
 def test_what_is_not_understood_goes_to_the_driver_which_gives_its_own_status(rig):
     fat, cubin = rig.stock("axpy.fatbin"), rig.stock()
-    images = {"text": b"no code", "long": fat[:8] + struct.pack("Q", 1 << 39) + fat[16:], "new": cubin[:8] + b"\x09" + cubin[9:]}
+    images = {
+        "text": b"no code",
+        "long": fat[:8] + struct.pack("Q", 1 << 39) + fat[16:],
+        "new": cubin[:8] + b"\x09" + cubin[9:],
+    }
     for name, contents in images.items():
         (rig.shim.folder / name).write_bytes(contents)
     calls = [{"image": rig.shim.folder / name} for name in images]
@@ -150,7 +182,9 @@ def test_what_is_not_understood_goes_to_the_driver_which_gives_its_own_status(ri
     assert rig({"function": "cuModuleLoadData"}, env={"CURRENT": "-1"}).statuses == [201]
 
 
-@pytest.mark.parametrize(("call", "config"), [({}, '["other", "a?py"]'), ({}, '"libffi"'), ({"function": "cuModuleLoad"}, '"75.cu"')])
+@pytest.mark.parametrize(
+    ("call", "config"), [({}, '["other", "a?py"]'), ({}, '"libffi"'), ({"function": "cuModuleLoad"}, '"75.cu"')]
+)
 def test_a_kernel_a_library_or_a_file_can_be_exempt(rig, call, config):
     assert rig(call).images == [rig.ours()]
     run = rig(call, config=f"rewrite_exempt = {config}")
@@ -161,15 +195,27 @@ def test_our_own_kernels_are_exempt(rig):
     program = f"""import ctypes, re
 core = {str((BUILD / "libcmpshim_core.so").resolve())!r}
 load = ctypes.CDLL("libcuda.so.1").cuLibraryLoadData
-spans = [[int(end, 16) for end in line.split()[0].split("-")] for line in open("/proc/self/maps") if core in line and " r" in line]
-images = [start + found.start() for start, end in spans for found in re.finditer(b"\\x50\\xed\\x55\\xba\\1\\0\\x10\\0", ctypes.string_at(start, end - start))]
+lines = [line for line in open("/proc/self/maps") if core in line and " r" in line]
+spans = [[int(end, 16) for end in line.split()[0].split("-")] for line in lines]
+magic = re.compile({FAT_MAGIC!r})
+images = [at + found.start() for at, end in spans for found in magic.finditer(ctypes.string_at(at, end - at))]
 print([load(ctypes.byref(ctypes.c_void_p()), ctypes.c_void_p(image), 0, 0, 0, 0, 0, 0) for image in images].count(0))"""
-    run = rig.shim(sys.executable, "-c", program, env=rig.variables(LOADED=str(rig.shim.folder), CHIPS="75,90"), rewrite="auto", assume_card="50hx")
+    run = rig.shim(
+        sys.executable,
+        "-c",
+        program,
+        env=rig.variables(LOADED=str(rig.shim.folder), CHIPS="75,90"),
+        rewrite="auto",
+        assume_card="50hx",
+    )
     assert int(run.stdout) > 0
     assert run.report is None
 
 
-@pytest.mark.parametrize(("fault", "words"), [("wrong", '"tile" gave another result'), ("ignored", "not what ran"), ("crash", "without an answer")])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("wrong", '"tile" gave another result'), ("ignored", "not what ran"), ("crash", "without an answer")],
+)
 def test_nothing_is_rewritten_unless_the_self_test_passes(rig, fault, words):
     run = rig({}, {}, env={"FAULT": fault})
     assert (run.images, run.counts["skipped"]) == ([rig.stock()] * 2, {"self_test": 2})
@@ -195,9 +241,14 @@ def test_a_healthy_card_beside_a_cmp_card_keeps_its_own_code(rig):
     assert rig.cubins() == {75: rig.ours(), 80: rig.stock("80.cubin")}
 
 
-@pytest.mark.parametrize(("other", "chips", "image"), [("healthy", "75,75", "75.cubin"), ("healthy", "80,89", "80.cubin"), ("40hx", "75,75", "75.cubin")])
+@pytest.mark.parametrize(
+    ("other", "chips", "image"),
+    [("healthy", "75,75", "75.cubin"), ("healthy", "80,89", "80.cubin"), ("40hx", "75,75", "75.cubin")],
+)
 def test_code_that_cards_share_gets_only_what_suits_them_all(rig, other, chips, image):
-    run = rig.with_cards("50hx", other)({"image": image}, {"image": image, "function": "cuModuleLoadData"}, env={"CHIPS": chips})
+    run = rig.with_cards("50hx", other)(
+        {"image": image}, {"image": image, "function": "cuModuleLoadData"}, env={"CHIPS": chips}
+    )
     assert run.images == [rig.stock(image) if other == "healthy" else rig.ours(image, "40hx"), rig.ours(image)]
     assert run.counts["skipped"] == {"mixed_cards": 1}
 
@@ -239,13 +290,26 @@ subprocess.run([{str(cmpshim.program)!r}, "status"])"""
     ],
 )
 def test_the_self_test_by_hand(rig, variables, status, said):
-    variables = rig.variables(CMPSHIM_ASSUME_CARD="50hx", CUDA_VISIBLE_DEVICES="GPU-00", LD_PRELOAD=SHIM, CMPSHIM_REWRITE="auto") | variables
+    variables = (
+        rig.variables(
+            CMPSHIM_ASSUME_CARD="50hx", CUDA_VISIBLE_DEVICES="GPU-00", LD_PRELOAD=SHIM, CMPSHIM_REWRITE="auto"
+        )
+        | variables
+    )
     assert Command(rig.shim.folder)("self-test", status=status, **variables).stdout == f"Rewriting: {said}.\n"
 
 
 def test_doctor_repeats_the_self_test_and_shows_it(rig, tmp_path):
-    cmpshim = Command(tmp_path, copy_of_the_build(tmp_path / "emulated", BUILD / "tests/checked_command", BUILD / "tests/libemulated_core.so"))
-    cmpshim.variables |= rig.variables(EMULATED_CARD="50hx", ASAN_OPTIONS="detect_leaks=0", CMPSHIM_PYTHON=str(ROOT / "tests/clients/stand_in_python"))
-    assert "Rewriting is off; the self-test failed: the kernel" in cmpshim("doctor", FAULT="wrong", CMPSHIM_ASSUME_CARD="50hx").stdout
+    cmpshim = Command(
+        tmp_path,
+        copy_of_the_build(tmp_path / "emulated", BUILD / "tests/checked_command", BUILD / "tests/libemulated_core.so"),
+    )
+    cmpshim.variables |= rig.variables(
+        EMULATED_CARD="50hx", ASAN_OPTIONS="detect_leaks=0", CMPSHIM_PYTHON=str(ROOT / "tests/clients/stand_in_python")
+    )
+    assert (
+        "Rewriting is off; the self-test failed: the kernel"
+        in cmpshim("doctor", FAULT="wrong", CMPSHIM_ASSUME_CARD="50hx").stdout
+    )
     (gpu,) = cmpshim.json("doctor", CMPSHIM_ASSUME_CARD="50hx", CMPSHIM_REWRITE="auto")["gpus"]
     assert (gpu["self_test"], gpu["rewriting"][:24]) == ("passed", "on; the self-test passed")

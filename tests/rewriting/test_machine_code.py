@@ -22,7 +22,8 @@ def both_sides(image, folder, card="50hx"):
 
 
 @pytest.mark.parametrize(
-    ("name", "card"), [("functions", "50hx"), ("patterns", "50hx"), ("patterns", "70hx"), ("self_test", "50hx"), ("self_test", "40hx")]
+    ("name", "card"),
+    [("functions", "50hx"), ("patterns", "50hx"), ("patterns", "70hx"), ("self_test", "50hx"), ("self_test", "40hx")],
 )
 def test_our_own_corpus(tmp_path, name, card):
     old, new, said = both_sides(OWN[name], tmp_path, card)
@@ -54,7 +55,10 @@ def test_a_sample_of_a_vendors_library(tmp_path, library):
             continue
         old, new = cubins_in(tmp_path / "sample.fatbin", tmp_path), cubins_in(output, tmp_path)
         for architecture in left.keys() & old.keys():
-            if old[architecture].stat().st_size <= left[architecture] and old[architecture].read_bytes() != new[architecture].read_bytes():
+            if (
+                old[architecture].stat().st_size <= left[architecture]
+                and old[architecture].read_bytes() != new[architecture].read_bytes()
+            ):
                 faults, changed = compare_files(old[architecture], new[architecture])
                 assert faults == []
                 kernels += changed

@@ -30,7 +30,9 @@ pytestmark = needs_gpu
 
 
 def needs(*packages):
-    return pytest.mark.skipif(not all(map(importlib.util.find_spec, packages)), reason=f"it needs {', '.join(packages)}")
+    return pytest.mark.skipif(
+        not all(map(importlib.util.find_spec, packages)), reason=f"it needs {', '.join(packages)}"
+    )
 
 
 @pytest.fixture
@@ -38,7 +40,14 @@ def rewriting(shim):
     """None of our own kernels takes a call."""
 
     def run(*command, **settings):
-        done = shim(*command, config='[[pin]]\nuse = "vendor"', rewrite="auto", assume_card="50hx", torch_adapter=False, **settings)
+        done = shim(
+            *command,
+            config='[[pin]]\nuse = "vendor"',
+            rewrite="auto",
+            assume_card="50hx",
+            torch_adapter=False,
+            **settings,
+        )
         print(done.report["rewrite"], f"in {done.report['rewriting_seconds']:.1f} s")
         assert done.warnings == []
         assert done.report["rewrite"]["ffma"] > 0
@@ -69,12 +78,18 @@ def test_a_plain_program_runs_the_rewritten_code(shim, rewriting, options, loadi
     assert shim(program, rewrite="auto").stdout == "0x1.0008p-11 -6\n", "this card needs no rewriting"
     for cached in (0, 1):
         run = rewriting(program, env={"CUDA_MODULE_LOADING": loading})
-        assert (run.stdout, run.report["rewrite"]["dp4a"], run.report["rewrite"]["cached"]) == ("0x1p-11 -6\n", 1, cached)
+        assert (run.stdout, run.report["rewrite"]["dp4a"], run.report["rewrite"]["cached"]) == (
+            "0x1p-11 -6\n",
+            1,
+            cached,
+        )
 
 
 @needs("cupy")
 def test_the_math_library_keeps_its_promises_on_all_inputs(shim):
-    names = sorted(set(re.findall(r"Function (\w+_[12]_\w+):", output_of("cuobjdump", "--dump-resource-usage", OWN["functions"]))))
+    names = sorted(
+        set(re.findall(r"Function (\w+_[12]_\w+):", output_of("cuobjdump", "--dump-resource-usage", OWN["functions"])))
+    )
     images = OWN["functions"], rewritten(OWN["functions"], shim.folder)[0]
     found = json.loads(shim(sys.executable, CLIENTS / "all_inputs.py", *images, *names, preload=()).stdout)
     print({name: f"{error:.1e} at {x!r}" for name, (count, error, x) in found.items() if count})
@@ -86,13 +101,18 @@ def test_the_math_library_keeps_its_promises_on_all_inputs(shim):
 def test_compiled_graphs_backward_passes_and_the_vendors_libraries_agree_with_stock(shim, rewriting):
     import torch
 
-    worker, files = (sys.executable, "-m", "bench.rewriting.worker", "results"), (shim.folder / "stock", shim.folder / "ours")
+    worker, files = (
+        (sys.executable, "-m", "bench.rewriting.worker", "results"),
+        (shim.folder / "stock", shim.folder / "ours"),
+    )
     shim(*worker, files[0], preload=())
     rewriting(*worker, files[1])
     stock, ours = map(torch.load, files)
     errors = {name: float((ours[name] - right).norm() / right.norm()) for name, right in stock.items()}
     print(errors)
-    assert {name: error for name, error in errors.items() if not error < (2e-3 if re.search("block|LoRA", name) else 4e-6)} == {}
+    assert {
+        name: error for name, error in errors.items() if not error < (2e-3 if re.search("block|LoRA", name) else 4e-6)
+    } == {}
     assert [name for name in ("cuFFT", "CuPy's functions", "GELU", "SGEMM, 4096³") if errors[name] == 0] == []
 
 
@@ -102,7 +122,9 @@ def test_jax_agrees_with_numpy(rewriting):
 x = np.random.default_rng(0).normal(size=(256, 256)).astype(np.float32)
 def work(m, x): return m.tanh(x) * m.exp(x) + m.log1p(abs(x)) / (2 + m.sin(x)) + abs(m.fft.fft(x))
 print(jax.default_backend(), abs(jax.jit(lambda x: work(jax.numpy, x))(x) - work(np, x.astype(float))).max())"""
-    backend, error = rewriting(sys.executable, "-c", program, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}).stdout.split()
+    backend, error = rewriting(
+        sys.executable, "-c", program, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    ).stdout.split()
     assert backend == "gpu"
     assert float(error) < 1e-4
 
@@ -119,8 +141,9 @@ def test_factorisations_stay_as_accurate(shim, rewriting):
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_no_opinfo_sample_differs_from_stock(shim, rewriting, shard):
     program, rest = (sys.executable, CLIENTS / "every_opinfo.py"), (shard, SHARDS, shim.folder / "stock.pt")
-    shim(*program, "stock", *rest, preload=())
-    found = json.loads(rewriting(*program, "ours", *rest).stdout.splitlines()[-1])
+    same_order = {"PYTHONHASHSEED": "0"}
+    shim(*program, "stock", *rest, preload=(), env=same_order)
+    found = json.loads(rewriting(*program, "ours", *rest, env=same_order).stdout.splitlines()[-1])
     print(found["samples"], "samples, of which stock refuses", found["errors"], *found["differences"][:40], sep="\n")
     assert found["differences"] == []
     assert found["samples"] > 10 * found["errors"] + 500

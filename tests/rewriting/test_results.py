@@ -50,5 +50,9 @@ def test_each_function_keeps_its_promise(tmp_path, architecture):
 def test_the_interpreter_agrees_with_numpy(tmp_path):
     cubin, xs, ys = read_cubin(cubins_in(OWN["functions"], tmp_path)[75]), inputs(0), inputs(1)
     with np.errstate(all="ignore"):
-        for name, right in {"same_2_fmodf": np.fmod(xs, ys), "same_2___fdiv_rn": xs / ys, "close_1_sinf": np.sin(xs.astype(float))}.items():
+        for name, right in {
+            "same_2_fmodf": np.fmod(xs, ys),
+            "same_2___fdiv_rn": xs / ys,
+            "close_1_sinf": np.sin(xs.astype(float)),
+        }.items():
             assert error_of(interpret(cubin, name, 75, xs, ys), right, "close") < (3e-7 if "close" in name else 1e-30)

@@ -34,6 +34,17 @@ TEST_F(Released, TheTablesKeepTheirNames) {
   EXPECT_EQ(Dispatcher(session, device, torch).fingerprint(), "sm75-56sm-ffma+tensor-torch2.11.0-44c2291b");
 }
 
+TEST_F(Released, ATableHasAnotherNameOnlyWhereTheVendorsFfmaIsSplit) {
+  const auto name = [&](Precision precision, std::optional<Card> card) {
+    Session rewriting({.precision = precision, .assume_card = card, .cache_dir = folder, .rewrite = Rewrite::automatic},
+                      all_candidates(), sink());
+    return Dispatcher(rewriting, device, cublas).fingerprint();
+  };
+  EXPECT_EQ(name(Precision::balanced, {}), "sm75-56sm-ffma+tensor_rewritten-cublas13.1.0-5ac9c357");
+  EXPECT_EQ(name(Precision::exact, {}), "sm75-56sm-ffma+tensor-cublas13.1.0-5ac9c357");
+  EXPECT_THAT(name(Precision::balanced, parse_name<Card>("40hx")), testing::StartsWith("sm75-56sm-as_40hx-"));
+}
+
 /// The file has three lines for each problem: as it is typed, as it is described, and its key.
 TEST_F(Released, EachOperationKeepsItsKeysAndReadsThemBack) {
   std::ifstream lines("tests/data/surface/keys.txt");

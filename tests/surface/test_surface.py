@@ -20,7 +20,7 @@ def flags_under(cmpshim, *words):
     options, _, commands = text.partition("Subcommands:" if "Subcommands:" in text else "SUBCOMMANDS:")
     found = {" ".join([*words, flag]) for flag in re.findall(r"^ +(?:-\w, *)?(--[\w-]+)", options, re.MULTILINE)}
     return found.union(
-        *(flags_under(cmpshim, *words, name) for name in re.findall(r"^  (\w+) ", commands, re.MULTILINE))
+        *(flags_under(cmpshim, *words, name) for name in re.findall(r"^  (\w[\w-]*) ", commands, re.MULTILINE))
     )
 
 
@@ -37,7 +37,7 @@ def fields_in(value, path=""):
     """Names that are data, such as those of candidates, are left out."""
     if isinstance(value, list):
         return set().union(*(fields_in(item, f"{path}[]") for item in value))
-    if isinstance(value, dict) and not path.endswith(("candidates", "_reasons", "us", "_runs", "_gflop")):
+    if isinstance(value, dict) and not path.endswith(("candidates", "_reasons", "skipped", "us", "_runs", "_gflop")):
         return set().union(*(fields_in(item, f"{path}.{key}") for key, item in value.items()))
     return {path.lstrip(".")}
 

@@ -4,11 +4,11 @@
 //   same    the same bits
 //   close   within 4e-6 of stock's result
 //   wave    the same, but near one of its zeros, within 4e-6 of 1
-#define KERNEL(name, formula)                                                    \
+#define KERNEL(name, formula)                                                     \
   extern "C" __global__ void name(const float* xs, const float* ys, float* out) { \
-    const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;                    \
-    [[maybe_unused]] const float x = xs[i], y = ys[i];                           \
-    out[i] = (formula);                                                          \
+    const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;                     \
+    [[maybe_unused]] const float x = xs[i], y = ys[i];                            \
+    out[i] = (formula);                                                           \
   }
 #define UNARY(promise, function) KERNEL(promise##_1_##function, function(x))
 #define BINARY(promise, function) KERNEL(promise##_2_##function, function(x, y))
@@ -77,4 +77,4 @@ KERNEL(close_1_power_of_ten, powf(10, x)) KERNEL(close_1_cube, powf(x, 3))
 KERNEL(close_2_norm3df, norm3df(x, y, 1)) KERNEL(close_2_rnorm4df, rnorm4df(x, y, 1, x))
 KERNEL(wave_1_jnf, jnf(3, x)) KERNEL(wave_1_ynf, ynf(3, x))
 KERNEL(close_1_silu, x / (1 + expf(-x)))
-// clang-format on
+    // clang-format on
