@@ -1,4 +1,6 @@
 // `cmpshim rewrite`
+#include <thread>
+
 #include "cli/commands.hpp"
 #include "cli/rewriting.hpp"
 #include "rewrite/image.hpp"
@@ -21,7 +23,7 @@ int rewrite_file(const Options& options) {
       config.rewrite_exempt, [&](std::string_view kernel, const rewrite::NotUnderstood& why) {
         skips.push_back(
             {{"kernel", printable(std::string(kernel))}, {"reason", name_of(why.reason)}, {"cause", why.what()}});
-      }};
+      }, std::thread::hardware_concurrency()};
   rewrite::Rewritten result;
   try {
     const rewrite::ImagePlan plan(image, replacements);

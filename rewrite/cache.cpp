@@ -15,7 +15,9 @@ constexpr std::size_t kTrailerSize = sizeof(RewriteCounts) + kHashSize;
 constexpr std::uint64_t kDiskBlock = 4096;
 
 /// With the key, so that a file is good under one name only.
-std::string checksum_of(const std::string& key, Bytes bytes) { return hash_of(key + hash_of(bytes)); }
+std::string checksum_of(const std::string& key, Bytes image, const RewriteCounts& counts) {
+  return hash_of(key + hash_of(image).append(bytes_of(counts)));
+}
 
 }  // namespace
 
@@ -23,15 +25,15 @@ std::optional<Stored> Cache::find(const std::string& key) const {
   if (folder_.empty()) return std::nullopt;
   const fs::path path = folder_ / key;
   const SharedBytes file = map_private_file(path);
+  const bool has_trailer = file != nullptr && file->size() >= kTrailerSize;
+  const Bytes image = has_trailer ? file->substr(0, file->size() - kTrailerSize) : Bytes();
+  const auto counts = has_trailer ? read_at<RewriteCounts>(*file, image.size()) : RewriteCounts();
   std::error_code ignored;
-  if (file == nullptr || file->size() < kTrailerSize ||
-      !file->ends_with(checksum_of(key, file->substr(0, file->size() - kHashSize)))) {
+  if (!has_trailer || !file->ends_with(checksum_of(key, image, counts))) {
     fs::remove(path, ignored);
     return std::nullopt;
   }
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
-  const Bytes image = file->substr(0, file->size() - kTrailerSize);
-  const auto counts = read_at<RewriteCounts>(*file, image.size());
   // The driver reads only the kernels that are launched.
   madvise(const_cast<char*>(file->data()), file->size(), MADV_DONTNEED);
   return Stored{image.empty() ? nullptr : part_of(file, image), counts};
@@ -39,11 +41,9 @@ std::optional<Stored> Cache::find(const std::string& key) const {
 
 void Cache::store(const std::string& key, const Rewritten& rewritten) {
   if (folder_.empty()) return;
-  std::string contents = rewritten.image.value_or("");
-  contents += bytes_of(rewritten.counts);
-  contents += checksum_of(key, contents);
-  replace_private_file(folder_ / key, contents);
-  if ((unchecked_ += rounded_up(contents.size(), kDiskBlock)) < size_limit_ / 16) return;
+  const Bytes image = rewritten.image ? *rewritten.image : Bytes();
+  replace_private_file(folder_ / key, {image, bytes_of(rewritten.counts), checksum_of(key, image, rewritten.counts)});
+  if ((unchecked_ += rounded_up(image.size() + kTrailerSize, kDiskBlock)) < size_limit_ / 16) return;
   unchecked_ = 0;
   remove_least_used();
 }

@@ -161,7 +161,7 @@ Access access_of(const Instruction& i, int architecture) {
 
 }  // namespace
 
-Access decode(const Instruction& instruction, int architecture) {
+[[gnu::flatten]] Access decode(const Instruction& instruction, int architecture) {
   Access access = access_of(instruction, architecture);
   access.always_writes = access.always_writes && !instruction.is_guarded();
   access.is_prompt = access.is_prompt && instruction[kBarriers] == kNoBarriers;

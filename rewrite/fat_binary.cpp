@@ -37,17 +37,6 @@ constexpr std::uint64_t kForOneChip = 0x100000;
 /// Several times the largest that NVIDIA's libraries have.
 constexpr std::uint64_t kLargestEntry = std::uint64_t{512} << 20;
 
-std::string entry_with(std::string header_bytes, Bytes cubin) {
-  auto header = read_at<EntryHeader>(header_bytes, 0);
-  header.flags &= ~(kLz4 | kZstd);
-  header.padded_size = rounded_up(cubin.size(), 8);
-  header.compressed_size = header.unpacked_size = 0;
-  write_at(header_bytes, 0, header);
-  header_bytes.reserve(header_bytes.size() + header.padded_size);
-  header_bytes.append(cubin).append(header.padded_size - cubin.size(), '\0');
-  return header_bytes;
-}
-
 }  // namespace
 
 bool is_fat_binary(Bytes start) { return start.starts_with(bytes_of(FatHeader().magic)); }
@@ -89,22 +78,29 @@ std::string FatEntry::unpacked() const {
   return bytes;
 }
 
-std::string FatEntry::repacked(Bytes cubin) const {
-  return entry_with(std::string(whole.substr(0, read_at<EntryHeader>(whole, 0).header_size)), cubin);
+FatWriter::FatWriter() : bytes_(bytes_of(FatHeader())) {}
+
+void FatWriter::add(const FatEntry& like, Bytes cubin) {
+  add_with_header(like.whole.substr(0, read_at<EntryHeader>(like.whole, 0).header_size), cubin);
 }
 
-std::string new_entry(Bytes cubin, int architecture) {
-  return entry_with(std::string(bytes_of(EntryHeader{.architecture = static_cast<std::uint32_t>(architecture)})),
-                    cubin);
+void FatWriter::add_compiled(int architecture, Bytes cubin) {
+  add_with_header(bytes_of(EntryHeader{.architecture = static_cast<std::uint32_t>(architecture)}), cubin);
 }
 
-std::string fat_binary_of(const std::vector<std::string>& entries) {
-  FatHeader header;
-  for (const std::string& entry : entries) header.size += entry.size();
-  std::string bytes(bytes_of(header));
-  bytes.reserve(kFatHeaderSize + header.size);
-  for (const std::string& entry : entries) bytes += entry;
-  return bytes;
+void FatWriter::add_with_header(Bytes whole_header, Bytes cubin) {
+  auto header = read_at<EntryHeader>(whole_header, 0);
+  header.flags &= ~(kLz4 | kZstd);
+  header.padded_size = rounded_up(cubin.size(), 8);
+  header.compressed_size = header.unpacked_size = 0;
+  bytes_.reserve(bytes_.size() + whole_header.size() + header.padded_size);
+  bytes_.append(bytes_of(header)).append(whole_header.substr(sizeof header));
+  bytes_.append(cubin).append(header.padded_size - cubin.size(), '\0');
+}
+
+std::string FatWriter::written() && {
+  write_at(bytes_, 0, FatHeader{.size = bytes_.size() - kFatHeaderSize});
+  return std::move(bytes_);
 }
 
 }  // namespace cmpshim::rewrite

@@ -14,9 +14,6 @@ struct FatEntry {
   Bytes whole;           ///< with its header
 
   [[nodiscard]] std::string unpacked() const;
-
-  /// An entry like this one that holds `cubin`, uncompressed.
-  [[nodiscard]] std::string repacked(Bytes cubin) const;
 };
 
 bool is_fat_binary(Bytes start);
@@ -28,9 +25,21 @@ std::uint64_t fat_binary_size(Bytes start);
 
 std::vector<FatEntry> entries_of(Bytes fat_binary);
 
-/// An entry for a cubin that was compiled from PTX.
-std::string new_entry(Bytes cubin, int architecture);
+/// It compresses nothing.
+class FatWriter {
+ public:
+  FatWriter();
 
-std::string fat_binary_of(const std::vector<std::string>& entries);
+  void add(const FatEntry& unchanged) { bytes_ += unchanged.whole; }
+  void add(const FatEntry& like, Bytes cubin);
+  void add_compiled(int architecture, Bytes cubin);
+
+  [[nodiscard]] std::string written() &&;
+
+ private:
+  void add_with_header(Bytes whole_header, Bytes cubin);
+
+  std::string bytes_;
+};
 
 }  // namespace cmpshim::rewrite

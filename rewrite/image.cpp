@@ -116,26 +116,24 @@ std::string ImagePlan::key(const Rules& rules, int compiler) const {
   return hash_of(all);
 }
 
-std::string ImagePlan::contents_of(const Part& part) const {
-  return is_fat_ ? part.entry.unpacked() : std::string(part.entry.whole);
-}
-
 Rewritten ImagePlan::carry_out(const Rules& rules, const Compile& compile) const {
   RewriteCounts counts;
-  std::vector<std::string> written;
+  FatWriter fat;
   for (const Part& part : parts_) {
     const Replacements replacements = part.replacements.value_or(Replacements());
     std::string cubin;
     Rewritten result;
     if (part.is_compiled()) {
-      const std::string ptx = contents_of(part);
+      const std::string ptx = is_fat_ ? part.entry.unpacked() : std::string(part.entry.whole);
       const auto needs_it = [&](const Part& any) { return any.replacements && may_need(ptx, *any.replacements); };
       if (std::ranges::none_of(parts_, needs_it)) continue;
       cubin = compile(ptx, part.cubin_for);
     }
     try {
-      if (replacements.any())
-        result = rewrite_cubin(part.is_compiled() ? cubin : contents_of(part), replacements, rules);
+      if (replacements.any()) {
+        if (is_fat_ && !part.is_compiled()) cubin = part.entry.unpacked();
+        result = rewrite_cubin(is_fat_ || part.is_compiled() ? cubin : part.entry.whole, replacements, rules);
+      }
     } catch (const NotUnderstood& why) {
       if (!is_fat_) throw;
       result.counts = RewriteCounts::of_one(why.reason);
@@ -144,13 +142,15 @@ Rewritten ImagePlan::carry_out(const Rules& rules, const Compile& compile) const
     counts += result.counts;
     if (!is_fat_) return result;
     if (part.is_compiled()) {
-      written.push_back(new_entry(result.image.value_or(cubin), part.cubin_for));
+      fat.add_compiled(part.cubin_for, result.image ? *result.image : cubin);
+    } else if (result.image) {
+      fat.add(part.entry, *result.image);
     } else {
-      written.push_back(result.image ? part.entry.repacked(*result.image) : std::string(part.entry.whole));
+      fat.add(part.entry);
     }
   }
   counts.modules = counts.kernels > 0 ? 1 : 0;
-  return {counts.kernels > 0 ? std::optional(fat_binary_of(written)) : std::nullopt, counts};
+  return {counts.kernels > 0 ? std::optional(std::move(fat).written()) : std::nullopt, counts};
 }
 
 }  // namespace cmpshim::rewrite

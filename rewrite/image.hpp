@@ -53,7 +53,6 @@ class ImagePlan {
   void read_parts(Bytes image);
   void add_compiled_part(const Target& target);
   [[nodiscard]] int best_cubin_for(int architecture) const;
-  [[nodiscard]] std::string contents_of(const Part& part) const;
 
   bool is_fat_;
   std::vector<Part> parts_;

@@ -104,10 +104,10 @@ struct Instruction {
   [[nodiscard]] Operand c() const { return is_wide_field_third() ? wide() : narrow(); }
 
   /// The operand in the wide field, which is the second of an instruction that has two.
-  [[nodiscard]] Operand wide() const {
+  [[nodiscard, gnu::always_inline]] Operand wide() const {
     using enum Operand::Kind;
-    constexpr Operand::Kind kKinds[] = {reg, reg, number, constant, number, constant, uniform, uniform};
-    constexpr std::uint32_t kMasks[] = {0xff, ~0U, 0x7ffffff, 0x3f};
+    static constexpr Operand::Kind kKinds[] = {reg, reg, number, constant, number, constant, uniform, uniform};
+    static constexpr std::uint32_t kMasks[] = {0xff, ~0U, 0x7ffffff, 0x3f};
     const Operand::Kind kind = kKinds[(*this)[kForm]];
     const auto bits = static_cast<std::uint32_t>((*this)[kWide]) & kMasks[static_cast<int>(kind)];
     return {kind, bits, kind != number && bit(63), kind != number && bit(62)};

@@ -209,9 +209,11 @@ Kernel KernelStore::read(std::size_t section) const {
 }
 
 void KernelStore::write(std::size_t section, const Kernel& kernel, const Layout& layout, int registers) {
+  std::string code(bytes_of(layout.code));
+  const std::lock_guard lock(writing_);
   for (const Reference& reference : kernel.references)
     cubin_.set_word(reference.offset_in_file, layout.offset_of(reference.place) - layout.offset_of(reference.base));
-  cubin_.set_code(section, std::string(bytes_of(layout.code)));
+  cubin_.set_code(section, std::move(code));
   if (registers == kernel.registers) return;
   for (const std::uint64_t offset : kernel.register_counts) cubin_.set_word(offset, registers);
   if (const std::uint32_t info = cubin_.sections()[section].sh_info; info > kSymbolMask) {

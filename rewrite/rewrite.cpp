@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 
 #include "rewrite/cancellation.hpp"
 #include "rewrite/metadata.hpp"
@@ -20,6 +22,19 @@ Replacements needed_in(Bytes code, const Replacements& replacements) {
     if (instruction.is_dp4a()) needed.dp4a = replacements.dp4a;
   }
   return needed;
+}
+
+/// Calls f(0) to f(count - 1). Where no thread can be made, this one does it all.
+template <class F>
+void in_parallel(std::size_t count, std::size_t threads, const F& f) {
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t index = next++; index < count; index = next++) f(index);
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < threads) helpers.push_back(std::async(work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
 }
 
 RewriteCounts rewrite_kernel(KernelStore& store, std::size_t section, const Replacements& needed, std::uint64_t unit) {
@@ -50,22 +65,29 @@ bool is_exempt(std::string_view name, const std::vector<std::string>& patterns) 
 
 Rewritten rewrite_cubin(Bytes bytes, const Replacements& replacements, const Rules& rules) {
   constexpr std::string_view kPrefix = ".text.";
+  constexpr std::size_t kBytesForAThread = 250'000;
   Cubin cubin(bytes);
   require(is_known_architecture(cubin.architecture()), Skip::format, "it is not for sm_75, sm_80, sm_86 or sm_90");
   KernelStore store(cubin);
-  Rewritten result;
-  for (std::size_t section = 0; section < cubin.sections().size(); ++section) {
-    if (!cubin.name(section).starts_with(kPrefix)) continue;
+  std::vector<RewriteCounts> counts(cubin.sections().size());
+  std::vector<std::optional<NotUnderstood>> skips(counts.size());
+  in_parallel(counts.size(), std::min(rules.threads, 1 + bytes.size() / kBytesForAThread), [&](std::size_t section) {
+    if (!cubin.name(section).starts_with(kPrefix)) return;
     const Replacements needed = needed_in(cubin.contents(section), replacements);
-    if (!needed.any()) continue;
-    const std::string_view name = cubin.name(section).substr(kPrefix.size());
+    if (!needed.any()) return;
     try {
-      require(!is_exempt(name, rules.exempt), Skip::exempt, "rewrite_exempt names it");
-      result.counts += rewrite_kernel(store, section, needed, cubin.code_unit());
+      require(!is_exempt(cubin.name(section).substr(kPrefix.size()), rules.exempt), Skip::exempt, "rewrite_exempt names it");
+      counts[section] = rewrite_kernel(store, section, needed, cubin.code_unit());
     } catch (const NotUnderstood& why) {
-      result.counts += RewriteCounts::of_one(why.reason);
-      if (rules.on_skip) rules.on_skip(name, why);
+      skips[section] = why;
     }
+  });
+
+  Rewritten result;
+  for (std::size_t section = 0; section < counts.size(); ++section) {
+    const std::optional<NotUnderstood>& why = skips[section];
+    result.counts += why ? RewriteCounts::of_one(why->reason) : counts[section];
+    if (why && rules.on_skip) rules.on_skip(cubin.name(section).substr(kPrefix.size()), *why);
   }
   if (result.counts.kernels == 0) return result;
   result.image = cubin.written();

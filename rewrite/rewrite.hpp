@@ -17,6 +17,8 @@ struct Rules {
 
   /// Is told of each kernel that is skipped, and with no name, of each image.
   std::function<void(std::string_view kernel, const NotUnderstood& why)> on_skip{};
+
+  std::size_t threads = 1;  ///< at most, with the caller's
 };
 
 struct Rewritten {

@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 
 import torch
-from timing import TYPES, kernel_of, ours_and_stock, print_head, print_row
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 from cmpshim._problem import Problem
+
+from .timing import TYPES, kernel_of, ours_and_stock, print_head, print_row
 
 ROOT = Path(__file__).resolve().parents[2]
 

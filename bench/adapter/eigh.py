@@ -7,9 +7,10 @@ import statistics
 import time
 
 import torch
-from timing import Function, print_head, print_row, stock
 
 import cmpshim
+
+from .timing import Function, print_head, print_row, stock
 
 PROBLEMS = [(torch.float32, 500, 100), (torch.float64, 128, 32), (torch.float64, 128, 33), (torch.complex64, 128, 64)]
 

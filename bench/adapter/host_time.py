@@ -5,8 +5,9 @@ import statistics
 import time
 
 import torch
-from timing import Function, kernel_of, print_head, print_row, stock
 from torch.nn import functional as F
+
+from .timing import Function, kernel_of, print_head, print_row, stock
 
 QWEN3_LAYERS = 36
 

@@ -4,9 +4,10 @@ import functools
 from collections.abc import Callable, Iterator
 
 import torch
-from timing import TYPES, kernel_of, ours_and_stock, print_head, print_row
 from torch import Tensor
 from torch.nn import functional as F
+
+from .timing import TYPES, kernel_of, ours_and_stock, print_head, print_row
 
 ELEMENTS = 1 << 26
 

@@ -4,7 +4,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-MODELS = ["sdxl-unet", "sdxl-vae", "flux-block", "qwen3-prefill", "qwen3-decode"]
+MODELS = ["sdxl-unet", "sdxl-vae", "flux-block", "flux-compiled", "qwen3-prefill", "qwen3-decode"]
+
+#: Our side runs these with rewriting on, since most of their kernels are their own.
+COMPILED = ["flux-compiled"]
 
 #: What is counted: PyTorch on the routes that it takes on Turing, without cmpshim and with our kernels forced.
 SIDES = ["stock", "ours"]

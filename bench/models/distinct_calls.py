@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -38,14 +39,32 @@ class DistinctCalls(TorchDispatchMode):  # type: ignore[misc]
         self.around = around
         self.calls: dict[str, dict[str, Any]] = {}
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """A compiled graph stays compiled, and we see the calls that it makes."""
+        return True
+
     def __torch_dispatch__(self, operator: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        arguments = [*args, *kwargs.items()]
-        call = f"{operator.__name__} {describe(arguments)}"
+        return self.count(operator.__name__, [*args, *kwargs.items()], lambda: operator(*args, **kwargs))
+
+    def count(self, name: str, arguments: list[Any], run: Callable[[], Any]) -> Any:
+        call = f"{name} {describe(arguments)}"
         if call in self.calls:
             self.calls[call]["repeats"] += 1
-            return operator(*args, **kwargs)
+            return run()
         with self.around(len(self.calls)):
-            result = operator(*args, **kwargs)
+            result = run()
         self.calls[call] = {"call": call, "repeats": 1, "bytes_in": bytes_in(arguments), "bytes_out": bytes_in(result)}
         return result
+
+    def with_generated_kernels(self) -> AbstractContextManager[Any]:
+        """Inductor launches its own without the dispatcher. Their outputs are among their arguments."""
+        from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+        launch = CachingAutotuner.run
+
+        def counted(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+            return self.count(f"{kernel.fn.__name__}.default", list(args), lambda: launch(kernel, *args, **kwargs))
+
+        return mock.patch.object(CachingAutotuner, "run", counted)

@@ -24,11 +24,13 @@ def environment(**settings: object) -> dict[str, str]:
     return variables
 
 
-def environment_of(side: str, folder: Path) -> dict[str, str]:
+def environment_of(side: str, folder: Path, rewrites: bool) -> dict[str, str]:
     """The table stays in the folder, so that the kernels that are counted are those that were timed."""
     if side == "stock":
         return environment()
-    return environment(mode="custom", assume_card="50hx", cache_dir=folder / "table")
+    return environment(
+        mode="custom", assume_card="50hx", cache_dir=folder / "table", rewrite="auto" if rewrites else "off"
+    )
 
 
 class Process:

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import SIDES
+from . import COMPILED, SIDES
 from .processes import Process, ask_at_once, environment, environment_of
 
 LEAST_ROUNDS = 5
@@ -21,17 +21,20 @@ class KernelTimes(contextlib.ExitStack):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.sides = {side: self.enter_context(Process(environment_of(side, folder))) for side in SIDES}
+        self.folder = folder
 
     def measure(self, model: str) -> dict[str, Any]:
-        ask_at_once(self.sides.values(), "take_turing_routes")
-        result = {}
-        for side, process in self.sides.items():
-            process.ask("build", model)
-            process.ask("run", 2)
-            result[side] = process.ask("trace")
-            process.ask("drop")
-        return result
+        with contextlib.ExitStack() as stack:
+            sides = [
+                stack.enter_context(Process(environment_of(side, self.folder, model in COMPILED))) for side in SIDES
+            ]
+            ask_at_once(sides, "take_turing_routes")
+            ask_at_once(sides, "build", model)
+            result = {}
+            for side, process in zip(SIDES, sides, strict=True):
+                process.ask("run", 2)
+                result[side] = process.ask("trace")
+            return result
 
 
 def tuning_so_far(process: Process) -> tuple[int, float]:

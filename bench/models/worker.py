@@ -17,6 +17,7 @@ import torch
 from . import workloads
 from .distinct_calls import DistinctCalls
 from .ncu import CALL_RANGE, COUNTED_RANGE
+from .routes import turing_routes
 
 
 class Worker:
@@ -26,7 +27,7 @@ class Worker:
 
     def take_turing_routes(self) -> None:
         self.routes.close()
-        self.routes.enter_context(workloads.turing_routes())
+        self.routes.enter_context(turing_routes())
 
     def build(self, model: str) -> None:
         self.drop()
@@ -84,7 +85,7 @@ class Worker:
         assert self.step is not None
         # Under a dispatch mode PyTorch routes some products otherwise, and those must be tuned beforehand too.
         for around in (contextlib.nullcontext, marked):
-            with torch.inference_mode(), DistinctCalls(around) as distinct:
+            with torch.inference_mode(), DistinctCalls(around) as distinct, distinct.with_generated_kernels():
                 self.step()
         torch.cuda.synchronize()
         Path(path).write_text(json.dumps(list(distinct.calls.values())))

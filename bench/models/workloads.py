@@ -11,7 +11,6 @@ import diffusers
 import torch
 import transformers
 from diffusers.models.transformers.transformer_flux import FluxPosEmbed, FluxTransformerBlock
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 PROMPT_TOKENS = 1024
 FLUX_TEXT_TOKENS, FLUX_PATCHES_PER_SIDE = 512, 64
@@ -55,6 +54,12 @@ def flux_block() -> Workload:
     return model, lambda: model(*inputs, rotary)[1]
 
 
+def compiled_flux_block() -> Workload:
+    model, step = flux_block()
+    model.compile(fullgraph=True)
+    return model, step
+
+
 def qwen3_and_prompt() -> tuple[Any, torch.Tensor]:
     config = transformers.Qwen3Config(**read_config("qwen3-4b"))
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
@@ -84,6 +89,7 @@ BUILDERS: dict[str, tuple[Callable[[], Workload], torch.dtype]] = {
     "sdxl-unet": (sdxl_unet, torch.float16),
     "sdxl-vae": (sdxl_vae, torch.float32),
     "flux-block": (flux_block, torch.float16),
+    "flux-compiled": (compiled_flux_block, torch.float16),
     "qwen3-prefill": (qwen3_prefill, torch.float16),
     "qwen3-decode": (qwen3_decode, torch.float16),
 }
@@ -110,14 +116,4 @@ def shared_weights() -> Iterator[None]:
         return known.setdefault(weight.shape, weight) if weight.ndim > 1 else weight
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(first_of_its_shape):
-        yield
-
-
-@contextlib.contextmanager
-def turing_routes() -> Iterator[None]:
-    """Turing has no TF32, and neither flash attention nor cuDNN's."""
-    with (
-        torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-        sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]),
-    ):
         yield

@@ -1,4 +1,4 @@
-"""python -m bench.rewriting: what rewriting leaves and costs, assuming a 50HX, with our own kernels pinned off."""
+"""python -m bench.rewriting: what rewriting leaves and costs, assuming a 50HX."""
 
 import argparse
 import json
@@ -18,9 +18,10 @@ PINNED_OFF = 'torch_adapter = false\n[[pin]]\nuse = "vendor"\n'
 
 
 def ask(folder: Path, rewrite: str, part: str, *launcher: str, card: str = "50hx") -> Any:
+    """A start is as a user's, but for tuning. In all else our own kernels are pinned off."""
     variables = environment(
         cache_dir=folder,
-        config=folder / "config.toml",
+        **({"tune_budget": 0} if part == "start" else {"config": folder / "config.toml"}),
         report=folder / "report.json",
         assume_card=card,
         rewrite=rewrite,
@@ -61,12 +62,13 @@ def print_times(folder: Path) -> None:
 
 def print_start(folder: Path) -> None:
     print("| first step of SDXL | seconds | of them in cmpshim's hooks | memory, MB | modules |\n|---|---|---|---|---|")
-    ask(folder, "off", "start")  # so that the libraries are in the page cache
+    # The first run also brings the libraries into the page cache.
     runs = (
+        ("healthy card, off", "off", "none"),
+        ("healthy card", "auto", "none"),
         ("off", "off", "50hx"),
         ("cold cache", "auto", "50hx"),
         ("warm cache", "auto", "50hx"),
-        ("healthy card", "auto", "none"),
     )
     for name, rewrite, card in runs:
         cost, report = ask(folder, rewrite, "start", card=card), json.loads((folder / "report.json").read_text())

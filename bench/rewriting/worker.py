@@ -17,6 +17,7 @@ from typing import Any
 import torch
 
 from ..models.ncu import CALL_RANGE, COUNTED_RANGE
+from ..models.routes import turing_routes
 
 
 def warm_steps() -> Iterator[tuple[str, Any]]:
@@ -62,7 +63,7 @@ def start() -> Any:
     from ..models import workloads
 
     begun = time.perf_counter()
-    with torch.inference_mode(), workloads.turing_routes():
+    with torch.inference_mode():
         with workloads.shared_weights():
             step = workloads.build("sdxl-unet", "cuda")[1]
         step()
@@ -74,4 +75,5 @@ def start() -> Any:
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
+    with turing_routes():
+        print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional as F
 
 Step = Callable[[], Any]
+TRANSCENDENTAL = "sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh exp exp2 expm1 log log2 log10 log1p"
 WIDTH, HEADS, TOKENS, RANK = 1280, 20, 4096, 16
 
 
@@ -65,7 +66,8 @@ def cufft() -> Step:
 
 def cupy_elementwise() -> Step:
     x = cupy.from_dlpack(normal(8192, 4096))
-    return lambda: torch.from_dlpack(cupy.tanh(x) * cupy.exp(x) + cupy.log1p(abs(x)) * cupy.sin(x))
+    x = abs(x) / 8  # in the domain of all
+    return lambda: torch.from_dlpack(sum(getattr(cupy, name)(x) for name in TRANSCENDENTAL.split()))
 
 
 def cupy_quotients() -> Step:
@@ -87,7 +89,6 @@ def sgemm() -> Step:
 
 
 def convolution() -> Step:
-    torch.backends.cudnn.allow_tf32 = False
     x, weight = normal(1, 256, 256, 256), normal(256, 256, 3, 3)
     return lambda: F.conv2d(x, weight, padding=1)
 

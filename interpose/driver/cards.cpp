@@ -60,7 +60,7 @@ SelfTest self_test_of(const Api& api, const Config& config, CUdevice device, Rep
   SelfTest found = run_self_test(uuid, assumed_card);
   try {
     if (!config.cache_dir.empty() && found.result != SelfTest::Result::not_run)
-      replace_private_file(file, conditions + found.json() + "\n");
+      replace_private_file(file, {conditions, found.json(), "\n"});
   } catch (const FileError&) {  // NOLINT(bugprone-empty-catch): the cache of kernels warns of that folder
   }
   return found;

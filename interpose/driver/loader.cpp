@@ -1,9 +1,11 @@
 #include "interpose/driver/loader.hpp"
 
+#include <gnu/libc-version.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <chrono>
+#include <thread>
 
 #include "interpose/callers.hpp"
 #include "interpose/raw_args.hpp"
@@ -60,6 +62,11 @@ bool only_asks_for_a_log(CUjit_option option) {
   return (option >= CU_JIT_WALL_TIME && option <= CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) || option == CU_JIT_LOG_VERBOSE;
 }
 
+/// A library's constructor may be loading the module. Before glibc 2.35, a new thread would wait for that to end.
+std::size_t usable_threads() {
+  return strverscmp(gnu_get_libc_version(), "2.35") < 0 ? 1 : std::clamp(std::thread::hardware_concurrency(), 1U, 4U);
+}
+
 /// Nothing if it cannot be read. The driver will then say why.
 std::optional<std::string> contents_of(const char* file) {
   try {
@@ -78,7 +85,7 @@ Loader::Loader(void* driver, const Config& config, Log& log)
       cache_(config.cache_dir.empty() ? "" : config.cache_dir / rewrite::kCacheFolder),
       rules_{config.rewrite_exempt, [&log](std::string_view kernel, const NotUnderstood& why) {
                log.note(LogLevel::debug, "{} is not rewritten: {}", kernel.empty() ? "a module" : kernel, why.what());
-             }} {
+             }, usable_threads()} {
   const char* forced = secure_getenv("CUDA_FORCE_PTX_JIT");
   if (forced != nullptr && forced == std::string_view("1"))
     throw DeviceError("no kernel is rewritten, since CUDA_FORCE_PTX_JIT makes the driver ignore machine code");

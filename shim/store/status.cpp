@@ -87,7 +87,7 @@ void StatusWriter::write_status() {
   if (config_.cache_dir.empty()) return;
   const bool is_first = file_.empty();
   if (is_first) file_ = config_.cache_dir / kStatusFolder / status_file_name(::getpid());
-  replace_private_file(file_, report_.json(config_, Report::Detail::brief));
+  replace_private_file(file_, {report_.json(config_, Report::Detail::brief)});
   if (is_first) remove_old_status_files(config_.cache_dir);
 }
 

@@ -4,10 +4,11 @@
 
 namespace cmpshim {
 
-Table::Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log)
+Table::Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log, const std::string& inherited)
     : log_(log),
       result_file_(folder.empty() ? folder : folder / (fingerprint + kTableExtension), log),
-      record_file_(folder.empty() ? folder : folder / (fingerprint + kRecordExtension), log) {}
+      record_file_(folder.empty() ? folder : folder / (fingerprint + kRecordExtension), log),
+      inherited_(inherited.empty() ? nullptr : std::make_unique<Table>(folder, inherited, log)) {}
 
 bool Table::catch_up(Journal& journal) {
   if (journal.path().empty()) return true;
@@ -43,8 +44,10 @@ bool Table::append(const Journal& journal, const TableLine& line) {
 std::optional<TuningResult> Table::find(const std::string& key) {
   const std::lock_guard lock(mutex_);
   if (!results_.contains(key)) catch_up(result_file_);
-  const auto found = results_.find(key);
-  return found == results_.end() ? std::nullopt : std::optional(found->second);
+  if (const auto found = results_.find(key); found != results_.end()) return found->second;
+  std::optional<TuningResult> older = inherited_ == nullptr ? std::nullopt : inherited_->find(key);
+  if (older) older->quick = true;
+  return older;
 }
 
 Calibration Table::calibration_for(const std::string& key) {

@@ -1,6 +1,7 @@
 // The tuning results of one fingerprint, kept as append-only JSON Lines. docs/files.md gives the format.
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <set>
 
@@ -12,8 +13,9 @@ namespace cmpshim {
 /// Whatever goes wrong with the file costs one warning; tuning results then last for this process.
 class Table {
  public:
-  /// With an empty `folder`, nothing is stored.
-  Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log);
+  /// With an empty `folder`, nothing is stored. The table named `inherited` is only read. It answers for the keys that
+  /// this one lacks, as a quick tuning would.
+  Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log, const std::string& inherited = "");
 
   /// Also sees what other processes have added since the last look.
   std::optional<TuningResult> find(const std::string& key);
@@ -38,6 +40,7 @@ class Table {
   Journal record_file_;
   std::map<std::string, TuningResult> results_;
   std::set<std::string> recorded_;
+  std::unique_ptr<Table> inherited_;
 };
 
 }  // namespace cmpshim

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <system_error>
@@ -84,7 +85,7 @@ std::optional<int> own_stream_at(const std::filesystem::path& path) {
 }
 
 /// Returns false, having changed nothing, where a new file cannot stand for the old one.
-bool replace_by_renaming(const std::filesystem::path& path, std::string_view text, mode_t new_mode = 0666) {
+bool replace_by_renaming(const std::filesystem::path& path, Pieces pieces, mode_t new_mode = 0666) {
   struct stat old{};
   const bool exists = ::lstat(path.c_str(), &old) == 0;
   // An empty file has nothing to lose, and whoever made it may be holding it open.
@@ -99,7 +100,7 @@ bool replace_by_renaming(const std::filesystem::path& path, std::string_view tex
     return false;
   }
   if (exists) ::fchmod(file.descriptor(), old.st_mode & 0777);
-  const bool written = write_all(file.descriptor(), text);
+  const bool written = std::ranges::all_of(pieces, [&](std::string_view text) { return write_all(file.descriptor(), text); });
   const int error = errno;
   if (written && ::rename(draft.c_str(), path.c_str()) == 0) return true;
   ::unlink(draft.c_str());
@@ -178,12 +179,12 @@ void append_line(const std::filesystem::path& path, std::string_view line, std::
 void try_to_replace(const std::filesystem::path& path, std::string_view text) {
   if (own_stream_at(path)) return;
   std::filesystem::create_directories(path.parent_path());
-  replace_by_renaming(path, text);
+  replace_by_renaming(path, {text});
 }
 
-void replace_private_file(const std::filesystem::path& path, std::string_view text) {
+void replace_private_file(const std::filesystem::path& path, Pieces pieces) {
   make_private_folders(path.parent_path());
-  if (!replace_by_renaming(path, text, 0600)) throw FileError("it cannot be replaced");
+  if (!replace_by_renaming(path, pieces, 0600)) throw FileError("it cannot be replaced");
 }
 
 SharedBytes part_of(std::shared_ptr<const void> owner, std::string_view part) {
@@ -212,7 +213,7 @@ void replace_contents(const std::filesystem::path& path, std::string_view text) 
   }
   std::error_code ignored;  // opening the file gives the better message
   std::filesystem::create_directories(path.parent_path(), ignored);
-  if (replace_by_renaming(path, text)) return;
+  if (replace_by_renaming(path, {text})) return;
   const File file(path, O_WRONLY | O_CREAT, 0666);
   if (!file.is_open() && errno == ENXIO) throw FileError("nothing is reading from it");
   if (!file.is_open()) throw_errno();

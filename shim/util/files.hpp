@@ -12,6 +12,9 @@
 
 namespace cmpshim {
 
+/// Of a file's contents, in order.
+using Pieces = std::initializer_list<std::string_view>;
+
 /// what() is the cause alone, without the path.
 struct FileError : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -38,7 +41,7 @@ void replace_contents(const std::filesystem::path& path, std::string_view text);
 void try_to_replace(const std::filesystem::path& path, std::string_view text);
 
 /// Replaces a file of ours whole, or not at all. It and any new folder are private to the user.
-void replace_private_file(const std::filesystem::path& path, std::string_view text);
+void replace_private_file(const std::filesystem::path& path, Pieces pieces);
 
 /// Bytes that last as long as this does.
 using SharedBytes = std::shared_ptr<const std::string_view>;

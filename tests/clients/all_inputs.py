@@ -22,13 +22,20 @@ extern "C" __global__ void fill(unsigned first, unsigned* xs, unsigned* ys) {
   ys[i] = kinds[x % 4];
 }
 
+// CuPy compiles a plain conversion to one that flushes denormals.
+__device__ double widened(float x) {
+  double wide;
+  asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(x));
+  return wide;
+}
+
 extern "C" __global__ void compare(const unsigned* xs, const float* stock, const float* ours, float least,
                                    unsigned long long* found) {
   unsigned long long count = 0, worst = 0;
   for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < CHUNK; i += gridDim.x * blockDim.x) {
     const float right = stock[i], mine = ours[i];
     if (__float_as_uint(right) == __float_as_uint(mine)) continue;
-    const float error = fabs((double)mine - right) / fmaxf(fabsf(right), least);
+    const float error = fabs(widened(mine) - widened(right)) / fmaxf(fabsf(right), least);
     worst = max(worst, (unsigned long long)min(__float_as_uint(error) & 0x7fffffff, 0x7f800000) << 32 | xs[i]);
     ++count;
   }

@@ -11,7 +11,7 @@ namespace {
 
 class Released : public FakeTest {
  protected:
-  Config frozen() const { return {.mode = Mode::frozen, .cache_dir = folder}; }
+  Config frozen() const { return {.mode = Mode::frozen, .cache_dir = folder, .rewrite = Rewrite::off}; }
 
   FakeDevice device;
   Session session{frozen(), all_candidates(), sink()};
@@ -40,9 +40,9 @@ TEST_F(Released, ATableHasAnotherNameOnlyWhereTheVendorsFfmaIsSplit) {
                       all_candidates(), sink());
     return Dispatcher(rewriting, device, cublas).fingerprint();
   };
-  EXPECT_EQ(name(Precision::balanced, {}), "sm75-56sm-ffma+tensor_rewritten-cublas13.1.0-5ac9c357");
+  EXPECT_EQ(name(Precision::balanced, {}), "sm75-56sm-ffma+tensor-cublas13.1.0+rewritten-5ac9c357");
   EXPECT_EQ(name(Precision::exact, {}), "sm75-56sm-ffma+tensor-cublas13.1.0-5ac9c357");
-  EXPECT_THAT(name(Precision::balanced, parse_name<Card>("40hx")), testing::StartsWith("sm75-56sm-as_40hx-"));
+  EXPECT_THAT(name(Precision::balanced, parse_name<Card>("40hx")), testing::StartsWith("sm75-56sm-as_40hx-cublas13.1.0-"));
 }
 
 /// The file has three lines for each problem: as it is typed, as it is described, and its key.
@@ -60,17 +60,30 @@ TEST_F(Released, EachOperationKeepsItsKeysAndReadsThemBack) {
   EXPECT_EQ(kinds.size(), kKindNames.size());
 }
 
-TEST_F(Released, ALineOfTheFirstReleaseStillDecides) {
-  Dispatcher dispatcher(session, device, cublas);
+TEST_F(Released, ALineOfTheFirstReleaseStillDecidesWithRewritingOnOrOff) {
   write(
-      dispatcher.fingerprint() + kTableExtension,
+      "sm75-56sm-ffma+tensor-cublas13.1.0-5ac9c357.jsonl",
       R"({"format":1,"key":"gemm f16 m=1024 n=1024 k=1024 batch=1 out=f16 layout=kkn aligned=1 arrays=0 beta=0 bias=0 )"
       R"(activation=none math=f32 precision=balanced among=all","problem":"gemm f16 m=1000 n=1000 k=1000 batch=1",)"
       R"("use":"vendor","us":{"f16_half2_64x64":9.5,"vendor":1.5}})"
       "\n");
-  const Choice choice = dispatcher.dispatch(fake_call(), Vendor(&kFakeVendor)).choice;
-  EXPECT_EQ(choice.candidate, nullptr);
-  EXPECT_EQ(choice.reason, Reason::table);
+  Session rewriting({.cache_dir = folder, .rewrite = Rewrite::automatic}, all_candidates(), sink());
+  for (Session* each : {&session, &rewriting}) {
+    const Choice choice = Dispatcher(*each, device, cublas).dispatch(fake_call(), Vendor(&kFakeVendor)).choice;
+    EXPECT_EQ(choice.candidate, nullptr);
+    EXPECT_EQ(choice.reason, Reason::table);
+  }
+  EXPECT_EQ(rewriting.report.tuning_seconds(), 0);
+}
+
+TEST_F(Released, AnInheritedResultYieldsToTheTablesOwnAndIsNeverChanged) {
+  Table older(folder, "older", session.log);
+  older.store("key", "problem", {"first", {{"first", 1}}});
+  Table newer(folder, "newer", session.log, "older");
+  EXPECT_TRUE(newer.find("key").value().quick) << "`cmpshim tune` tunes it again";
+  newer.store("key", "problem", {"second", {{"second", 1}}});
+  EXPECT_EQ(Table(folder, "newer", session.log, "older").find("key").value().use, "second");
+  EXPECT_EQ(Table(folder, "older", session.log).find("key").value().use, "first");
 }
 
 }  // namespace
