@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -32,7 +33,7 @@ def ask(folder: Path, rewrite: str, part: str, *launcher: str, card: str = "50hx
 
 def ffma_by_kernel(folder: Path, rewrite: str) -> dict[str, Counter[str]]:
     log = folder / f"{rewrite}.log"
-    calls = ask(folder, rewrite, "marks", "ncu", *ncu.OPTIONS, "--log-file", str(log))
+    calls = ask(folder, rewrite, "marks", "ncu", *ncu.OPTIONS, "--print-kernel-base", "mangled", "--log-file", str(log))
     found: dict[str, Counter[str]] = {call["call"]: Counter() for call in calls}
     for call in ncu.read_calls(log.read_text().splitlines(), calls):
         for kernel in call["kernels"]:
@@ -42,15 +43,34 @@ def ffma_by_kernel(folder: Path, rewrite: str) -> dict[str, Counter[str]]:
     return found
 
 
+def instructions_of(kernel: str, folder: Path) -> Counter[str]:
+    """In its rewritten code, from the cache. Empty if that has no such kernel."""
+    for image in (folder / "kernels").iterdir():
+        if f".text.{kernel}\0".encode() in (contents := image.read_bytes()):
+            cubin = folder / "kernel.cubin"
+            cubin.write_bytes(contents[contents.index(b"\x7fELF") :])
+            listing = subprocess.check_output(["cuobjdump", "--dump-sass", "--function", kernel, cubin], text=True)
+            return Counter(re.findall(r"\b(FFMA|FMUL)\b", listing))
+    return Counter()
+
+
 def print_counts(folder: Path) -> None:
+    """Under ncu, some of NVIDIA's libraries load kernels past our hooks. Those are read from a plain run's cache."""
     with ThreadPoolExecutor() as pool:
+        pool.submit(ask, folder, "auto", "marks")
         stock, ours = pool.map(lambda rewrite: ffma_by_kernel(folder, rewrite), ("off", "auto"))
     print("| work | executed FFMAs that are left | most are in |\n|---|---|---|")
     for name, left in ours.items():
-        worst = [
-            f"`{kernel[:70]}` ({count / stock[name].total():.1%})" for kernel, count in left.most_common(2) if count
-        ]
-        print(f"| {name} | {left.total() / stock[name].total():.1%} | {', '.join(worst)} |")
+        total, worst = stock[name].total(), (+left).most_common(2)
+        if left == stock[name]:
+            codes = ((kernel, instructions_of(kernel, folder)) for kernel, _ in worst)
+            parts = [
+                f"`{kernel[:70]}`, rewritten, holds {n['FFMA']} FFMA and {n['FMUL']} FMUL" for kernel, n in codes if n
+            ]
+        else:
+            parts = [f"`{kernel[:70]}` ({count / total:.1%})" for kernel, count in worst]
+        share = "not counted" if left == stock[name] and parts else f"{left.total() / total:.1%}"
+        print(f"| {name} | {share} | {', '.join(parts)} |")
 
 
 def print_times(folder: Path) -> None:

@@ -15,6 +15,8 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 #: These return memory that nothing has written.
 UNDEFINED = ("empty", "new_empty", "resize")
+#: So do these without dropout, in the place of its seed.
+WITH_SEEDS = "_attention_forward"
 
 
 def tensors_in(tree):
@@ -58,7 +60,7 @@ def outcome(info, sample, dtype=None):
         leaves, roots = ([x for x in group if x.requires_grad] for group in (tensors_in(inputs), results))
         if roots and leaves:
             results += tensors_in(torch.autograd.grad([x.sum().real for x in roots], leaves, allow_unused=True))
-        return [plain(x) for x in results]
+        return [plain(x) for x in results if x.is_floating_point() or not info.name.endswith(WITH_SEEDS)]
     except Exception as error:
         return type(error).__name__
 
