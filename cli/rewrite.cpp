@@ -20,10 +20,12 @@ int rewrite_file(const Options& options) {
 
   Json skips = Json::array();
   const rewrite::Rules rules{
-      config.rewrite_exempt, [&](std::string_view kernel, const rewrite::NotUnderstood& why) {
+      config.rewrite_exempt,
+      [&](std::string_view kernel, const rewrite::NotUnderstood& why) {
         skips.push_back(
             {{"kernel", printable(std::string(kernel))}, {"reason", name_of(why.reason)}, {"cause", why.what()}});
-      }, std::thread::hardware_concurrency()};
+      },
+      std::thread::hardware_concurrency()};
   rewrite::Rewritten result;
   try {
     const rewrite::ImagePlan plan(image, replacements);
@@ -41,8 +43,8 @@ int rewrite_file(const Options& options) {
   const Json counts = json_of_counts<Json>(result.counts);
   if (options.json) return print_json({{"rewrite", counts}, {"skips", skips}});
   for (const Json& skip : skips) {
-    fmt::print("Skipped {}: {}.\n", skip["kernel"] == "" ? "a cubin" : skip["kernel"].get<std::string>(),
-               skip["cause"].get<std::string>());
+    const auto kernel = skip["kernel"].get<std::string>();
+    fmt::print("Skipped {}: {}.\n", kernel.empty() ? "a cubin" : kernel, skip["cause"].get<std::string>());
   }
   fmt::print("Rewriting: {}.\n", rewriting_text(counts));
   return 0;

@@ -31,7 +31,7 @@ inline Bytes slice(Bytes bytes, std::uint64_t offset, std::uint64_t size) {
 template <class T>
 T read_at(Bytes bytes, std::uint64_t offset) {
   T value;
-  std::memcpy(&value, slice(bytes, offset, sizeof value).data(), sizeof value);
+  slice(bytes, offset, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

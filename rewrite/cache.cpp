@@ -43,7 +43,8 @@ void Cache::store(const std::string& key, const Rewritten& rewritten) {
   if (folder_.empty()) return;
   const Bytes image = rewritten.image ? *rewritten.image : Bytes();
   replace_private_file(folder_ / key, {image, bytes_of(rewritten.counts), checksum_of(key, image, rewritten.counts)});
-  if ((unchecked_ += rounded_up(image.size() + kTrailerSize, kDiskBlock)) < size_limit_ / 16) return;
+  unchecked_ += rounded_up(image.size() + kTrailerSize, kDiskBlock);
+  if (unchecked_ < size_limit_ / 16) return;
   unchecked_ = 0;
   remove_least_used();
 }
@@ -58,7 +59,8 @@ void Cache::remove_least_used() const {
   }
   std::uint64_t total = size_limit_ / 16;  // room for what is written before the next look
   for (const auto& [time, file] : by_use) {
-    if ((total += file.second) > size_limit_) fs::remove(file.first, gone);
+    total += file.second;
+    if (total > size_limit_) fs::remove(file.first, gone);
   }
 }
 

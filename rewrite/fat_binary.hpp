@@ -6,7 +6,7 @@
 namespace cmpshim::rewrite {
 
 struct FatEntry {
-  enum class Kind : std::uint16_t { ptx = 1, cubin = 2 };
+  enum class Kind : std::uint16_t { ptx = 1, cubin = 2 };  // NOLINT(performance-enum-size): as in the file
 
   Kind kind;
   int architecture;

@@ -102,9 +102,10 @@ class Replacer {
   /// One of `usable`, or failing that a spare one, but none of `taken`, to which it is added.
   std::optional<Register> take(const RegisterSet& usable, RegisterSet& taken, const Operand& partner = {}) {
     std::optional<Register> reg = pick(usable & ~taken, partner);
-    if (!reg && (reg = pick(registers_.spare() & ~taken)))
-      result_.registers = std::max(result_.registers, RegisterUse::count_with(*reg));
-    if (reg) taken.set(*reg);
+    if (!reg) reg = pick(registers_.spare() & ~taken);
+    if (!reg) return std::nullopt;
+    if (registers_.spare()[*reg]) result_.registers = std::max(result_.registers, RegisterUse::count_with(*reg));
+    taken.set(*reg);
     return reg;
   }
 

@@ -65,7 +65,6 @@ bool is_exempt(std::string_view name, const std::vector<std::string>& patterns) 
 
 Rewritten rewrite_cubin(Bytes bytes, const Replacements& replacements, const Rules& rules) {
   constexpr std::string_view kPrefix = ".text.";
-  constexpr std::size_t kBytesForAThread = 250'000;
   Cubin cubin(bytes);
   require(is_known_architecture(cubin.architecture()), Skip::format, "it is not for sm_75, sm_80, sm_86 or sm_90");
   KernelStore store(cubin);
@@ -76,7 +75,8 @@ Rewritten rewrite_cubin(Bytes bytes, const Replacements& replacements, const Rul
     const Replacements needed = needed_in(cubin.contents(section), replacements);
     if (!needed.any()) return;
     try {
-      require(!is_exempt(cubin.name(section).substr(kPrefix.size()), rules.exempt), Skip::exempt, "rewrite_exempt names it");
+      require(!is_exempt(cubin.name(section).substr(kPrefix.size()), rules.exempt), Skip::exempt,
+              "rewrite_exempt names it");
       counts[section] = rewrite_kernel(store, section, needed, cubin.code_unit());
     } catch (const NotUnderstood& why) {
       skips[section] = why;

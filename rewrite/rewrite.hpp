@@ -12,6 +12,9 @@ namespace cmpshim::rewrite {
 /// Raise it with any change to what is written. Caches and self-tests of other revisions are then not used.
 inline constexpr int kRevision = 1;
 
+/// Of a cubin. Less would not pay for starting one.
+inline constexpr std::size_t kBytesForAThread = 100'000;
+
 struct Rules {
   std::vector<std::string> exempt;  ///< patterns for `is_exempt`
 

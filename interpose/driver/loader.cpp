@@ -83,9 +83,11 @@ Loader::Loader(void* driver, const Config& config, Log& log)
       log_(log),
       api_{driver},
       cache_(config.cache_dir.empty() ? "" : config.cache_dir / rewrite::kCacheFolder),
-      rules_{config.rewrite_exempt, [&log](std::string_view kernel, const NotUnderstood& why) {
+      rules_{config.rewrite_exempt,
+             [&log](std::string_view kernel, const NotUnderstood& why) {
                log.note(LogLevel::debug, "{} is not rewritten: {}", kernel.empty() ? "a module" : kernel, why.what());
-             }, usable_threads()} {
+             },
+             usable_threads()} {
   const char* forced = secure_getenv("CUDA_FORCE_PTX_JIT");
   if (forced != nullptr && forced == std::string_view("1"))
     throw DeviceError("no kernel is rewritten, since CUDA_FORCE_PTX_JIT makes the driver ignore machine code");
@@ -148,7 +150,7 @@ Loader::Substitute Loader::substitute_for(const InterceptedCall& intercepted, co
   log_.note(LogLevel::debug, "a module of {} bytes from {}: {} kernels rewritten", image.size(),
             holder.empty() ? "memory" : holder, stored.counts.kernels);
   if (stored.image == nullptr) return {.counts = stored.counts};
-  Substitute substitute{stored.image, stored.image->data(), stored.counts};
+  Substitute substitute{stored.image, &stored.image->front(), stored.counts};
   if (wrapper) {
     struct Wrapped {
       Wrapper wrapper;

@@ -6,6 +6,12 @@ VENV=$ROOT/.venv
 BUILD=$ROOT/build
 # From 22 on, clang-tidy passes over the system's headers, which halves its time.
 TIDY_RELEASE=${TIDY_RELEASE:-22}
+BUILD_PACKAGES=(g++ pkg-config python3-venv libcli11-dev libfmt-dev libtoml11-dev nlohmann-json3-dev libzstd-dev
+  liblz4-dev libxxhash-dev libgtest-dev libgmock-dev)
+# shellcheck disable=SC2034 # other scripts use it
+LINT_PACKAGES=(git python3-venv clang-format-19 shellcheck shfmt)
+# Without its bytecode, each import of a large package takes several times as long.
+unset PYTHONDONTWRITEBYTECODE
 
 say() { echo "cmpshim: $*" >&2; }
 
@@ -58,7 +64,7 @@ need_system_packages() {
 install_into() {
   [[ -x $VENV/bin/uv ]] && "$VENV/bin/uv" pip install --quiet --no-cache --python "$1/bin/python" "${@:2}" >&2 && return
   [[ -x $1/bin/pip ]] || python3 -m venv "$1" >&2
-  "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}" >&2
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${@:2}" >&2
 }
 
 # Takes the name of a list in scripts/requirements.
@@ -81,13 +87,14 @@ need_torch() {
   python3 -m venv --clear --without-pip "$home" >&2
   install_into "$home" "${packages[@]}" ||
     fail "could not install torch $1. Name another release in TORCH_RELEASES, or set it empty to skip those tests."
+  # This compiles the bytecode, which would be far slower under the tests' sanitizer.
+  "$home/bin/python" -c 'import pytest, torch._inductor.compile_fx' >&2
   touch "$home/installed"
 }
 
 need_build_tools() {
   need_cuda
-  need_system_packages g++ pkg-config python3-venv libcli11-dev libfmt-dev libtoml11-dev nlohmann-json3-dev \
-    libzstd-dev liblz4-dev libxxhash-dev libgtest-dev libgmock-dev
+  need_system_packages "${BUILD_PACKAGES[@]}"
   need_python_packages build
 }
 

@@ -30,7 +30,8 @@ bool splits_ffma(const SelectionContext& selection) {
   return selection.config.rewrites() && replacements_for(selection.rates.throttled, selection.config.precision).ffma;
 }
 
-std::string fingerprint_of(const SelectionContext& selection, const DeviceInfo& device, const Library& library, bool is_rewritten) {
+std::string fingerprint_of(const SelectionContext& selection, const DeviceInfo& device, const Library& library,
+                           bool is_rewritten) {
   std::string kernels = std::to_string(library.kernel_revision);
   for (const Candidate& candidate : selection.candidates) {
     if (std::ranges::count(library.ops, candidate.op) == 0) continue;
@@ -38,7 +39,8 @@ std::string fingerprint_of(const SelectionContext& selection, const DeviceInfo& 
     if (op_traits(candidate.op).uses_scratch_setting && candidate.scratch != nullptr)
       kernels += fmt::format(" in {}", selection.config.scratch_bytes);
   }
-  return fmt::format("{}{}{}-{:08x}", card_fingerprint(selection, device), library.version, is_rewritten ? "+rewritten" : "", stable_hash(kernels));
+  return fmt::format("{}{}{}-{:08x}", card_fingerprint(selection, device), library.version,
+                     is_rewritten ? "+rewritten" : "", stable_hash(kernels));
 }
 
 }  // namespace
@@ -78,7 +80,8 @@ Dispatcher::Dispatcher(Session& session, Device& device, const Library& library,
       limits_(limits),
       selection_(session.config, session.candidates, device.info(), [&] { return device.measured_rates(); }),
       fingerprint_(fingerprint_of(selection_, device.info(), library, splits_ffma(selection_))),
-      table_(session.config.cache_dir, fingerprint_, session.log, splits_ffma(selection_) ? fingerprint_of(selection_, device.info(), library, false) : "") {
+      table_(session.config.cache_dir, fingerprint_, session.log,
+             splits_ffma(selection_) ? fingerprint_of(selection_, device.info(), library, false) : "") {
   session.report.add_device({device.info(), describe_throttle(selection_.rates.throttled), fingerprint_});
   session.log.note(LogLevel::info, "device {} ({}) has the fingerprint {}", device.info().ordinal, device.info().name,
                    fingerprint_);

@@ -4,7 +4,8 @@
 
 namespace cmpshim {
 
-Table::Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log, const std::string& inherited)
+Table::Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log,
+             const std::string& inherited)
     : log_(log),
       result_file_(folder.empty() ? folder : folder / (fingerprint + kTableExtension), log),
       record_file_(folder.empty() ? folder : folder / (fingerprint + kRecordExtension), log),

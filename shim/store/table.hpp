@@ -15,7 +15,8 @@ class Table {
  public:
   /// With an empty `folder`, nothing is stored. The table named `inherited` is only read. It answers for the keys that
   /// this one lacks, as a quick tuning would.
-  Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log, const std::string& inherited = "");
+  Table(const std::filesystem::path& folder, const std::string& fingerprint, Log& log,
+        const std::string& inherited = "");
 
   /// Also sees what other processes have added since the last look.
   std::optional<TuningResult> find(const std::string& key);

@@ -100,7 +100,8 @@ bool replace_by_renaming(const std::filesystem::path& path, Pieces pieces, mode_
     return false;
   }
   if (exists) ::fchmod(file.descriptor(), old.st_mode & 0777);
-  const bool written = std::ranges::all_of(pieces, [&](std::string_view text) { return write_all(file.descriptor(), text); });
+  const bool written =
+      std::ranges::all_of(pieces, [&](std::string_view text) { return write_all(file.descriptor(), text); });
   const int error = errno;
   if (written && ::rename(draft.c_str(), path.c_str()) == 0) return true;
   ::unlink(draft.c_str());

@@ -72,7 +72,8 @@ TEST_F(KernelCache, WritersThatAreKilledLeaveOnlyWholeFiles) {
   large.store("shared", entry(1, kSize));
   std::array<pid_t, 4> writers{};
   for (pid_t& writer : writers) {
-    if ((writer = fork()) != 0) continue;
+    writer = fork();
+    if (writer != 0) continue;
     for (;;) large.store("shared", entry(1 + getpid() % 100, kSize));
   }
   const auto is_whole = [&] {

@@ -1,4 +1,4 @@
-rewriting_test_sources = files('cache_test.cpp')
+rewriting_test_sources = files('cache_test.cpp', 'threads_test.cpp')
 
 corpus = [self_test_image]
 foreach name : ['functions', 'patterns']

@@ -42,7 +42,8 @@ TEST_F(Released, ATableHasAnotherNameOnlyWhereTheVendorsFfmaIsSplit) {
   };
   EXPECT_EQ(name(Precision::balanced, {}), "sm75-56sm-ffma+tensor-cublas13.1.0+rewritten-5ac9c357");
   EXPECT_EQ(name(Precision::exact, {}), "sm75-56sm-ffma+tensor-cublas13.1.0-5ac9c357");
-  EXPECT_THAT(name(Precision::balanced, parse_name<Card>("40hx")), testing::StartsWith("sm75-56sm-as_40hx-cublas13.1.0-"));
+  EXPECT_THAT(name(Precision::balanced, parse_name<Card>("40hx")),
+              testing::StartsWith("sm75-56sm-as_40hx-cublas13.1.0-"));
 }
 
 /// The file has three lines for each problem: as it is typed, as it is described, and its key.
