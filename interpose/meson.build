@@ -45,6 +45,7 @@ core_link_args = static_runtime + [
 preload_sources = files(
     'preload/dlsym_hook.cpp',
     'preload/driver_hook.cpp',
+    'preload/driver_imports.cpp',
     'preload/exports.cpp',
     'preload/forward.cpp',
     'preload/load_core.cpp',

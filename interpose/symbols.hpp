@@ -56,7 +56,7 @@
   CMPSHIM_CORE_SYMBOLS(X) X(driver, cuGetProcAddress, 4, none) X(driver, cuGetProcAddress_v2, 5, none)
 
 // X(copy, soname, ...) for each major version of a library. A symbol's version node is its library's soname, and each
-// also stands in preload/exports.map.
+// also stands in preload/exports.map. The driver's symbols are not exported.
 #define CMPSHIM_COPIES_cublas(X, ...)                                                            \
   X(cublas13, "libcublas.so.13", __VA_ARGS__)                                                    \
   X(cublas12, "libcublas.so.12", __VA_ARGS__)

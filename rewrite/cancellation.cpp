@@ -75,6 +75,9 @@ class CancellationFinder {
 
   std::vector<bool> find_splittable() && {
     std::vector<bool> splittable(kernel_.size());
+    for (const Value& value : values_) {
+      if (value.origin == Origin::fused && is_error_of_product(value)) roles_[value.sources[2]] = Role::compensated;
+    }
     for (ValueId id = 0; id < values_.size(); ++id) {
       const Value& value = values_[id];
       if (value.origin == Origin::product && has_source_in(value, Role::newton)) roles_[id] = Role::newton;
@@ -88,8 +91,9 @@ class CancellationFinder {
  private:
   enum class Role : std::uint8_t {
     plain,
-    fused,   ///< it needs its single rounding
-    newton,  ///< so does all that uses it: it is on the way from a reciprocal's error to its correction
+    fused,        ///< it needs its single rounding
+    compensated,  ///< a product whose rounding error is computed, so that a sum with it is meant to be exact
+    newton,       ///< so does all that uses it: it is on the way from a reciprocal's error to its correction
   };
 
   [[nodiscard]] bool is_number(ValueId id) const { return values_[id].origin == Origin::number; }
@@ -106,6 +110,7 @@ class CancellationFinder {
     const Instruction& ffma = kernel_.code[values_[id].place];
     if (ffma[kZeroTimesAny] != 0) return Role::fused;
     if (ffma[kRounding] != 0) return takes_floor(ffma, c) ? Role::plain : Role::fused;
+    if (roles_[c] == Role::compensated || is_large_multiple(c, a) || is_large_multiple(c, b)) return Role::fused;
     if (is_zero(c) || is_rough(a) || is_rough(b) || is_argument_of_exp(id)) return Role::plain;
     if (is_constant(c) && (inverts(a, b) || inverts(b, a))) return Role::newton;
     return may_cancel(ffma, values_[id]) ? Role::fused : Role::plain;
@@ -118,10 +123,44 @@ class CancellationFinder {
     if (subtracts && (c == a || c == b || std::ranges::any_of(value.sources, is_hidden))) return true;
     if (is_number(c)) {
       // A division by a number begins with the error of its reciprocal. And 1 - x * x is common.
-      return (is_constant(a) && is_constant(b)) || (a == b && (subtracts || (values_[c].bits & kSignBit) != 0));
+      return (is_constant(a) && is_constant(b)) || (a == b && (subtracts || (values_[c].bits & kSignBit) != 0)) ||
+             divides(a, b) || divides(b, a);
     }
     if (ancestry_.is_derived(a, c) || ancestry_.is_derived(b, c)) return true;
     return (is_number(a) || ancestry_.is_derived(c, a)) && (is_number(b) || ancestry_.is_derived(c, b));
+  }
+
+  [[nodiscard]] bool is_error_of_product(const Value& fused) const {
+    const auto [a, b, c] = fused.sources;
+    const auto& factors = values_[c].sources;
+    const std::array own{unscaled(a), unscaled(b)}, theirs{unscaled(factors[0]), unscaled(factors[1])};
+    return values_[c].origin == Origin::product && std::ranges::is_permutation(own, theirs);
+  }
+
+  /// As in (2^23 + q) * s - 2^23 * s, which converts q and scales it. A factor that is no number may be that large.
+  [[nodiscard]] bool is_large_multiple(ValueId addend, ValueId factor) const {
+    constexpr std::uint32_t kLarge = 0x43800000;  // 256
+    const Value& value = values_[addend];
+    const auto [first, second, unused] = value.sources;
+    if (is_number(factor) || (first != factor && second != factor)) return false;
+    if (value.origin == Origin::either) return (value.bits & ~kSignBit) >= kLarge;
+    const ValueId other = first == factor ? second : first;
+    return value.origin == Origin::product && other != factor &&
+           (!is_number(other) || (values_[other].bits & ~kSignBit) >= kLarge);
+  }
+
+  /// Whether `quotient` was computed from a reciprocal, and that from `divisor`.
+  bool divides(ValueId divisor, ValueId quotient) {
+    std::array<ValueId, 4 * kLongestTrail> pending{quotient};
+    for (std::size_t next = 0, count = 1; next < count; ++next) {
+      const Value& value = values_[pending[next]];
+      if (value.origin == Origin::reciprocal && ancestry_.is_derived(pending[next], divisor)) return true;
+      for (const ValueId source : value.sources) {
+        if (source > divisor && count < pending.size() && std::ranges::count(pending, source) == 0)
+          pending[count++] = source;
+      }
+    }
+    return false;
   }
 
   /// It adds 2^23 or so, rounding down. The floor of a product that was rounded down is that of the product.
@@ -152,13 +191,15 @@ class CancellationFinder {
     return values_[id].origin == Origin::exponential;
   }
 
-  /// A number, also where a loop has carried it along.
-  [[nodiscard]] bool is_constant(ValueId id) const {
+  /// What it was before a loop carried it along, or a power of two scaled it.
+  [[nodiscard]] ValueId unscaled(ValueId id) const {
     for (int steps = 0;
          steps < kLongestTrail && values_[id].origin == Origin::either && values_[id].sources[1] == kNoValue; ++steps)
       id = values_[id].sources[0];
-    return is_number(id);
+    return id;
   }
+
+  [[nodiscard]] bool is_constant(ValueId id) const { return is_number(unscaled(id)); }
 
   /// Whether `inverse` is a multiple of an approximate reciprocal, and `other` is its argument or another multiple.
   bool inverts(ValueId inverse, ValueId other) {

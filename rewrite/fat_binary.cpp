@@ -78,6 +78,11 @@ std::string FatEntry::unpacked() const {
   return bytes;
 }
 
+std::string_view FatEntry::options() const {
+  const std::uint32_t at = read_at<EntryHeader>(whole, 0).options_offset;
+  return at == 0 ? "" : slice(whole, read_at<std::uint32_t>(whole, at), read_at<std::uint32_t>(whole, at + 4ULL));
+}
+
 FatWriter::FatWriter() : bytes_(bytes_of(FatHeader())) {}
 
 void FatWriter::add(const FatEntry& like, Bytes cubin) {

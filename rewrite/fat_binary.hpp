@@ -14,6 +14,9 @@ struct FatEntry {
   Bytes whole;           ///< with its header
 
   [[nodiscard]] std::string unpacked() const;
+
+  /// Of PTX: those that the driver gives to its compiler.
+  [[nodiscard]] std::string_view options() const;
 };
 
 bool is_fat_binary(Bytes start);

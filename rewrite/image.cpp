@@ -7,6 +7,7 @@
 
 #include "rewrite/cubin.hpp"
 #include "rewrite/hash.hpp"
+#include "shim/util/text.hpp"
 
 namespace cmpshim::rewrite {
 namespace {
@@ -20,6 +21,11 @@ bool runs_on(const FatEntry& entry, int built_for, int architecture) {
 Replacements common_to(const Replacements& first, const Replacements& second) {
   const bool keeps_dp4a = std::min(first.dp4a, second.dp4a) == Replacements::Dp4a::kept;
   return {first.ffma && second.ffma, keeps_dp4a ? Replacements::Dp4a::kept : std::max(first.dp4a, second.dp4a)};
+}
+
+bool changes_no_code(std::string_view options) {
+  return std::ranges::all_of(split(options, " "),
+                             [](const std::string& word) { return word == "-v" || word == "--generate-line-info"; });
 }
 
 /// Compiling is slow, so it is spared where it can bring nothing.
@@ -127,6 +133,8 @@ Rewritten ImagePlan::carry_out(const Rules& rules, const Compile& compile) const
       const std::string ptx = is_fat_ ? part.entry.unpacked() : std::string(part.entry.whole);
       const auto needs_it = [&](const Part& any) { return any.replacements && may_need(ptx, *any.replacements); };
       if (std::ranges::none_of(parts_, needs_it)) continue;
+      require(!is_fat_ || changes_no_code(part.entry.options()), Skip::ptx,
+              "its PTX comes with options for the compiler");
       cubin = compile(ptx, part.cubin_for);
     }
     try {

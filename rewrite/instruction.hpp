@@ -45,6 +45,9 @@ enum class Opcode : std::uint16_t {
   ffma = 0x023,
   imad = 0x024,
   idp = 0x026,
+  hadd2 = 0x030,
+  hfma2 = 0x031,
+  hmul2 = 0x032,
   hfma2_mma = 0x035,
   umov = 0x082,
   uldc = 0x0b9,
@@ -62,6 +65,7 @@ enum class Opcode : std::uint16_t {
   trap = 0x15c,
   ldc = 0x182,
   ldl = 0x183,
+  shfl = 0x189,
 };
 
 /// A source of an arithmetic instruction.

@@ -157,9 +157,11 @@ class ValueTracer {
         return of_two(Origin::either);
       case Opcode::fadd:
         if (is_zero_register(i.wide())) return value_of(i.a());
-        return is_zero_register(i.a()) ? value_of(i.wide()) : of_two(Origin::sum);
+        if (is_zero_register(i.a())) return value_of(i.wide());
+        return value_of(i.a()) == value_of(i.wide()) ? add({Origin::either, {value_of(i.a())}}) : of_two(Origin::sum);
       case Opcode::fmul:
-        return is_power_of_two(i.wide()) ? add({Origin::either, {value_of(i.a())}}) : of_two(Origin::product);
+        return is_power_of_two(i.wide()) ? add({Origin::either, {value_of(i.a())}, i.wide().bits})
+                                         : of_two(Origin::product);
       case Opcode::ffma:
         return add({Origin::fused, {value_of(i.a()), value_of(i.b()), value_of(i.c())}});
       case Opcode::imad:
@@ -167,6 +169,8 @@ class ValueTracer {
         if (is_zero_register(i.a())) return value_of(i.c());
         if (i.b().kind == Operand::Kind::number && i.b().bits == 1 && is_zero_register(i.c())) return value_of(i.a());
         break;
+      case Opcode::shfl:
+        return add({Origin::sum, {value_of(i.a())}});
       case Opcode::lop3:
         return of_registers(Origin::either, access);
       case Opcode::mufu: {
@@ -185,7 +189,9 @@ class ValueTracer {
       default:
         break;
     }
-    const bool is_conversion = i[kOpcode] >= 0x104 && i[kOpcode] <= 0x113;
+    const bool is_fp16 =
+        (i.opcode() >= Opcode::hadd2 && i.opcode() <= Opcode::hmul2) || i.opcode() == Opcode::hfma2_mma;
+    const bool is_conversion = is_fp16 || (i[kOpcode] >= 0x104 && i[kOpcode] <= 0x113);
     if (is_conversion || access.is_prompt)
       return of_registers(is_conversion ? Origin::function : Origin::other, access);
     count_uses(access);

@@ -12,22 +12,22 @@ inline constexpr ValueId kNoValue = 0;
 
 struct Value {
   enum class Origin : std::uint8_t {
-    input,        ///< from memory, a parameter or another thread
+    input,        ///< from memory or a parameter
     hidden,       ///< spilled, or passed into or out of a subroutine: it may be related to anything
     number,       ///< written in the code
     either,       ///< one of its sources, perhaps scaled by a power of two or with bits masked
-    sum,          ///< FADD
+    sum,          ///< FADD, or a shuffle, which usually brings another term of a sum
     product,      ///< FMUL
     fused,        ///< FFMA: two factors and the addend
     reciprocal,   ///< approximate, of a value or of its root
     exponential,  ///< approximate, to the base 2
-    function,     ///< a conversion, a rounding or another approximation
+    function,     ///< a conversion, a rounding, another approximation, or fp16 arithmetic
     other,        ///< integer arithmetic
   };
 
   Origin origin = Origin::input;
   std::array<ValueId, 3> sources{};
-  std::uint32_t bits = 0;  ///< of a number
+  std::uint32_t bits = 0;  ///< of a number, or of the power of two that scales it
   Place place = 0;         ///< of the instruction that computes it
   std::uint32_t uses = 0;
   ValueId last_user = kNoValue;

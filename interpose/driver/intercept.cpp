@@ -5,6 +5,14 @@
 namespace cmpshim::driver {
 
 bool rewrites(void* driver) {
+  // Otherwise the config is not fixed yet: a program may set variables up to its first call.
+  try {
+    static std::atomic<bool> is_on;
+    is_on = is_on || load_config(secure_getenv).rewrites();
+    if (!is_on) return false;
+  } catch (const std::exception&) {
+    return false;
+  }
   Process* process = Process::get();
   return process != nullptr && process->loader(driver) != nullptr;
 }

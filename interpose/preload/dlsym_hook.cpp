@@ -40,6 +40,9 @@ struct Answer {
 extern "C" [[gnu::used]] Answer cmpshim_answer_look_up(void* handle, const char* name, const void* caller) {
   static std::atomic<void*> next;
   if (next.load(std::memory_order_relaxed) == nullptr) next = look_up(RTLD_NEXT, "dlsym");
+  // Another hook may have handles of its own, which glibc must not see.
+  if (handle != RTLD_NEXT && handle != RTLD_DEFAULT && next == reinterpret_cast<void*>(glibcs_dlsym()))
+    redirect_imports(handle);
   return {entry_for_look_up(handle, name, caller), next.load(std::memory_order_relaxed)};
 }
 

@@ -1,5 +1,8 @@
 // Calls to the CUDA driver. Unlike the others, they also count inside an intercepted call, since that is when cuBLAS
 // loads its kernels.
+#include <dlfcn.h>
+
+#include <atomic>
 #include <cstring>
 
 #include "interpose/preload/preload.hpp"
@@ -9,6 +12,8 @@ namespace {
 
 /// Set while this thread is in the core for the driver's sake.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool inside_driver = false;
+
+std::atomic<bool> is_off;
 
 /// cuGetProcAddress(name, &function, release, ...) gives the version of a function that a release of CUDA had. The CUDA
 /// runtime finds every function that way.
@@ -27,13 +32,28 @@ void put_entry_in_answer(const Argument* arguments) {
 }  // namespace
 
 bool prepare_to_load(Symbol symbol) {
-  void* driver = inside_driver ? nullptr : loaded_library(LoadedLibrary::driver);
+  void* driver = inside_driver || is_off ? nullptr : loaded_library(LoadedLibrary::driver);
   if (driver == nullptr) return false;
   inside_driver = true;
-  const bool rewrites =
-      core() != nullptr && core()->rewrites(driver) && direct_target(LoadedLibrary::driver, symbol) != nullptr;
+  is_off = core() == nullptr || !core()->rewrites(driver);
+  const bool is_ready = !is_off && direct_target(LoadedLibrary::driver, symbol) != nullptr;
   inside_driver = false;
-  return rewrites;
+  return is_ready;
+}
+
+bool leads_to_driver(void* handle) {
+  if (is_off) return false;
+  const bool has_it = look_up(handle, "cuModuleLoadData") != nullptr;
+  dlerror();
+  return has_it && prepare_to_load(Symbol::cuModuleLoadData);
+}
+
+void* entry_for_import(const char* name) {
+  const Symbol symbol = symbol_named(name);
+  void* entry = entry_address(LoadedLibrary::driver, symbol);
+  if (entry == nullptr || !prepare_to_load(symbol)) return nullptr;
+  void* global = look_up(RTLD_DEFAULT, name);
+  return global == nullptr || global == direct_target(LoadedLibrary::driver, symbol) ? entry : nullptr;
 }
 
 int enter_driver(const InterceptedCall& intercepted) {

@@ -63,6 +63,6 @@ void* entry_address(LoadedLibrary copy, Symbol symbol) {
   CMPSHIM_COPIES_##library(EXPORT, name, arity)
 // clang-format on
 
-CMPSHIM_SYMBOLS(EXPORT_ALL_VERSIONS)
+CMPSHIM_LIBRARY_SYMBOLS(EXPORT_ALL_VERSIONS)
 
 }  // namespace cmpshim::preload

@@ -1,5 +1,5 @@
 // libcmpshim.so enters every child process, shells included. So it needs libc alone, and until it is called, only
-// looks whether the process is Python.
+// looks whether the process is Python, or links to the CUDA driver.
 #pragma once
 
 #include <sys/auxv.h>
@@ -36,6 +36,15 @@ int enter_driver(const InterceptedCall& intercepted);
 /// Whether kernels are rewritten. If so, it does beforehand all that a call of `symbol` needs the loader's lock for:
 /// the CUDA runtime loads a module under a lock of its own, which a library's constructor may be waiting for.
 bool prepare_to_load(Symbol symbol);
+
+/// Whether a look-up in `handle` finds the driver, and kernels are rewritten.
+bool leads_to_driver(void* handle);
+
+/// What to give an object that links to this function of the driver. Null if it is not ours, or another preload's.
+void* entry_for_import(const char* name);
+
+/// Gives those to all that is loaded, if `handle` leads to the driver. A look-up follows nearly every dlopen.
+void redirect_imports(void* handle);
 
 /// What to give a caller that takes the function's address. Null if the symbol is not that library's.
 void* entry_address(LoadedLibrary copy, Symbol symbol);

@@ -3,6 +3,7 @@
 import json
 import shutil
 import struct
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,6 +33,7 @@ def files(tmp_path_factory):
         "-shared",
         compile_c(folder / "libcuda.so.1", "stand_in_driver.c", *options),
     )
+    compiled(folder, "options.fatbin", SOURCE, "-fatbin", "-arch=compute_75", "-code=compute_75", "-maxrregcount=64")
     compiled(folder, "axpy.ptx", SOURCE, "-ptx", "-arch=compute_75")
     compiled(folder, "ptx.fatbin", SOURCE, "-fatbin", "-arch=compute_75", "-code=compute_75", "-Xfatbin=-compress-all")
     compiled(folder, "axpy.fatbin", SOURCE, "-fatbin", "-arch=compute_75", "-code=sm_75,sm_80,sm_90")
@@ -154,6 +156,11 @@ def test_ptx_is_compiled_once_and_rewritten(rig, image):
         assert (run.images[0] if image.endswith("ptx") else rig.cubins()[75]) == rig.ours()
 
 
+def test_a_fat_binarys_own_options_are_not_lost(rig):
+    run = rig({"image": "options.fatbin"}, env={"LINKED": str(rig.files / "75.cubin")})
+    assert (run.images, run.counts["skipped"]) == ([rig.stock("options.fatbin")], {"ptx": 1})
+
+
 @pytest.mark.parametrize(("call", "env"), [({"option": 0}, {}), ({}, {"CURRENT": "-1"}), ({}, {"LINKED": "missing"})])
 def test_ptx_that_we_cannot_compile_as_the_driver_would_is_left_to_it(rig, call, env):
     run = rig({"image": "axpy.ptx", **call}, env={"LINKED": str(rig.files / "75.cubin"), **env})
@@ -189,6 +196,41 @@ def test_a_kernel_a_library_or_a_file_can_be_exempt(rig, call, config):
     assert rig(call).images == [rig.ours()]
     run = rig(call, config=f"rewrite_exempt = {config}")
     assert (run.images, run.counts["skipped"]) == ([rig.stock()], {"exempt": 1})
+
+
+@pytest.mark.parametrize("options", ["-Wl,-z,now", "-Wl,-z,lazy", "-fno-plt", "-no-pie -fno-pic"])
+def test_a_program_that_links_to_the_driver_is_reached(rig, options):
+    source, program = rig.shim.folder / "main.c", rig.shim.folder / "main"
+    source.write_text("int cuModuleLoad(); int main(int n, char** words) { return cuModuleLoad(&words[0], words[1]); }")
+    subprocess.run(["cc", *options.split(), source, rig.files / "libcuda.so.1", "-o", program], check=True)
+    rig.loaded.mkdir()
+    rig.shim(program, rig.files / "75.cubin", env=rig.variables(), rewrite="auto", assume_card="50hx")
+    assert (rig.loaded / "000").read_bytes() == rig.ours()
+
+
+@pytest.mark.parametrize("rewrite", ["auto", "off"])
+def test_a_library_may_keep_a_function_in_a_variable_of_its_name(rig, rewrite):
+    source, library = rig.shim.folder / "pointers.c", rig.shim.folder / "libpointers.so"
+    source.write_text("""#include <dlfcn.h>
+int (*cuModuleLoad)(void*, char*);
+int load(char* file) {
+  cuModuleLoad = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuModuleLoad");
+  return cuModuleLoad(&file, file);
+}""")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    rig.loaded.mkdir()
+    program = f"import ctypes; ctypes.CDLL({str(library)!r}).load({bytes(rig.files / '75.cubin')!r})"
+    rig.shim(sys.executable, "-c", program, env=rig.variables(), rewrite=rewrite, assume_card="50hx")
+    assert (rig.loaded / "000").read_bytes() == (rig.ours() if rewrite == "auto" else rig.stock())
+
+
+def test_with_rewriting_off_the_driver_does_not_fix_the_settings(rig):
+    program = """import ctypes, os
+ctypes.CDLL("libcuda.so.1").cuGetProcAddress
+os.environ["CMPSHIM_PRECISION"] = "exact"
+import cmpshim
+print(cmpshim.report()["precision"])"""
+    assert rig.shim(sys.executable, "-c", program, env=rig.variables(), rewrite="off").stdout == "exact\n"
 
 
 def test_our_own_kernels_are_exempt(rig):

@@ -4,6 +4,8 @@
 //   same    the same bits
 //   close   within 4e-6 of stock's result
 //   wave    the same, but near one of its zeros, within 4e-6 of 1
+#include <cuda_fp16.h>
+
 #define KERNEL(name, formula)                                                     \
   extern "C" __global__ void name(const float* xs, const float* ys, float* out) { \
     const unsigned i = blockIdx.x * blockDim.x + threadIdx.x;                     \
@@ -41,6 +43,12 @@ __device__ float compensation(float x, float y) {
   return low;
 }
 
+/// As Kahan computes a * b - c * d.
+__device__ float difference_of_products(float a, float b, float c, float d) {
+  const float product = __fmul_rn(c, d);
+  return __fadd_rn(fmaf(a, b, -product), fmaf(-c, d, product));
+}
+
 }  // namespace
 
 // clang-format off
@@ -61,6 +69,14 @@ KERNEL(same_1_error_of_square, fmaf(x, x, -__fmul_rn(x, x)))
 KERNEL(same_1_error_of_multiple, fmaf(x, 0.1F, -__fmul_rn(x, 0.1F)))
 KERNEL(same_2_error_of_quotient, fmaf(-(x / y), y, x))
 KERNEL(same_1_error_of_root, fmaf(-sqrtf(x), sqrtf(x), x))
+KERNEL(same_1_rest_of_a_number, fmodf(1000, x)) KERNEL(same_1_rest_of_one, fmodf(1, x))
+KERNEL(same_1_remainder_of_a_number, remainderf(1000, x)) KERNEL(same_1_quotient_bits_of_a_number, quotient_bits(1000, x))
+KERNEL(same_2_doubled_error, fmaf(2 * x, y, -2 * __fmul_rn(x, y)))
+KERNEL(same_2_difference_of_products, difference_of_products(x, y, x + 1, y - 1))
+KERNEL(same_2_dequantised, fmaf(__uint_as_float(0x4b000000 | (__float_as_uint(x) >> 8 & 15)), y, -8388608 * y))
+KERNEL(same_2_dequantised_about_8, fmaf(__uint_as_float(0x4b000000 | (__float_as_uint(x) >> 8 & 15)), y, -8388616 * y))
+KERNEL(same_2_rest_after_fp16, fmaf(x, y, -__half2float(__float2half(__fmul_rn(x, y)))))
+KERNEL(same_2_error_of_shuffled, fmaf(x, y, -__shfl_sync(~0U, __fmul_rn(x, y), threadIdx.x)))
 KERNEL(same_2_rounded_up, __fmaf_ru(x, y, 1))
 
 UNARY(close, acosf) UNARY(close, acoshf) UNARY(close, asinf) UNARY(close, asinhf) UNARY(close, atanf)
