@@ -60,6 +60,7 @@ def test_a_transformer_runs_wholly_on_our_kernels(shim, stock, name):
     assert_matches(shim.folder, stock(name))
 
 
+@pytest.mark.alone  # a trial that others slow down is repeated, so the first run would change its choice midway
 def test_behind_the_slowed_vendor_auto_picks_our_kernels_and_remembers(shim, stock):
     slowed = {"preload": (SHIM, SLOW_VENDOR), "assume_card": "50hx"}
     first = run_model(shim, "qwen3", **slowed)

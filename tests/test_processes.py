@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import shutil
 import socket
 import struct
@@ -101,14 +102,15 @@ os.wait() if os.fork() else cudnn.cudnnConvolutionForward(*[None] * 13)"""
 def for_other_gpus(library):
     """Relabels every kernel image in a library as one for a far newer architecture."""
     data = bytearray(library)
-    start = 0
-    while (start := data.find(struct.pack("<IHH", 0xBA55ED50, 1, 16), start)) >= 0:
+    # With the start of its first entry, since the rewriter's code holds the magic number too.
+    for header in re.finditer(rb"\x50\xed\x55\xba\x01\0\x10\0.{8}[\x01\x02]\0\x01\x01", library, re.DOTALL):
+        start = header.start()
         end = start + 16 + struct.unpack_from("<Q", data, start + 8)[0]
         start += 16
         while start < end:
-            header, size = struct.unpack_from("<IQ", data, start + 4)
+            length, size = struct.unpack_from("<IQ", data, start + 4)
             struct.pack_into("<I", data, start + 28, 121)
-            start += header + size
+            start += length + size
     return data
 
 

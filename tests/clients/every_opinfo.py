@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 
 #: These return memory that nothing has written.
 UNDEFINED = ("empty", "new_empty", "resize")
-#: So do these without dropout, in the place of its seed.
-WITH_SEEDS = "_attention_forward"
+#: These do so in part: for the padding of sums, and the seed where there is no dropout. PyTorch is made to fill it.
+PARTLY_UNDEFINED = "_attention_forward"
 
 
 def tensors_in(tree):
@@ -55,12 +55,13 @@ def outcome(info, sample, dtype=None):
 
     try:
         torch.manual_seed(0)
+        torch.use_deterministic_algorithms(info.name.endswith(PARTLY_UNDEFINED), warn_only=True)
         first, args, kwargs = inputs = tree_map_only(torch.Tensor, prepared, inputs_of(sample))
         results = tensors_in(sample.output_process_fn_grad(info.op(first, *args, **kwargs)))
         leaves, roots = ([x for x in group if x.requires_grad] for group in (tensors_in(inputs), results))
         if roots and leaves:
             results += tensors_in(torch.autograd.grad([x.sum().real for x in roots], leaves, allow_unused=True))
-        return [plain(x) for x in results if x.is_floating_point() or not info.name.endswith(WITH_SEEDS)]
+        return [plain(x) for x in results]
     except Exception as error:
         return type(error).__name__
 
