@@ -96,9 +96,9 @@ Access access_of(const Instruction& i, int architecture) {
     case 0x02a: /* DSETP */ return two_sources(i, 0, 2);
     case 0x02b: /* DFMA */ return arithmetic(i, 2, 2, 2, 2);
     case 0x030: /* HADD2 */ case 0x032: /* HMUL2 */ case 0x033: /* HSET2 */ case 0x040: /* HMNMX2 */
-      return conditional(two_sources(i, 1, 1), architecture == 75 && i.bit(79));  // it may merge one half
+      return conditional(two_sources(i, 1, 1), architecture <= 75 && i.bit(79));  // it may merge one half
     case 0x031: /* HFMA2 */ case 0x035: /* HFMA2.MMA */
-      return conditional(arithmetic(i, 1, 1, 1, 1), architecture == 75 && i.bit(79));
+      return conditional(arithmetic(i, 1, 1, 1, 1), architecture <= 75 && i.bit(79));
     case 0x034: /* HSETP2 */ case 0x102: /* FCHK */ return two_sources(i, 0, 1);
     case 0x036: /* VIADD, and before that HMMA.884 */
       return architecture >= 90 ? prompt(two_sources(i, 1, 1)) : conditional(by_fields(i, 2, 2, 2, 2));

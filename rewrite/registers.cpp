@@ -9,7 +9,7 @@ RegisterSet first_registers(int count) { return ~RegisterSet() >> (256 - std::cl
 
 /// Each quarter of an SM has 512 registers for each lane, and gives them out in eights.
 int most_registers_at_same_occupancy(int registers, int architecture) {
-  const int most_warps = architecture == 75 ? 8 : architecture == 86 ? 12 : 16;
+  const int most_warps = architecture <= 75 ? 8 : architecture == 86 ? 12 : 16;
   const int warps = std::min(512 / static_cast<int>(rounded_up(registers, 8)), most_warps);
   return 512 / warps / 8 * 8;
 }

@@ -66,7 +66,9 @@ bool is_exempt(std::string_view name, const std::vector<std::string>& patterns) 
 Rewritten rewrite_cubin(Bytes bytes, const Replacements& replacements, const Rules& rules) {
   constexpr std::string_view kPrefix = ".text.";
   Cubin cubin(bytes);
-  require(is_known_architecture(cubin.architecture()), Skip::format, "it is not for sm_75, sm_80, sm_86 or sm_90");
+  // Turing also runs sm_70's code, and most of cuBLAS 12 has no other for it.
+  require(is_known_architecture(cubin.architecture()) || cubin.architecture() == 70, Skip::format,
+          "it is not for sm_70, sm_75, sm_80, sm_86 or sm_90");
   KernelStore store(cubin);
   std::vector<RewriteCounts> counts(cubin.sections().size());
   std::vector<std::optional<NotUnderstood>> skips(counts.size());

@@ -6,6 +6,8 @@ from collections import Counter
 
 import pytest
 
+import machine_code
+from conftest import ROOT
 from test_preload import real
 
 from .checker import compare, compare_files
@@ -14,6 +16,7 @@ from .listing import read_cubin
 
 #: For each vendor library, the kilobytes of cubins that are checked for each chip.
 SAMPLE = int(os.environ.get("REWRITING_SAMPLE", "250"))
+OLD_TOOLS = ROOT / ".venv/old-disassembler/bin"
 
 
 def both_sides(image, folder, card="50hx"):
@@ -42,9 +45,8 @@ def test_our_own_corpus(tmp_path, name, card):
     assert {"kernels": kernels, **replaced} == {key: said["rewrite"][key] for key in ("kernels", "ffma", "dp4a")}
 
 
-@pytest.mark.parametrize("library", ["libcublas.so.13", "libcublasLt.so.13", "libcusolver.so.12", "libcusparse.so.12"])
-def test_a_sample_of_a_vendors_library(tmp_path, library):
-    left = dict.fromkeys([75, 80, 86], 1000 * SAMPLE)
+def check_a_sample(library, architectures, tmp_path):
+    left = dict.fromkeys(architectures, 1000 * SAMPLE)
     kernels = 0
     for image in fat_binaries_in(real(library)[0]):
         if max(left.values()) < 100 * SAMPLE or len(image) > 2000 * SAMPLE:
@@ -66,6 +68,17 @@ def test_a_sample_of_a_vendors_library(tmp_path, library):
         left = {architecture: size - 20 * SAMPLE for architecture, size in left.items()}
     print(kernels, "kernels")
     assert kernels > 0
+
+
+@pytest.mark.parametrize("library", ["libcublas.so.13", "libcublasLt.so.13", "libcusolver.so.12", "libcusparse.so.12"])
+def test_a_sample_of_a_vendors_library(tmp_path, library):
+    check_a_sample(library, [75, 80, 86], tmp_path)
+
+
+@pytest.mark.skipif(not OLD_TOOLS.exists(), reason="it needs the old disassembler that .ci/run installs")
+def test_a_sample_of_what_turing_runs_of_cublas_12(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine_code, "tool_path", lambda: str(OLD_TOOLS))
+    check_a_sample("libcublas.so.12", [70], tmp_path)
 
 
 @pytest.fixture(scope="module")
