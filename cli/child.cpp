@@ -6,16 +6,14 @@
 #include <csignal>
 #include <cstring>
 
+#include "shim/util/output_of.hpp"
 #include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
 
 pid_t start_child(const std::vector<std::string>& command, const Variables& changes,
                   const std::function<void()>& prepare) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = pointers_to(command);
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start " + command.front());

@@ -4,11 +4,13 @@
 #include "rewrite/cancellation.hpp"
 
 #include <algorithm>
+#include <span>
 
 namespace cmpshim::rewrite {
 namespace {
 
 using Origin = Value::Origin;
+using Trail = std::span<const ValueId>;
 
 /// Steps from a value to one that it was computed from. CUDA's math library needs about half as many.
 constexpr int kLongestTrail = 12;
@@ -92,8 +94,8 @@ class CancellationFinder {
   enum class Role : std::uint8_t {
     plain,
     fused,        ///< it needs its single rounding
-    compensated,  ///< a product whose rounding error is computed, so that a sum with it is meant to be exact
     newton,       ///< so does all that uses it: it is on the way from a reciprocal's error to its correction
+    compensated,  ///< a product whose rounding error is computed, so that a sum with it is meant to be exact
   };
 
   [[nodiscard]] bool is_number(ValueId id) const { return values_[id].origin == Origin::number; }
@@ -151,16 +153,12 @@ class CancellationFinder {
 
   /// Whether `quotient` was computed from a reciprocal, and that from `divisor`.
   bool divides(ValueId divisor, ValueId quotient) {
-    std::array<ValueId, 4 * kLongestTrail> pending{quotient};
-    for (std::size_t next = 0, count = 1; next < count; ++next) {
-      const Value& value = values_[pending[next]];
-      if (value.origin == Origin::reciprocal && ancestry_.is_derived(pending[next], divisor)) return true;
-      for (const ValueId source : value.sources) {
-        if (source > divisor && count < pending.size() && std::ranges::count(pending, source) == 0)
-          pending[count++] = source;
-      }
-    }
-    return false;
+    return any_reciprocal_behind(
+        quotient, [&](ValueId reciprocal) { return ancestry_.is_derived(reciprocal, divisor); },
+        [&](ValueId id, std::size_t s, Trail seen) {
+          const ValueId source = values_[id].sources[s];
+          return source > divisor && std::ranges::count(seen, source) == 0;
+        });
   }
 
   /// It adds 2^23 or so, rounding down. The floor of a product that was rounded down is that of the product.
@@ -211,16 +209,26 @@ class CancellationFinder {
 
   template <class Test>
   bool any_reciprocal_in(ValueId multiple, const Test& test) const {
-    std::array<ValueId, 4 * kLongestTrail> pending{multiple};
+    return any_reciprocal_behind(multiple, test, [&](ValueId id, std::size_t s, Trail /*seen*/) {
+      const Value& value = values_[id];
+      const bool is_fused = value.origin == Origin::fused;
+      const bool is_corrected = is_fused && roles_[id] == Role::fused;
+      const bool scales = value.origin == Origin::either || value.origin == Origin::product ||
+                          value.origin == Origin::other || (is_fused && is_zero(value.sources[2]));
+      return value.sources[s] != kNoValue && (scales || (is_corrected && s == 2));
+    });
+  }
+
+  /// Goes back from `start`, nearest first, to the sources that `follows(value, index of the source, those met)`
+  /// allows.
+  template <class Test, class Follows>
+  bool any_reciprocal_behind(ValueId start, const Test& test, const Follows& follows) const {
+    std::array<ValueId, 4 * kLongestTrail> pending{start};
     for (std::size_t next = 0, count = 1; next < count; ++next) {
       const Value& value = values_[pending[next]];
       if (value.origin == Origin::reciprocal && test(pending[next])) return true;
-      const bool is_fused = value.origin == Origin::fused;
-      const bool is_corrected = is_fused && roles_[pending[next]] == Role::fused;
-      const bool scales = value.origin == Origin::either || value.origin == Origin::product ||
-                          value.origin == Origin::other || (is_fused && is_zero(value.sources[2]));
       for (std::size_t s = 0; s < value.sources.size() && count < pending.size(); ++s) {
-        if (value.sources[s] != kNoValue && (scales || (is_corrected && s == 2))) pending[count++] = value.sources[s];
+        if (follows(pending[next], s, Trail(pending.data(), count))) pending[count++] = value.sources[s];
       }
     }
     return false;

@@ -57,8 +57,9 @@ def instructions_of(kernel: str, folder: Path) -> Counter[str]:
 def print_counts(folder: Path) -> None:
     """Under ncu, some of NVIDIA's libraries load kernels past our hooks. Those are read from a plain run's cache."""
     with ThreadPoolExecutor() as pool:
-        pool.submit(ask, folder, "auto", "marks")
+        plain = pool.submit(ask, folder, "auto", "marks")
         stock, ours = pool.map(lambda rewrite: ffma_by_kernel(folder, rewrite), ("off", "auto"))
+    plain.result()
     print("| work | executed FFMAs that are left | most are in |\n|---|---|---|")
     for name, left in ours.items():
         total, worst = stock[name].total(), (+left).most_common(2)

@@ -1,9 +1,6 @@
 // Calls to the CUDA driver. Unlike the others, they also count inside an intercepted call, since that is when cuBLAS
 // loads its kernels.
-#include <dlfcn.h>
-
 #include <atomic>
-#include <cstring>
 
 #include "interpose/preload/preload.hpp"
 
@@ -42,10 +39,8 @@ bool prepare_to_load(Symbol symbol) {
 }
 
 bool leads_to_driver(void* handle) {
-  if (is_off) return false;
-  const bool has_it = look_up(handle, "cuModuleLoadData") != nullptr;
-  dlerror();
-  return has_it && prepare_to_load(Symbol::cuModuleLoadData);
+  return !is_off && quietly(look_up(handle, "cuModuleLoadData")) != nullptr &&
+         prepare_to_load(Symbol::cuModuleLoadData);
 }
 
 void* entry_for_import(const char* name) {

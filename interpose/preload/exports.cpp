@@ -10,7 +10,6 @@ namespace cmpshim::preload {
 namespace {
 
 int enter_core(const InterceptedCall& intercepted) {
-  if (intercepted.copy == LoadedLibrary::driver) return enter_driver(intercepted);
   const CoreEntries* entries = intercepted.library == nullptr || inside ? nullptr : core();
   if (entries == nullptr) return intercepted.pass_on();
   inside = true;
@@ -29,7 +28,8 @@ int enter_core(const InterceptedCall& intercepted) {
 template <Symbol Name, LoadedLibrary Library, class... Words>
 int enter_by_address(Words... words) {
   const Argument arguments[] = {words...};
-  return enter_core({Name, Library, loaded_library(Library), __builtin_return_address(0), arguments, forward_directly});
+  constexpr auto kEnter = Library == LoadedLibrary::driver ? enter_driver : enter_core;
+  return kEnter({Name, Library, loaded_library(Library), __builtin_return_address(0), arguments, forward_directly});
 }
 
 template <Symbol Name, LoadedLibrary Library, std::size_t... I>

@@ -45,12 +45,6 @@ std::atomic<void*> direct_targets[kCopyCount][kSymbolCount];
 
 const char* name_of(Symbol symbol) { return kSymbols[static_cast<std::size_t>(symbol)].name; }
 
-/// A look-up that may fail must not leave an error for the application's next dlerror.
-void* quietly(void* found) {
-  if (found == nullptr) dlerror();
-  return found;
-}
-
 /// Whether `function` belongs to some version of the vendor's library or its Lt half, and not to another preload.
 bool is_vendors(void* function, const char* soname) {
   Dl_info info{};

@@ -2,6 +2,7 @@
 // looks whether the process is Python, or links to the CUDA driver.
 #pragma once
 
+#include <dlfcn.h>
 #include <sys/auxv.h>
 
 #include <climits>
@@ -12,6 +13,12 @@ namespace cmpshim::preload {
 
 /// Setuid, setgid or with file capabilities. Then every call is only forwarded.
 inline bool is_privileged() { return getauxval(AT_SECURE) != 0; }
+
+/// A look-up that may fail must not leave an error for the application's next dlerror.
+inline void* quietly(void* found) {
+  if (found == nullptr) dlerror();
+  return found;
+}
 
 /// The handle of a copy that the application has loaded, or null. It never loads one.
 void* loaded_library(LoadedLibrary copy);

@@ -173,7 +173,7 @@ Pin parse_pin(const toml::value& table, const Source& source) {
 void set_key(Config& config, const std::string& key, const toml::value& value, const PathBase& base) {
   const auto setting = std::ranges::find(settings(), key, &Setting::key);
   if (setting != settings().end()) {
-    setting->set(config, key == "rewrite_exempt" && value.is_array() ? list_of(value) : text_of(value), base);
+    setting->set(config, setting->is_list && value.is_array() ? list_of(value) : text_of(value), base);
     return;
   }
   if (key == "pin") throw BadValue("each pin is a [[pin]] section, with two pairs of brackets");

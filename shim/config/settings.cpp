@@ -62,7 +62,8 @@ std::string text_of(const Value& value) {
 template <auto Member, auto Parse>
 constexpr Setting value_setting(std::string_view key, const char* variable) {
   return {key, variable, [](Config& config, std::string_view text, const PathBase&) { config.*Member = Parse(text); },
-          [](const Config& config) { return text_of(config.*Member); }};
+          [](const Config& config) { return text_of(config.*Member); },
+          std::is_same_v<decltype(Parse({})), std::vector<std::string>>};
 }
 
 template <auto Member>

@@ -18,6 +18,7 @@ struct Setting {
   const char* variable;
   void (*set)(Config& config, std::string_view text, const PathBase& base);  ///< throws BadValue
   std::string (*get)(const Config& config);                                  ///< as `set` takes it
+  bool is_list = false;  ///< a file may give an array, and `set` takes its items with commas between them
 };
 
 std::span<const Setting> settings();

@@ -12,7 +12,6 @@
 #include "shim/util/shutdown.hpp"
 
 namespace cmpshim {
-namespace {
 
 std::vector<char*> pointers_to(const std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
@@ -20,8 +19,6 @@ std::vector<char*> pointers_to(const std::vector<std::string>& words) {
                          [](const std::string& word) { return const_cast<char*>(word.c_str()); });
   return pointers;
 }
-
-}  // namespace
 
 std::optional<std::string> output_of(const std::vector<std::string>& command,
                                      const std::map<std::string, std::string>& changes, double most_seconds) {

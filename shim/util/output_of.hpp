@@ -8,6 +8,9 @@
 
 namespace cmpshim {
 
+/// As exec takes them, with a null at the end.
+std::vector<char*> pointers_to(const std::vector<std::string>& words);
+
 /// What it writes to stdout, with `changes` to our variables. Nothing if it was killed for taking too long. Throws
 /// std::system_error if it cannot be started.
 std::optional<std::string> output_of(const std::vector<std::string>& command,

@@ -3,7 +3,6 @@
 import json
 import shutil
 import struct
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -202,7 +201,7 @@ def test_a_kernel_a_library_or_a_file_can_be_exempt(rig, call, config):
 def test_a_program_that_links_to_the_driver_is_reached(rig, options):
     source, program = rig.shim.folder / "main.c", rig.shim.folder / "main"
     source.write_text("int cuModuleLoad(); int main(int n, char** words) { return cuModuleLoad(&words[0], words[1]); }")
-    subprocess.run(["cc", *options.split(), source, rig.files / "libcuda.so.1", "-o", program], check=True)
+    compile_c(program, source, *options.split(), rig.files / "libcuda.so.1")
     rig.loaded.mkdir()
     rig.shim(program, rig.files / "75.cubin", env=rig.variables(), rewrite="auto", assume_card="50hx")
     assert (rig.loaded / "000").read_bytes() == rig.ours()
@@ -217,7 +216,7 @@ int load(char* file) {
   cuModuleLoad = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "cuModuleLoad");
   return cuModuleLoad(&file, file);
 }""")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    compile_c(library, source, "-shared")
     rig.loaded.mkdir()
     program = f"import ctypes; ctypes.CDLL({str(library)!r}).load({bytes(rig.files / '75.cubin')!r})"
     rig.shim(sys.executable, "-c", program, env=rig.variables(), rewrite=rewrite, assume_card="50hx")
