@@ -71,8 +71,8 @@ double TrialPlanner::projected(const Candidate* candidate) const {
 const Correction* TrialPlanner::correction(const Candidate* candidate) const {
   // The vendor's measured times are not those of an assumed card.
   if (!is_ours(candidate) && selection_.config.assume_card) return nullptr;
-  const auto found = calibration_.find(name_of(candidate));
-  return found == calibration_.end() ? nullptr : &found->second;
+  const Neighbour* neighbour = nearest_with(calibration_, {name_of(candidate)});
+  return neighbour == nullptr ? nullptr : &neighbour->find(name_of(candidate))->second;
 }
 
 double TrialPlanner::estimate(const Candidate* candidate) const {
@@ -176,10 +176,14 @@ bool TrialPlanner::strained_the_guard(const TuningResult& result) const {
 
   // A tile that is computed again takes three or four times as long. A neighbour shows less than that.
   if (factor(guarded) > (steady != nullptr ? 2.5 * factor(steady) : 5)) return true;
-  const Correction* known = correction(guarded);
-  if (known == nullptr || (steady != nullptr && correction(steady) == nullptr)) return false;
-  const double due_to_the_shape = steady == nullptr ? doubt(*known) : factor(steady) / correction(steady)->factor;
-  return factor(guarded) > 1.6 * known->factor * due_to_the_shape;
+  // Shapes suit kernels more or less, so the two are compared on one neighbour.
+  const Neighbour* neighbour =
+      nearest_with(calibration_, {guarded->name, (steady != nullptr ? steady : guarded)->name});
+  if (neighbour == nullptr) return false;
+  const Correction& known = neighbour->at(guarded->name);
+  const double due_to_the_shape =
+      steady == nullptr ? doubt(known) : factor(steady) / neighbour->at(steady->name).factor;
+  return factor(guarded) > 1.6 * known.factor * due_to_the_shape;
 }
 
 }  // namespace cmpshim

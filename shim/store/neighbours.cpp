@@ -66,16 +66,24 @@ Calibration calibrate(const std::string& key, const std::map<std::string, Tuning
     const auto& [other, result] = *at;
     const double distance = key_distance(key, other).value_or(INFINITY);
     if (distance > kFarthestNeighbour) continue;
+    Neighbour neighbour;
     for (const auto& [name, time] : result.microseconds) {
       const auto projected = result.projected.find(name);
       if (projected == result.projected.end() || (name == "vendor" && plan_in(key) != plan_in(other))) continue;
       const Correction correction{time / projected->second, distance};
-      if (!std::isnormal(correction.factor) || correction.factor < 0) continue;
-      Correction& nearest = calibration.try_emplace(name, correction).first->second;
-      if (distance < nearest.distance) nearest = correction;
+      if (std::isnormal(correction.factor) && correction.factor > 0) neighbour.emplace(name, correction);
     }
+    if (!neighbour.empty()) calibration.push_back(std::move(neighbour));
   }
+  std::ranges::stable_sort(calibration, {}, [](const Neighbour& n) { return n.begin()->second.distance; });
   return calibration;
+}
+
+const Neighbour* nearest_with(const Calibration& calibration, std::initializer_list<std::string_view> names) {
+  const auto found = std::ranges::find_if(calibration, [&](const Neighbour& neighbour) {
+    return std::ranges::all_of(names, [&](std::string_view name) { return neighbour.contains(name); });
+  });
+  return found == calibration.end() ? nullptr : &*found;
 }
 
 }  // namespace cmpshim

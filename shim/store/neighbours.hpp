@@ -5,14 +5,20 @@
 
 namespace cmpshim {
 
-/// How a candidate fared on the nearest problem that timed it.
+/// How a candidate fared on a problem that timed it.
 struct Correction {
   double factor;    ///< its measured time over its projected one
   double distance;  ///< to that problem
 };
 
-/// By a candidate's name.
-using Calibration = std::map<std::string, Correction, std::less<>>;
+/// A similar problem: the corrections of the candidates that it timed, by their names.
+using Neighbour = std::map<std::string, Correction, std::less<>>;
+
+/// Nearest first.
+using Calibration = std::vector<Neighbour>;
+
+/// The nearest neighbour that timed all of the candidates; null if none did.
+const Neighbour* nearest_with(const Calibration& calibration, std::initializer_list<std::string_view> names);
 
 /// How many doublings of a size lie between two table keys. Nothing if they differ in more than their sizes, their
 /// epilogue and the vendor's plan.

@@ -128,6 +128,20 @@ TEST_F(QuickTuning, ANeighbourShowsALesserStrainButNotAShapeThatSlowsEveryKernel
   EXPECT_EQ(counts()["tuned"], 2);
 }
 
+TEST_F(QuickTuning, StrainIsJudgedAgainstOneNeighbourThatTimedBothKernels) {
+  start();
+  const auto tune_at = [&](std::int64_t m, double slowness) {
+    world.seconds["half2"] = slowness * 100e-6;
+    world.seconds["split"] = slowness * 400e-6;
+    who_runs(fake_call(m));
+  };
+  tune_at(16384, 1);
+  tune_at(4096, 0.5);
+  ASSERT_EQ(world.trial_runs["split"], 1) << "the nearer neighbour has timed half2 alone";
+  tune_at(3072, 1);
+  EXPECT_EQ(counts()["tuned"], 3);
+}
+
 TEST_F(QuickTuning, AFailedCheckKeepsTheKernelFromThoseCallsOnlyUntilItPasses) {
   world.results = {{"half2", 2}, {"split", 2}};
   start();
@@ -233,8 +247,11 @@ TEST(Neighbours, GiveEachCandidateItsNearestUsableCorrection) {
       {"conv f16 n=2 plan=2",
        {"a", {{"a", 1}, {"b", -1}, {"c", 1}, {"vendor", 1}}, {{"a", 2}, {"b", 2}, {"vendor", 2}}}},
       {"conv f16 n=1024 plan=1", {"d", {{"d", 1}}, {{"d", 1}}}}};
+  const Calibration calibration = calibrate("conv f16 n=4 plan=1", results);
   std::map<std::string, double> factors;
-  for (const auto& [name, correction] : calibrate("conv f16 n=4 plan=1", results)) factors[name] = correction.factor;
+  for (const char* name : {"a", "b", "c", "d", "vendor"}) {
+    if (const Neighbour* neighbour = nearest_with(calibration, {name})) factors[name] = neighbour->at(name).factor;
+  }
   EXPECT_EQ(factors, (std::map<std::string, double>{{"a", 0.5}, {"b", 3}, {"vendor", 4}}));
 }
 
