@@ -40,7 +40,7 @@ KERNEL(branches) {
   for (unsigned step = 0; step < 4 + thread() % 3; ++step) {
     const float z = xs[thread() ^ step];
     // clang-format off
-    switch ((thread() + step) % 8) {
+    switch ((thread() + step) % 9) {
       case 0: sum = fmaf(z, y, sum); break;
       case 1: sum += polynomial(z, y); break;
       case 2: sum += floorf(z * 1e-38F / 3e-38F); break;
@@ -48,6 +48,7 @@ KERNEL(branches) {
       case 4: sum = fmaf(z, -2, sum) + fmodf(y, 5); break;
       case 5: sum += polynomial(y, x); break;
       case 6: sum = z > 0 ? fmaf(z, x, sum) : sum; break;
+      case 7: sum += floorf(100 * sinf(z)); break;
       default: sum = fmaf(fabsf(z), ys[thread() ^ step], sum);
     }
     // clang-format on

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <span>
 
+#include "rewrite/reductions.hpp"
+
 namespace cmpshim::rewrite {
 namespace {
 
@@ -14,8 +16,6 @@ using Trail = std::span<const ValueId>;
 
 /// Steps from a value to one that it was computed from. CUDA's math library needs about half as many.
 constexpr int kLongestTrail = 12;
-
-constexpr std::uint32_t kSignBit = 0x80000000;
 
 /// Finds whether one value was computed from another.
 class Ancestry {
@@ -75,8 +75,8 @@ class CancellationFinder {
   CancellationFinder(const Kernel& kernel, const std::vector<Value>& values)
       : kernel_(kernel), values_(values), ancestry_(values), roles_(values.size()) {}
 
-  std::vector<bool> find_splittable() && {
-    std::vector<bool> splittable(kernel_.size());
+  Splits find_splits() && {
+    Splits splits(kernel_.size(), kKept);
     for (const Value& value : values_) {
       if (value.origin == Origin::fused && is_error_of_product(value)) roles_[value.sources[2]] = Role::compensated;
     }
@@ -85,9 +85,9 @@ class CancellationFinder {
       if (value.origin == Origin::product && has_source_in(value, Role::newton)) roles_[id] = Role::newton;
       if (value.origin != Origin::fused) continue;
       roles_[id] = role_of(id);
-      splittable[value.place] = roles_[id] == Role::plain;
+      if (roles_[id] == Role::plain || keeps_its_bits(value)) splits[value.place] = kWhole;
     }
-    return splittable;
+    return splits;
   }
 
  private:
@@ -130,6 +130,15 @@ class CancellationFinder {
     }
     if (ancestry_.is_derived(a, c) || ancestry_.is_derived(b, c)) return true;
     return (is_number(a) || ancestry_.is_derived(c, a)) && (is_number(b) || ancestry_.is_derived(c, b));
+  }
+
+  /// It halves something and adds a half. The product is exact, or too small to move the sum.
+  [[nodiscard]] bool keeps_its_bits(const Value& fused) const {
+    constexpr std::uint32_t kHalf = 0x3f000000;
+    const auto is_half = [&](ValueId id) { return is_number(id) && (values_[id].bits & ~kSignBit) == kHalf; };
+    const auto [a, b, c] = fused.sources;
+    const Instruction& ffma = kernel_.code[fused.place];
+    return (is_half(a) || is_half(b)) && is_half(c) && ffma[kRounding] == 0 && ffma[kZeroTimesAny] == 0;
   }
 
   [[nodiscard]] bool is_error_of_product(const Value& fused) const {
@@ -177,7 +186,6 @@ class CancellationFinder {
 
   /// expf's x * log2(e) - n, with its factor in two parts. An error there moves the result by at most 2.8e-6.
   [[nodiscard]] bool is_argument_of_exp(ValueId id) const {
-    constexpr std::uint32_t kLog2EHigh = 0x3fb8aa3b, kLog2ELow = 0x32a57060;
     for (const std::uint32_t factor : {kLog2EHigh, kLog2ELow}) {
       const Value& value = values_[id];
       const auto is_factor = [&](ValueId source) {
@@ -242,8 +250,10 @@ class CancellationFinder {
 
 }  // namespace
 
-std::vector<bool> find_splittable(const Kernel& kernel, const std::vector<Value>& values) {
-  return CancellationFinder(kernel, values).find_splittable();
+Splits find_splits(const Kernel& kernel, const std::vector<Value>& values) {
+  Splits splits = CancellationFinder(kernel, values).find_splits();
+  split_reductions(kernel, values, splits);
+  return splits;
 }
 
 }  // namespace cmpshim::rewrite

@@ -19,6 +19,8 @@ using RegisterSet = std::bitset<256>;
 inline constexpr Register kZero = 255;
 inline constexpr std::uint64_t kAlways = 7;  ///< the predicate PT
 
+inline constexpr std::uint32_t kSignBit = 0x80000000;
+
 struct Field {
   int first, bits;
 };
@@ -30,7 +32,8 @@ inline constexpr Field kStall{105, 4}, kKeepsWarp{109, 1}, kBarriers{110, 6}, kW
 inline constexpr std::uint64_t kNoBarriers = 0x3f;
 
 /// Of floating-point arithmetic.
-inline constexpr Field kSignOfA{72, 2}, kZeroTimesAny{76, 1}, kSaturates{77, 1}, kRounding{78, 2}, kFlushes{80, 1};
+inline constexpr Field kSignOfA{72, 2}, kSignOfC{74, 2}, kZeroTimesAny{76, 1}, kSaturates{77, 1}, kRounding{78, 2},
+    kFlushes{80, 1};
 
 /// Those that the passes name. The decoder knows many more.
 enum class Opcode : std::uint16_t {
@@ -38,6 +41,7 @@ enum class Opcode : std::uint16_t {
   sel = 0x007,
   fsel = 0x008,
   fmnmx = 0x009,
+  fsetp = 0x00b,
   lop3 = 0x012,
   prmt = 0x016,
   fmul = 0x020,

@@ -10,6 +10,7 @@ rewrite_sources = files(
     'image.cpp',
     'layout.cpp',
     'metadata.cpp',
+    'reductions.cpp',
     'registers.cpp',
     'replace.cpp',
     'rewrite.cpp',

@@ -4,6 +4,7 @@
 #include "rewrite/replace.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <span>
 
 #include "rewrite/encode.hpp"
@@ -21,12 +22,12 @@ RegisterSet set_of(const Operand& operand) {
 
 class Replacer {
  public:
-  Replacer(const Kernel& kernel, const Flow& flow, const RegisterUse& registers, const std::vector<bool>& splittable,
+  Replacer(const Kernel& kernel, const Flow& flow, const RegisterUse& registers, const Splits& splits,
            Replacements::Dp4a dp4a)
       : kernel_(kernel),
         flow_(flow),
         registers_(registers),
-        splittable_(splittable),
+        splits_(splits),
         dp4a_(dp4a),
         interval_(kernel.architecture <= 80 ? 2 : 1),
         code_(result_.layout.code),
@@ -53,7 +54,7 @@ class Replacer {
  private:
   /// Returns how many instructions it has replaced.
   Place replace_from(Place at) {
-    if (can_split(at)) return split_run(at);
+    if (can_split(at)) return splits_[at] == kWhole ? split_run(at) : split_in_pieces(at);
     const Instruction& i = kernel_.code[at];
     if (!i.is_dp4a() || dp4a_ == Replacements::Dp4a::kept || !is_plain(at) || i.c().kind != Operand::Kind::reg)
       return 0;
@@ -65,7 +66,7 @@ class Replacer {
 
   void keep(Place at) {
     const Instruction& i = kernel_.code[at];
-    result_.counts.ffma_kept += i.opcode() == Opcode::ffma && !splittable_.empty() ? 1 : 0;
+    result_.counts.ffma_kept += i.opcode() == Opcode::ffma && !splits_.empty() ? 1 : 0;
     result_.counts.dp4a_kept += i.is_dp4a() && dp4a_ != Replacements::Dp4a::kept ? 1 : 0;
     begin_next();
     code_.push_back(i);
@@ -81,7 +82,7 @@ class Replacer {
            (i[kUsesUniform] != 0) == (i.wide().kind == Operand::Kind::uniform);
   }
 
-  [[nodiscard]] bool can_split(Place at) const { return !splittable_.empty() && splittable_[at] && is_plain(at); }
+  [[nodiscard]] bool can_split(Place at) const { return !splits_.empty() && splits_[at] != kKept && is_plain(at); }
 
   /// What the replacement of an instruction may overwrite, once it has read the sources. That includes its destination.
   RegisterSet usable_at(Place at) {
@@ -128,7 +129,7 @@ class Replacer {
     Place count = 0;
     for (Place at = first; at < flow_.blocks[block_].end && count < products.size() && can_split(at); ++at) {
       const Instruction& ffma = kernel_.code[at];
-      if (((set_of(ffma.a()) | set_of(ffma.b())) & written).any()) break;
+      if (splits_[at] != kWhole || ((set_of(ffma.a()) | set_of(ffma.b())) & written).any()) break;
       taken |= set_of(ffma.c());
       const RegisterSet usable = usable_at(at);
       if (count > 0 && (usable & ~taken).none()) break;
@@ -153,6 +154,28 @@ class Replacer {
     for (Place k = 0; k < count; ++k) emit_last(run[k], fadd_of(run[k], products[k]));
     result_.counts.ffma += count;
     return count;
+  }
+
+  /// The pieces have their number's sign, so zeros and infinities come out as they did.
+  Place split_in_pieces(Place at) {
+    const Instruction& ffma = kernel_.code[at];
+    const RegisterSet usable = usable_at(at);
+    RegisterSet taken = set_of(ffma.a());
+    const std::optional<Register> product = take(usable & ~set_of(ffma.c()), taken), sum = take(usable, taken);
+    if (!product || !sum) return 0;
+    begin_next();
+    Instruction step = ffma;
+    for (auto rest = std::bit_cast<float>(ffma.b().bits);;) {
+      const std::uint32_t piece = std::bit_cast<std::uint32_t>(rest) & ~0U << (kWhole - splits_[at]);
+      rest -= std::bit_cast<float>(piece);
+      emit(ffma, fmul_of(step.set(kWide, piece), *product).set(kWait, step[kWait]), kLatency);
+      if (rest == 0) break;
+      emit(ffma, fadd_of(step, *product).set(kDestination, *sum), 2);
+      step.set(kWait, 0).set(kC, *sum).set(kSignOfC, 0);
+    }
+    emit_last(ffma, fadd_of(step, *product));
+    ++result_.counts.ffma;
+    return 1;
   }
 
   /// The flags that keep a factor at hand for the next FMUL.
@@ -231,7 +254,7 @@ class Replacer {
   const Kernel& kernel_;
   const Flow& flow_;
   const RegisterUse& registers_;
-  const std::vector<bool>& splittable_;
+  const Splits& splits_;
   Replacements::Dp4a dp4a_;
   int interval_;  ///< cycles between two instructions of one pipe
   Replaced result_;
@@ -243,9 +266,9 @@ class Replacer {
 
 }  // namespace
 
-Replaced replace(const Kernel& kernel, const Flow& flow, const RegisterUse& registers,
-                 const std::vector<bool>& splittable, Replacements::Dp4a dp4a) {
-  return Replacer(kernel, flow, registers, splittable, dp4a).run();
+Replaced replace(const Kernel& kernel, const Flow& flow, const RegisterUse& registers, const Splits& splits,
+                 Replacements::Dp4a dp4a) {
+  return Replacer(kernel, flow, registers, splits, dp4a).run();
 }
 
 }  // namespace cmpshim::rewrite

@@ -3,6 +3,7 @@
 
 #include "rewrite/layout.hpp"
 #include "rewrite/registers.hpp"
+#include "rewrite/splits.hpp"
 #include "shim/hardware/replacements.hpp"
 
 namespace cmpshim::rewrite {
@@ -13,8 +14,7 @@ struct Replaced {
   RewriteCounts counts;  ///< of instructions
 };
 
-/// `splittable` is empty unless FFMAs are replaced.
-Replaced replace(const Kernel& kernel, const Flow& flow, const RegisterUse& registers,
-                 const std::vector<bool>& splittable, Replacements::Dp4a dp4a);
+Replaced replace(const Kernel& kernel, const Flow& flow, const RegisterUse& registers, const Splits& splits,
+                 Replacements::Dp4a dp4a);
 
 }  // namespace cmpshim::rewrite

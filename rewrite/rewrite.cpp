@@ -41,9 +41,8 @@ RewriteCounts rewrite_kernel(KernelStore& store, std::size_t section, const Repl
   const Kernel kernel = store.read(section);
   const Flow flow = trace_flow(kernel);
   const RegisterUse registers(kernel, flow);
-  const std::vector<bool> splittable =
-      needed.ffma ? find_splittable(kernel, trace_values(kernel, flow, registers)) : std::vector<bool>();
-  Replaced replaced = replace(kernel, flow, registers, splittable, needed.dp4a);
+  const Splits splits = needed.ffma ? find_splits(kernel, trace_values(kernel, flow, registers)) : Splits();
+  Replaced replaced = replace(kernel, flow, registers, splits, needed.dp4a);
   if (replaced.counts.ffma + replaced.counts.dp4a == 0) return replaced.counts;
   link(replaced.layout, kernel, flow, unit);
   store.write(section, kernel, replaced.layout, replaced.registers);

@@ -205,7 +205,11 @@ class ValueTracer {
   void step() {
     const Instruction& i = kernel_.code[place_];
     const Access& access = kernel_.accesses[place_];
-    if (access.written.count == 0) count_uses(access);
+    if (i.opcode() == Opcode::fsetp && i.wide().kind == Operand::Kind::number) {
+      add({Origin::comparison, {value_of(i.a()), value_of(i.wide())}});
+    } else if (access.written.count == 0) {
+      count_uses(access);
+    }
     int word = 0;
     access.written.for_each([&](Register reg) {
       const ValueId value = result(i, access, word++);

@@ -23,6 +23,7 @@ struct Value {
     exponential,  ///< approximate, to the base 2
     function,     ///< a conversion, a rounding, another approximation, or fp16 arithmetic
     other,        ///< integer arithmetic
+    comparison,   ///< of a value with a number; no register holds it
   };
 
   Origin origin = Origin::input;

@@ -1,6 +1,9 @@
 """What a stretch of arithmetic computes, as terms that are equal where results are, but for a product's rounding."""
 
 import re
+from fractions import Fraction
+
+import numpy as np
 
 FLOAT_MODIFIERS = {"FTZ", "RM", "RP", "RZ", "SAT"}
 
@@ -42,6 +45,8 @@ class State:
         return parts[1] if kind == "if" and parts[0] == self.guard else value
 
     def value(self, operand):
+        if re.fullmatch(r"-?\d[\d.e+-]*", operand) and float(operand) != 0:
+            return self.term("number", Fraction(float(np.float32(operand))))
         sign, name = re.fullmatch(r"([-|~]*)(.*?)\|?", operand).groups()
         return self.term("signed", sign, self.held(name)) if sign else self.held(name)
 
@@ -58,14 +63,32 @@ class State:
                 return self.term("U8", source, place)
         return self.term(kind, value, index)
 
+    def multiple(self, value):
+        """Its modifiers and first factor, and the number that is its second, if it is such a product."""
+        match self.term.terms[value]:
+            case "FMUL", modifiers, factor, other if self.term.terms[other][0] == "number":
+                return (modifiers, factor), self.term.terms[other][1]
+        return None, None
+
+    def sum(self, modifiers, first, second):
+        """Multiples of one value that are added in turn count as one, so the pieces of a number must add up to it."""
+        factor, number = self.multiple(first)
+        match self.term.terms[second]:
+            case "FADD", inner, earlier, rest if factor and (inner, self.multiple(earlier)[0]) == (modifiers, factor):
+                total = self.term("number", number + self.multiple(earlier)[1])
+                return self.term("FADD", modifiers, self.term("FMUL", *factor, total), rest)
+        return self.term("FADD", modifiers, first, second)
+
     def result(self, i):
         _, a, b, *rest = i.operands
         rounding = tuple(modifier for modifier in i.modifiers if modifier != "SAT")
-        if i.opcode in ("FMUL", "FADD"):
-            return self.term(i.opcode, tuple(i.modifiers), self.value(a), self.value(b))
+        if i.opcode == "FMUL":
+            return self.term("FMUL", tuple(i.modifiers), self.value(a), self.value(b))
+        if i.opcode == "FADD":
+            return self.sum(tuple(i.modifiers), self.value(a), self.value(b))
         if i.opcode == "FFMA":
             product = self.term("FMUL", rounding, self.value(a), self.value(b))
-            return self.term("FADD", tuple(i.modifiers), product, self.value(rest[0]))
+            return self.sum(tuple(i.modifiers), product, self.value(rest[0]))
         if i.opcode == "PRMT":
             digits = [int(b, 16) >> shift & 15 for shift in (0, 4, 8, 12)]
             return self.term(

@@ -91,6 +91,10 @@ def swap_factor(i):
     i.operands[1] = "R1"
 
 
+def change_number(i):
+    i.operands[2] = "-1.5"
+
+
 def lose_stall(i):
     i.stall = 1
 
@@ -108,6 +112,7 @@ def move_target(i):
     ("kernel", "name", "plant", "fault"),
     [
         ("witness", "FMUL", swap_factor, "has another value"),
+        ("branches", "-1.5625", change_number, "has another value"),
         ("witness", "FMUL", lose_stall, "is read too early"),
         ("witness", "FMUL", lose_wait, "has not been waited for"),
         ("dot_products", "PRMT", swap_factor, "has another value"),
@@ -117,6 +122,6 @@ def move_target(i):
 )
 def test_the_checker_finds_a_planted_fault(self_test, kernel, name, plant, fault):
     old, new = copy.deepcopy(self_test)
-    plant(next(i for i in new.kernels[kernel] if i.opcode == name))
+    plant(next(i for i in new.kernels[kernel] if name in (i.opcode, *i.operands)))
     faults, _ = compare(old, new)
     assert any(words in found for found in faults for words in fault.split("|")), faults

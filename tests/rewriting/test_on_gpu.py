@@ -3,7 +3,9 @@
 import importlib.util
 import json
 import re
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,19 @@ int main() {
   cudaMemcpy(x, numbers, sizeof numbers, cudaMemcpyDefault);
   kernel<<<1, 1>>>(x);
   return cudaDeviceSynchronize();
+}"""
+LINKED_PROGRAM = r"""#include <cuda.h>
+#include <cstdio>
+int main(int, char** arguments) {
+  CUcontext context; CUmodule module; CUfunction kernel; CUdeviceptr x;
+  float numbers[] = {1 + 0x1p-12F, 1 + 0x1p-12F, -1};
+  void* parameters[] = {&x};
+  const int failed = cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context) ||
+    cuModuleLoad(&module, arguments[1]) || cuModuleGetFunction(&kernel, module, "kernel") ||
+    cuMemAlloc(&x, sizeof numbers) || cuMemcpyHtoD(x, numbers, sizeof numbers) ||
+    cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, parameters, nullptr) || cuMemcpyDtoH(numbers, x, 4);
+  printf("%a\n", numbers[0]);
+  return failed;
 }"""
 
 pytestmark = needs_gpu
@@ -83,6 +98,17 @@ def test_a_plain_program_runs_the_rewritten_code(shim, rewriting, options, loadi
             1,
             cached,
         )
+
+
+def test_a_program_that_links_to_the_driver_and_looks_nothing_up_is_reached(shim, rewriting):
+    source = 'extern "C" __global__ void kernel(float* x) { x[0] = x[0] * x[1] + x[2]; }'
+    cubin = compiled(shim.folder, "kernel.cubin", source, "-arch=native", "-cubin")
+    (shim.folder / "linked.cpp").write_text(LINKED_PROGRAM)
+    program = shim.folder / "linked"
+    driver = re.search(r"/\S+/libcuda\.so\S*", Path("/proc/self/maps").read_text())[0]  # conftest has loaded it
+    subprocess.run(["nvcc", "-cudart=none", f"{program}.cpp", "-Xlinker", driver, "-o", program], check=True)
+    assert shim(program, cubin, preload=()).stdout == "0x1.0008p-11\n"
+    assert rewriting(program, cubin).stdout == "0x1p-11\n"
 
 
 @needs("cupy")

@@ -1,15 +1,19 @@
 """What rewriting does to the results of CUDA's math library, by running the machine code on the CPU."""
 
+import functools
+
 import numpy as np
 import pytest
 
 from .images import OWN, cubins_in, rewritten
-from .interpreter import interpret
+from .interpreter import Threads, interpret
 from .listing import read_cubin
 
 BOUND = 4e-6
 COUNT = 3000
 SPECIAL = np.array([0, -0.0, 1, -1, 0.5, 2, 3, 1e-45, 1e-38, 3e38, np.inf, -np.inf, np.nan], np.float32)
+
+pytestmark = pytest.mark.xdist_group("results")
 
 
 def inputs(seed):
@@ -30,10 +34,17 @@ def error_of(ours, stock, promise):
     return np.where(is_same, 0, np.nan_to_num(errors, nan=np.inf)).max()
 
 
+@pytest.fixture(scope="module")
+def both_sides(tmp_path_factory):
+    """For an architecture, the functions as they were compiled and as they are rewritten."""
+    folder = tmp_path_factory.mktemp("functions")
+    sides = [cubins_in(image, folder) for image in (OWN["functions"], rewritten(OWN["functions"], folder)[0])]
+    return functools.cache(lambda architecture: [read_cubin(side[architecture]) for side in sides])
+
+
 @pytest.mark.parametrize("architecture", [75, 86])
-def test_each_function_keeps_its_promise(tmp_path, architecture):
-    images = OWN["functions"], rewritten(OWN["functions"], tmp_path)[0]
-    cubins = [read_cubin(cubins_in(image, tmp_path)[architecture]) for image in images]
+def test_each_function_keeps_its_promise(both_sides, architecture):
+    cubins = both_sides(architecture)
     broken, moved = {}, 0
     for name, code in cubins[0].kernels.items():
         if [i.bits for i in code] == [i.bits for i in cubins[1].kernels[name]]:
@@ -47,8 +58,44 @@ def test_each_function_keeps_its_promise(tmp_path, architecture):
     assert moved > 30
 
 
-def test_the_interpreter_agrees_with_numpy(tmp_path):
-    cubin, xs, ys = read_cubin(cubins_in(OWN["functions"], tmp_path)[75]), inputs(0), inputs(1)
+@pytest.mark.parametrize("function", ["sinf", "cosf", "tanf"])
+def test_angles_keep_their_digits_beside_every_zero_and_pole(both_sides, function):
+    """Up to where the library leaves its short reduction."""
+    nearest = (np.arange(1, 67_238) * (np.pi / 2)).astype(np.float32)
+    xs = np.concatenate([nearest, np.nextafter(nearest, np.inf), -np.nextafter(nearest, 0), np.float32([0, -0.0])])
+    stock, ours = (interpret(cubin, f"close_1_{function}", 75, xs, xs) for cubin in both_sides(75))
+    assert error_of(ours, stock, "close") < 5e-7
+    assert (np.signbit(ours) == np.signbit(stock)).all()
+
+
+@pytest.mark.parametrize("values", ["fp16", "bf16"])
+def test_exp_of_a_16_bit_number_moves_by_an_ulp_of_the_approximation_at_most(both_sides, values):
+    """The interpreter's MUFU has 22 bits."""
+    bits = np.arange(1 << 16, dtype=np.uint32)
+    xs = bits.astype(np.uint16).view(np.float16).astype(np.float32) if values == "fp16" else (bits << 16).view("f")
+    stock, ours = (interpret(cubin, "close_1_expf", 75, xs, xs) for cubin in both_sides(75))
+    assert error_of(ours, stock, "close") <= 2**-22
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 86, 90])
+def test_a_tenth_of_the_executed_ffmas_is_left_in_the_transcendental_functions(both_sides, architecture):
+    names = "sin cos tan asin acos atan sinh cosh tanh asinh atanh exp exp2 expm1 log log2 log10 log1p"
+    xs, executed = np.linspace(0.01, 0.4, 8, dtype=np.float32), []
+
+    class Counting(Threads):
+        def FFMA(self, *operands):
+            executed[-1] += len(self.here)
+            super().FFMA(*operands)
+
+    for cubin in both_sides(architecture):
+        executed.append(0)
+        for name in names.split():
+            Counting(cubin, f"close_1_{name}f", architecture, xs, xs).run()
+    assert 0 < executed[1] <= 0.1 * executed[0]
+
+
+def test_the_interpreter_agrees_with_numpy(both_sides):
+    cubin, xs, ys = both_sides(75)[0], inputs(0), inputs(1)
     with np.errstate(all="ignore"):
         for name, right in {
             "same_2_fmodf": np.fmod(xs, ys),

@@ -49,6 +49,12 @@ __device__ float difference_of_products(float a, float b, float c, float d) {
   return __fadd_rn(fmaf(a, b, -product), fmaf(-c, d, product));
 }
 
+/// With sinf's constants, but for any size of x.
+__device__ float own_reduction(float x) {
+  const float turns = rintf(x * 0.636619747F);
+  return fmaf(turns, -5.39030295e-15F, fmaf(turns, -7.54978942e-8F, fmaf(turns, -1.57079625F, x)));
+}
+
 }  // namespace
 
 // clang-format off
@@ -57,7 +63,7 @@ UNARY(same, __frcp_rn) UNARY(same, __frcp_rd) UNARY(same, __frcp_ru) UNARY(same,
 UNARY(same, roundf) UNARY(same, rintf) UNARY(same, llroundf) UNARY(same, logbf)
 BINARY(same, fmodf) BINARY(same, remainderf) BINARY(same, quotient_bits)
 BINARY(same, __fdiv_rn) BINARY(same, __fdiv_rd) BINARY(same, __fdiv_ru) BINARY(same, __fdiv_rz)
-BINARY(same, compensation)
+BINARY(same, compensation) UNARY(same, own_reduction)
 KERNEL(same_1_third, x / 3) KERNEL(same_1_over_tenth, x / 0.1F) KERNEL(same_1_seven_over, 7 / x)
 KERNEL(same_1_by_a_turn, fmodf(x, 6.2831855F)) KERNEL(same_1_over_root, 1 / sqrtf(x))
 KERNEL(same_2_floor_division, floorf(x / y)) KERNEL(same_2_quotient_of_products, __fmul_rn(x, x) / __fmul_rn(x, y))
