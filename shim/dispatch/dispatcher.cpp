@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "shim/hardware/replacements.hpp"
 #include "shim/util/text.hpp"
 
 namespace cmpshim {
@@ -23,11 +22,6 @@ std::uint32_t stable_hash(std::string_view text) {
   std::uint32_t hash = 2166136261U;
   for (const unsigned char c : text) hash = (hash ^ c) * 16777619U;
   return hash;
-}
-
-/// That changes the times of the vendor's kernels.
-bool splits_ffma(const SelectionContext& selection) {
-  return selection.config.rewrites() && replacements_for(selection.rates.throttled, selection.config.precision).ffma;
 }
 
 std::string fingerprint_of(const SelectionContext& selection, const DeviceInfo& device, const Library& library,

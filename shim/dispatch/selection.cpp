@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "shim/hardware/replacements.hpp"
+
 namespace cmpshim {
 namespace {
 
@@ -76,6 +78,10 @@ bool is_throttled(const SelectionContext& selection, const Call& call, const Can
     if (work.operations.values[f] > 0 && selection.rates.throttled[f]) return true;
   }
   return false;
+}
+
+bool splits_ffma(const SelectionContext& selection) {
+  return selection.config.rewrites() && replacements_for(selection.rates.throttled, selection.config.precision).ffma;
 }
 
 Request make_request(const SelectionContext& selection, const Call& call, const CallOptions& options) {

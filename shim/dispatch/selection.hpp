@@ -60,6 +60,10 @@ inline double projected_seconds(const SelectionContext& selection, const Call& c
 /// Whether the candidate uses an instruction that the card throttles.
 bool is_throttled(const SelectionContext& selection, const Call& call, const Candidate* candidate);
 
+/// Whether the vendor's kernels are rewritten in a way that changes their times. Projections leave that out: a kernel
+/// may have been skipped, and counting on it would then cost 16 times what it could gain.
+bool splits_ffma(const SelectionContext& selection);
+
 /// One call, with what the config says about it.
 struct Request {
   const Call& call;
