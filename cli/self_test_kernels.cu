@@ -9,6 +9,17 @@ __device__ unsigned thread() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
 __device__ __noinline__ float polynomial(float x, float y) { return fmaf(fmaf(x, 3, y), 5, -7); }
 
+/// All threads take the same way, so its jump table is read through a uniform register.
+__device__ float by_uniform_jump(unsigned way, float x, float y) {
+  asm("{ ways: .branchtargets first, second, third; brx.idx.uni %1, ways;"
+      "first: fma.rn.f32 %0, %0, %2, 0f40400000; bra.uni end;"
+      "second: fma.rn.f32 %0, %0, %2, 0f40A00000; bra.uni end;"
+      "third: abs.f32 %0, %0; end: }"
+      : "+f"(x)
+      : "r"(way), "f"(y));
+  return x;
+}
+
 }  // namespace
 
 /// It shows that the rewritten code is what runs.
@@ -35,7 +46,7 @@ KERNEL(tile) {
 /// Calls, a jump table, and threads that part and meet again.
 KERNEL(branches) {
   const float x = xs[thread()], y = ys[thread()];
-  float sum = fmaf(x, y, 1);
+  float sum = by_uniform_jump(gridDim.x % 3, fmaf(x, y, 1), ys[thread() ^ 1]);
 #pragma unroll 1
   for (unsigned step = 0; step < 4 + thread() % 3; ++step) {
     const float z = xs[thread() ^ step];
@@ -63,6 +74,7 @@ KERNEL(dot_products) {
     const unsigned a = (__float_as_uint(xs[thread() ^ step]) + sum) * 0x9e3779b9U;
     const unsigned b = (__float_as_uint(ys[thread() ^ step]) + thread()) * 0x85ebca6bU;
     sum = __dp4a(a, b, sum) ^ __dp4a(static_cast<int>(a), static_cast<int>(b), 7);
+    sum = __dp4a(a, 0x8101ff02U, sum);
     asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     asm("dp4a.s32.u32 %0, %0, %1, %2;" : "+r"(sum) : "r"(a), "r"(b));
     asm("dp4a.s32.s32 %0, %1, %0, %0;" : "+r"(sum) : "r"(b));

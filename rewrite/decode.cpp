@@ -151,6 +151,7 @@ Access access_of(const Instruction& i, int architecture) {
     case 0x02e: /* ACQBULK */ case 0x118: /* NOP */ case 0x11a: /* DEPBAR */ case 0x11b: /* ENDCOLLECTIVE */
     case 0x141: /* BSYNC */ case 0x142: /* BREAK */ case 0x144: /* CALL.REL */ case 0x145: /* BSSY */
     case 0x146: /* YIELD */ case 0x147: /* BRA */ case 0x14d: /* EXIT */ case 0x15c: /* BPT */
+    case 0x158: /* BRXU */
     case 0x192: /* MEMBAR */ case 0x1ab: /* ERRBAR */ case 0x1af: /* LDGDEPBAR */ case 0x1c6: /* FENCE */
       return {};
     default:

@@ -29,6 +29,11 @@ inline Instruction with_two_sources(Opcode opcode, Register destination, Operand
   return wide.kind == Operand::Kind::number ? i : i.set({62, 2}, (wide.negated ? 2 : 0) + (wide.absolute ? 1 : 0));
 }
 
+inline Instruction mov(Register destination, Operand source) {
+  constexpr Field kBytesToMove{72, 4};
+  return with_two_sources(Opcode::mov, destination, Operand::of(0), source).set(kBytesToMove, 0xf);
+}
+
 /// The product of an FFMA, rounded as it rounds.
 inline Instruction fmul_of(const Instruction& ffma, Register product) {
   constexpr Field kScale{84, 3};
@@ -53,6 +58,12 @@ inline Instruction prmt(Register destination, Register source, std::uint32_t sel
 }
 
 inline constexpr int kIsASigned = 73, kIsBSigned = 74;  // of IDP
+
+/// The low or the high two bytes of a DP4A's first operand, as 16 bits each.
+inline Instruction widened_pair(const Instruction& dp4a, bool high, Register destination) {
+  constexpr std::uint32_t kSelectors[2][2] = {{0x4140, 0x4342}, {0x9180, 0xb3a2}};
+  return prmt(destination, dp4a[kA], kSelectors[dp4a.bit(kIsASigned) ? 1 : 0][high ? 1 : 0]);
+}
 
 /// Two halves of `a` by the low or the high two bytes of a DP4A's second operand.
 inline Instruction dp2a_of(const Instruction& dp4a, bool high, Register destination, Register a, Register sum) {

@@ -81,7 +81,8 @@ class FlowTracer {
         transfers_.push_back({at, {target}, may_go_on(), is_call});
         break;
       }
-      case Opcode::brx: {
+      case Opcode::brx:
+      case Opcode::brx_uniform: {
         const auto table = std::ranges::find(kernel_.jump_tables, at, &JumpTable::branch);
         require_flow(table != kernel_.jump_tables.end() && note_target(at) == 0, "a branch without a table");
         transfers_.push_back({at, table->targets, may_go_on()});

@@ -132,14 +132,17 @@ class KernelReader {
     return 12 + listed.size();
   }
 
-  /// From the LDC that loads the branch's register.
+  /// From the LDC or ULDC that loads the branch's register.
   [[nodiscard]] std::uint64_t table_address(Place branch) const {
     constexpr Field kAddress{38, 16}, kBank{54, 5};
     require(branch < kernel_.size(), Skip::metadata, "a jump table without a branch");
+    const bool is_uniform = kernel_.code[branch].opcode() == Opcode::brx_uniform;
     for (Place at = branch; at-- > 0;) {
-      const Run written = kernel_.accesses[at].written;
-      if (written.count == 0 || written.first != kernel_.code[branch][kA]) continue;
-      if (kernel_.code[at].opcode() == Opcode::ldc && kernel_.code[at][kBank] == 2) return kernel_.code[at][kAddress];
+      const Instruction& i = kernel_.code[at];
+      const Access& access = kernel_.accesses[at];
+      const bool writes_that_kind = is_uniform ? access.writes_uniform : access.written.count > 0;
+      if (!writes_that_kind || i.destination() != kernel_.code[branch][kA]) continue;
+      if (i.opcode() == (is_uniform ? Opcode::uldc_indexed : Opcode::ldc) && i[kBank] == 2) return i[kAddress];
       break;
     }
     throw NotUnderstood(Skip::control_flow, "a branch whose table was not found");

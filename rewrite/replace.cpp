@@ -204,12 +204,23 @@ class Replacer {
     const RegisterSet usable = usable_at(at);
     RegisterSet taken = set_of(dp4a.b()) | set_of(dp4a.c());
     const std::optional<Register> low = take(usable & ~set_of(dp4a.a()), taken), high = take(usable, taken);
-    if (!low || !high) return false;
-    const bool is_signed = dp4a.bit(kIsASigned);
-    begin_with_prmt(at, prmt(*low, dp4a[kA], is_signed ? 0x9180 : 0x4140), 2);
-    emit(dp4a, prmt(*high, dp4a[kA], is_signed ? 0xb3a2 : 0x4342), kLatencyAcrossPipes - 2);
+    if (!low) return false;
+    if (!high) return use_dp2a_in_turn(at, *low);
+    begin_with_prmt(at, widened_pair(dp4a, false, *low), 2);
+    emit(dp4a, widened_pair(dp4a, true, *high), kLatencyAcrossPipes - 2);
     emit(dp4a, dp2a_of(dp4a, false, *low, *low, dp4a[kC]), kLatency);
     emit_last(dp4a, dp2a_of(dp4a, true, dp4a.destination(), *high, *low));
+    return true;
+  }
+
+  /// It waits longer, but keeps the first sum in the addend's register.
+  bool use_dp2a_in_turn(Place at, Register pair) {
+    const Instruction& dp4a = kernel_.code[at];
+    if ((set_of(dp4a.c()) & usable_at(at) & ~set_of(dp4a.a()) & ~set_of(dp4a.b())).none()) return false;
+    begin_with_prmt(at, widened_pair(dp4a, false, pair), kLatencyAcrossPipes);
+    emit(dp4a, dp2a_of(dp4a, false, dp4a[kC], pair, dp4a[kC]), 2);
+    emit(dp4a, widened_pair(dp4a, true, pair), kLatencyAcrossPipes);
+    emit_last(dp4a, dp2a_of(dp4a, true, dp4a.destination(), pair, dp4a[kC]));
     return true;
   }
 
@@ -217,7 +228,6 @@ class Replacer {
     const Instruction& dp4a = kernel_.code[at];
     const RegisterSet usable = usable_at(at);
     RegisterSet taken = set_of(dp4a.a()) | set_of(dp4a.b()) | set_of(dp4a.c());
-    if (dp4a.b().kind != Operand::Kind::reg) return false;
     const std::optional<Register> of_a = take(usable, taken), of_b = take(usable, taken);
     if (const RegisterSet addend = set_of(dp4a.c()); (addend & (set_of(dp4a.a()) | set_of(dp4a.b()))).none())
       taken &= ~addend;
@@ -228,7 +238,10 @@ class Replacer {
       const Instruction first = prmt(*of_a, dp4a[kA], selector(kIsASigned));
       if (byte == 0) begin_with_prmt(at, first, 2);
       if (byte > 0) emit(dp4a, first, 2);
-      emit(dp4a, prmt(*of_b, dp4a[kB], selector(kIsBSigned)), kLatencyAcrossPipes);
+      // PRMT has room for its selector or for a constant, but not for both.
+      const bool is_in_register = dp4a.b().kind == Operand::Kind::reg;
+      if (!is_in_register) emit(dp4a, mov(*of_b, dp4a.b()), kLatencyAcrossPipes);
+      emit(dp4a, prmt(*of_b, is_in_register ? dp4a[kB] : *of_b, selector(kIsBSigned)), kLatencyAcrossPipes);
       const Register so_far = byte == 0 ? dp4a[kC] : *sum;
       if (byte < 3) emit(dp4a, imad(*sum, *of_a, *of_b, so_far), 2);
       if (byte == 3) emit_last(dp4a, imad(dp4a.destination(), *of_a, *of_b, so_far));

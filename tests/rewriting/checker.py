@@ -15,6 +15,7 @@ from .symbolic import differing_registers, is_arithmetic
 
 NO_BARRIER = 7
 LONGEST_LATENCY = 15
+ON_ALU = ("PRMT", "MOV")
 #: All but the stall, the flags for reuse, and the fields in which a branch or a MOV has an address.
 FIXED_BITS = ~(0xF << 105 | 0xF << 122)
 ADDRESS_BITS = 0xFF << 16 | (1 << 50) - 1 << 32
@@ -41,7 +42,7 @@ class Code:
 
     def successors(self, piece):
         last = self.pieces[piece][-1]
-        leaves = last.opcode in ("BRA", "BRX", "EXIT", "RET") and not last.guard and len(last.operands) < 2
+        leaves = last.opcode in ("BRA", "BRX", "BRXU", "EXIT", "RET") and not last.guard and len(last.operands) < 2
         leaves = leaves or (last.opcode == "CALL" and last.target is not None and not last.guard)
         targets = last.table or ([] if last.target is None or last.opcode in ("BSSY", "RET", "LEPC") else [last.target])
         found = [self.piece_at[at] for at in targets]
@@ -105,7 +106,7 @@ class Code:
                     if time - since >= LONGEST_LATENCY or writer.write_barrier != NO_BARRIER:
                         continue
                     if is_arithmetic(i) and is_arithmetic(writer):
-                        needed = 4 if (i.opcode == "PRMT") == (writer.opcode == "PRMT") else 5
+                        needed = 4 if (i.opcode in ON_ALU) == (writer.opcode in ON_ALU) else 5
                         pairs[piece, name] = min(pairs.get((piece, name), 0), time - since - needed)
                     else:
                         others.setdefault(

@@ -14,6 +14,8 @@ def is_arithmetic(instruction):
         return set(instruction.modifiers) <= FLOAT_MODIFIERS
     if instruction.name == "PRMT":
         return instruction.operands[2].startswith("0x")
+    if instruction.name == "MOV":
+        return len(instruction.operands) == 2 and instruction.operands[1].startswith(("c[", "UR"))
     return (
         instruction.opcode == "IDP"
         or instruction.name == "NOP"
@@ -80,6 +82,8 @@ class State:
         return self.term("FADD", modifiers, first, second)
 
     def result(self, i):
+        if i.name == "MOV":
+            return self.value(i.operands[1])
         _, a, b, *rest = i.operands
         rounding = tuple(modifier for modifier in i.modifiers if modifier != "SAT")
         if i.opcode == "FMUL":

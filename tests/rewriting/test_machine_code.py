@@ -45,6 +45,21 @@ def test_our_own_corpus(tmp_path, name, card):
     assert {"kernels": kernels, **replaced} == {key: said["rewrite"][key] for key in ("kernels", "ffma", "dp4a")}
 
 
+@pytest.mark.parametrize("card", ["50hx", "70hx"])
+def test_the_self_test_has_each_form_that_ggml_needs_and_keeps_no_dp4a(tmp_path, card):
+    old, new, said = both_sides(OWN["self_test"], tmp_path, card)
+    before, after = (read_cubin(side[75]).kernels for side in (old, new))
+    assert any(i.opcode == "BRXU" for i in before["branches"])
+    assert len(after["branches"]) > len(before["branches"])
+    assert any(i.opcode == "IDP" and i.operands[2].startswith("c[") for i in before["dot_products"])
+    assert said["rewrite"]["dp4a_kept"] == 0
+
+
+def test_one_free_register_is_enough_for_dp2a(tmp_path):
+    code = read_cubin(both_sides(OWN["patterns"], tmp_path)[1][75]).kernels["spilling_bytes"]
+    assert "PRMT IDP PRMT IDP" in " ".join(i.opcode for i in code)
+
+
 def check_a_sample(library, architectures, tmp_path):
     left = dict.fromkeys(architectures, 1000 * SAMPLE)
     kernels = 0

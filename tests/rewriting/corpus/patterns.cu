@@ -56,3 +56,12 @@ extern "C" __global__ void __launch_bounds__(1024, 1) spilling(const float* xs, 
   }
   for (unsigned i = 0; i < 72; ++i) out[1024 * i + threadIdx.x] = sums[i];
 }
+
+/// The same with DP4A.
+extern "C" __global__ void __launch_bounds__(1024, 1) spilling_bytes(const int* xs, const int* ys, int* out) {
+  int sums[72] = {};
+  for (unsigned step = 0; step < gridDim.y; ++step) {
+    for (unsigned i = 0; i < 72; ++i) sums[i] = __dp4a(xs[step + i % 9], ys[threadIdx.x + step + i / 9], sums[i]);
+  }
+  for (unsigned i = 0; i < 72; ++i) out[1024 * i + threadIdx.x] = sums[i];
+}
