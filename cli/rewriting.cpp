@@ -23,6 +23,28 @@ std::string rewriting_text(const Json& counts) {
   return skips.empty() ? text : fmt::format("{}; skipped: {}", text, fmt::join(skips, ", "));
 }
 
+std::vector<std::string> steering_lines(const Json& report) {
+  std::vector<std::string> lines;
+  const Json parts = report.value("ggml", Json());
+  for (const auto& [name, part] : parts.items()) {
+    const auto ours = part.at("custom").get<std::uint64_t>();
+    std::uint64_t calls = ours;
+    std::string reasons;
+    for (const auto& [reason, count] : part.at("vendor_reasons").items()) {
+      reasons += fmt::format("{}{} ({})", reasons.empty() ? "; left to ggml: " : ", ", count.get<std::uint64_t>(),
+                             printable(reason));
+      calls += count.get<std::uint64_t>();
+    }
+    if (part.at("known") == false) {
+      lines.push_back(
+          fmt::format("ggml's {}: this version is unknown, so its kernels are only rewritten", printable(name)));
+    } else if (calls > 0) {
+      lines.push_back(fmt::format("ggml's {}: {} of {} on our kernels{}", printable(name), ours, calls, reasons));
+    }
+  }
+  return lines;
+}
+
 std::string self_test_text(const SelfTest& found, Precision precision) {
   if (found.stands_in_the_way())
     return fmt::format("the self-test {}: {}", found.result == SelfTest::Result::failed ? "failed" : "could not run",

@@ -12,6 +12,9 @@ bool has_rewriting(const Json& report);
 /// Of a report's `rewrite`.
 std::string rewriting_text(const Json& counts);
 
+/// What became of ggml's calls, a line for each part. None if the program has no ggml.
+std::vector<std::string> steering_lines(const Json& report);
+
 std::string self_test_text(const SelfTest& found, Precision precision);
 
 }  // namespace cmpshim::cli

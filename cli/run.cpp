@@ -59,6 +59,7 @@ void sum_up(const std::vector<Json>& reports, bool was_killed) {
   }
   for (const Json& report : reports) {
     if (has_rewriting(report)) remark("cmpshim: rewrote {}\n", rewriting_text(report.at("rewrite")));
+    for (const std::string& line : steering_lines(report)) remark("cmpshim: {}\n", line);
   }
   if (parts.empty()) {
     if (std::ranges::none_of(reports, has_rewriting))

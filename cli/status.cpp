@@ -119,6 +119,7 @@ void print_status(const Json& status) {
   print_columns(problems, "  ");
   fmt::print("\nTuning: {}.\n", tuning_text(status));
   if (has_rewriting(status)) fmt::print("Rewriting: {}.\n", rewriting_text(status.at("rewrite")));
+  for (const std::string& line : steering_lines(status)) fmt::print("{}.\n", line);
   for (const Json& line : status.at("advice")) fmt::print("{}\n", coloured(Colour::yellow, line));
 }
 

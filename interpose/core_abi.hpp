@@ -41,12 +41,16 @@ struct InterceptedCall {
 };
 
 /// Differs between builds whose lists differ, as after an upgrade under a running process.
-inline constexpr std::uint32_t kCoreAbi = 1U << 16 | kSymbolCount << 8 | kCopyCount;
+inline constexpr std::uint32_t kCoreAbi = 2U << 16 | kSymbolCount << 8 | kCopyCount;
+
+struct LoadedObject;
 
 struct CoreEntries {
   std::uint32_t abi;
   int (*entry[kSymbolCount])(const InterceptedCall& intercepted);
   bool (*rewrites)(void* driver);  ///< whether it wants the driver's calls. It then gets ready for them
+  /// Offers each object that links to the driver, with its handle, while kernels are rewritten.
+  void (*hook_ggml)(const LoadedObject& object, void* handle);
 };
 
 inline constexpr const char* kCoreFile = "libcmpshim_core.so";

@@ -5,6 +5,7 @@
 #include "interpose/cublaslt/cublaslt.hpp"
 #include "interpose/cudnn/cudnn.hpp"
 #include "interpose/driver/decoders.hpp"
+#include "interpose/ggml/hooks.hpp"
 #include "interpose/raw_args.hpp"
 
 namespace cmpshim {
@@ -50,6 +51,6 @@ CMPSHIM_CORE_SYMBOLS(CHECK_PROTOTYPE)
 
 #define ENTRY(library, name, arity, ...) Entry<__VA_ARGS__>::enter,
 extern "C" [[gnu::visibility("default")]] const CoreEntries cmpshim_core_entries{
-    kCoreAbi, {CMPSHIM_CORE_SYMBOLS(ENTRY)}, driver::rewrites};
+    kCoreAbi, {CMPSHIM_CORE_SYMBOLS(ENTRY)}, driver::rewrites, ggml::hook};
 
 }  // namespace cmpshim

@@ -111,11 +111,11 @@ void Process::add_passthrough(const InterceptedCall& intercepted, std::uint64_t 
   passthroughs.add(passthrough_hash(intercepted, fast_hash, device), left);
 }
 
-Dispatcher* Process::torch_dispatcher(Library (*describe_library)()) {
+Dispatcher* Process::dispatcher_for(Framework framework, Library (*describe_library)()) {
   note_call();
   DeviceSlot& slot = current_slot();
-  Dispatcher* dispatcher = slot.by_library[kCopyCount].load(std::memory_order_acquire);
-  return dispatcher != nullptr ? dispatcher : open_dispatcher(slot, kCopyCount, describe_library);
+  Dispatcher* dispatcher = slot.by_library[place_of(framework)].load(std::memory_order_acquire);
+  return dispatcher != nullptr ? dispatcher : open_dispatcher(slot, place_of(framework), describe_library);
 }
 
 Dispatcher* Process::open_dispatcher(DeviceSlot& slot, std::size_t index,

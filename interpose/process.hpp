@@ -64,11 +64,19 @@ class Process {
     return status;
   }
 
-  /// The current device's dispatcher for PyTorch's own operations. Null if our kernels cannot run there.
-  Dispatcher* torch_dispatcher(Library (*describe_library)());
+  enum class Framework : std::uint8_t { torch, ggml, count };
+
+  /// The current device's dispatcher for a framework's own operations. Null if our kernels cannot run there.
+  Dispatcher* dispatcher_for(Framework framework, Library (*describe_library)());
+
+  /// Until it has one, asking for it may load our kernels into the card's memory.
+  bool has_dispatcher_for(Framework framework) { return current_slot().by_library[place_of(framework)] != nullptr; }
 
   /// Null unless kernels are rewritten. `library` is the handle of the application's driver.
   driver::Loader* loader(void* library) noexcept;
+
+  /// Null until that has made it.
+  [[nodiscard]] driver::Loader* loader() const { return loader_; }
 
   void note_call() {
     if (!has_had_a_call() && !called_.exchange(true)) status_.start();
@@ -85,9 +93,12 @@ class Process {
  private:
   static constexpr int kMostDevices = 64;
 
+  /// In `by_library`, after each LoadedLibrary.
+  static std::size_t place_of(Framework framework) { return kCopyCount + index_of(framework); }
+
   struct DeviceSlot {
-    std::array<std::atomic<Dispatcher*>, kCopyCount + 1> by_library{};  ///< each LoadedLibrary, and then PyTorch
-    std::atomic<std::uint64_t> attempts = 0;                            ///< calls that found no dispatcher
+    std::array<std::atomic<Dispatcher*>, kCopyCount + index_of(Framework::count)> by_library{};
+    std::atomic<std::uint64_t> attempts = 0;  ///< calls that found no dispatcher
     std::atomic<bool> failed = false;
     std::mutex mutex;
     std::unique_ptr<Device> device;

@@ -11,6 +11,7 @@ namespace cmpshim {
 inline constexpr int kCublasKernelRevision = 2;
 inline constexpr int kCudnnKernelRevision = 1;
 inline constexpr int kTorchKernelRevision = 3 << 16 | kCudnnKernelRevision;
+inline constexpr int kGgmlKernelRevision = kTorchKernelRevision | kCublasKernelRevision << 8;
 
 /// Every kernel of this build, and the vendor's alternative modes. It makes no CUDA call.
 std::vector<Candidate> all_candidates();

@@ -43,7 +43,7 @@ cuda_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(lowest)
 
 # Each folder that shim/ops/list.hpp names adds to these. The tests compile the first three for the CPU too.
 tiled_sources = []
-kernel_sources = files('core/scan.cu')
+kernel_sources = files('core/scan.cu', 'core/staging.cu')
 candidate_sources = files('candidates.cpp')
 library_sources = files('device/vendor_library.cpp')  # they call NVIDIA's libraries
 folders = []

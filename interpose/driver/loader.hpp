@@ -21,6 +21,11 @@ class Loader {
   /// Whatever fails, the call is made.
   Outcome load(const InterceptedCall& intercepted, const Load& load) noexcept;
 
+  /// Whether the current context's card is throttled, and has passed the self-test.
+  bool rewrites_for_current_card() {
+    return std::ranges::any_of(cards_.in_use(false), [](const auto& card) { return card.target.replacements.any(); });
+  }
+
  private:
   /// What to pass as the image. It has no bytes if the application's must do.
   struct Substitute {

@@ -68,7 +68,7 @@ RunResult run(Process& process, const void* packed, Stream stream, double host_s
   if (session.config.mode == Mode::vendor) return leave(Reason::mode);
   const std::optional<Call> call = unpack(packed, stream);
   if (!call) return leave(Reason::unknown_call);
-  Dispatcher* dispatcher = process.torch_dispatcher(describe_library);
+  Dispatcher* dispatcher = process.dispatcher_for(Process::Framework::torch, describe_library);
   if (dispatcher == nullptr) return leave(Reason::no_device);
   if (!may_gain(dispatcher->rates(), op) && !may_force_ours(session.config, op))
     return leave(Reason::predicted, Status::cannot_gain);

@@ -96,6 +96,13 @@ int device_count() {
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
 
+std::size_t free_bytes() {
+  const RelaxedCapture relaxed;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  return cudaMemGetInfo(&free, &total) == cudaSuccess ? free : 0;
+}
+
 Context current_context() {
   const int ordinal = current_device();
   static auto* const get_id = [] {

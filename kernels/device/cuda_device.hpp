@@ -14,6 +14,9 @@ int current_device();
 /// How many devices this process can see. 0 if CUDA cannot be used.
 int device_count();
 
+/// The current device's free memory, or 0 if CUDA cannot be used. It may be asked during a capture.
+std::size_t free_bytes();
+
 struct Context {
   int device;
   std::uint64_t id;  ///< the driver's

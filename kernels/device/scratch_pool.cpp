@@ -41,9 +41,7 @@ std::shared_ptr<void> ScratchPool::take_from_pool(std::size_t bytes, cudaStream_
   cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used);
   if (used + bytes > reserved) {
     constexpr std::size_t kGranule = std::size_t{32} << 20;  // by which a pool grows
-    std::size_t free = 0;
-    std::size_t total = 0;
-    if (cudaMemGetInfo(&free, &total) != cudaSuccess || ceil_div(bytes, kGranule) * kGranule > free / 2) return nullptr;
+    if (ceil_div(bytes, kGranule) * kGranule > free_bytes() / 2) return nullptr;
   }
   void* data = nullptr;
   if (cudaMallocFromPoolAsync(&data, bytes, pool, stream) != cudaSuccess) return nullptr;

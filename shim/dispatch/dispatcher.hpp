@@ -75,6 +75,7 @@ class Dispatcher {
   [[nodiscard]] Outcome dispatch(const Call& call, Vendor vendor, const CallOptions& options = {},
                                  const Acceptance& accepts = {});
 
+  [[nodiscard]] const SelectionContext& selection() const { return selection_; }
   [[nodiscard]] const Rates& rates() const { return selection_.rates; }
   [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
 

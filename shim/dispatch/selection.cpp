@@ -101,7 +101,8 @@ Request make_request(const SelectionContext& selection, const Call& call, const 
            (p.candidate == nullptr || rejection_reason(selection, request, *p.candidate).empty());
   });
   if (pin != selection.pins.end()) request.pin = &*pin;
-  if (request.pin != nullptr ? request.pin->custom : config.mode == Mode::custom) request.among = CandidateSet::custom;
+  if (options.only_ours || (request.pin != nullptr ? request.pin->custom : config.mode == Mode::custom))
+    request.among = CandidateSet::custom;
   request.overhead = options.overhead.value_or(Overhead::of_pool(selection.rates.is_healthy()));
   return request;
 }

@@ -80,6 +80,7 @@ struct CallOptions {
   Precision loosest = Precision::fast;  ///< caps the configured precision
   std::optional<Overhead> overhead{};   ///< set by a caller whose own allocator gives the scratch, in place of our pool
   std::size_t most_scratch = SIZE_MAX;
+  bool only_ours = false;  ///< the vendor has no routine for the call in this form
 };
 
 Request make_request(const SelectionContext& selection, const Call& call, const CallOptions& options = {});

@@ -25,6 +25,21 @@ Json json_of(const Report::Problem& p) {
           {"trial_runs", p.trial_runs}};
 }
 
+Json json_of(const SteeringCounts& counts) {
+  Json parts;
+  for (std::size_t part = 0; counts.is_loaded && part < kCount<GgmlPart>; ++part) {
+    Json reasons = Json::object();
+    for (std::size_t outcome = index_of(Steering::ours) + 1; outcome < kCount<Steering>; ++outcome) {
+      if (const std::uint64_t calls = counts.calls[part][outcome]; calls > 0)
+        reasons[std::string(kNames<Steering>[outcome])] = calls;
+    }
+    parts[std::string(kNames<GgmlPart>[part])] = {{"known", counts.is_known[part].load()},
+                                                  {"custom", counts.calls[part][index_of(Steering::ours)].load()},
+                                                  {"vendor_reasons", reasons}};
+  }
+  return parts;
+}
+
 Json product_gigaflop(const std::deque<Report::Problem>& problems) {
   std::array<double, kCount<DType>> flop{};
   for (const Report::Problem& p : problems) flop[index_of(p.type)] += p.product_flop * static_cast<double>(p.calls);
@@ -162,6 +177,7 @@ std::string Report::json(const Config& config, Detail detail) const {
   }
   root["rewrite"] = json_of_counts<Json>(rewritten_);
   root["rewriting_seconds"] = rewriting_seconds_;
+  root["ggml"] = json_of(ggml);
   root["product_gflop"] = product_gigaflop(problems_);
   std::vector<const Problem*> listed;
   if (detail != Detail::summary)
@@ -178,8 +194,9 @@ std::string Report::json(const Config& config, Detail detail) const {
 
 bool Report::has_calls() const {
   const auto counted = [](const Counter& counter) { return counter > 0; };
-  if (std::ranges::any_of(by_candidate_, counted) ||
-      std::ranges::any_of(ops_, [&](const OpCounts& op) { return std::ranges::any_of(op.vendor, counted); }))
+  const auto any_counted = [&](const auto& counters) { return std::ranges::any_of(counters, counted); };
+  if (any_counted(by_candidate_) || std::ranges::any_of(ops_, any_counted, &OpCounts::vendor) ||
+      std::ranges::any_of(ggml.calls, any_counted))
     return true;
   const std::lock_guard lock(mutex_);
   return rewritten_ != RewriteCounts();

@@ -7,6 +7,7 @@
 
 #include "shim/dispatch/tuner.hpp"
 #include "shim/store/rewrite_counts.hpp"
+#include "shim/store/steering_counts.hpp"
 
 namespace cmpshim {
 
@@ -60,6 +61,8 @@ class Report {
 
   /// Writes to the configured file, if there is one and any call was counted.
   void write(const Config& config, Log& log) const;
+
+  SteeringCounts ggml;
 
  private:
   using Counter = std::atomic<std::uint64_t>;

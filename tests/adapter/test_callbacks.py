@@ -10,7 +10,7 @@ from .checks import F, counts, error_of, normal, torch
 pytestmark = pytest.mark.only_on("emulator")
 
 
-@pytest.mark.process(mode="custom", assume_card="50hx", env={"EMULATED_FULL": "1"}, fresh=True)
+@pytest.mark.process(mode="custom", assume_card="50hx", env={"EMULATED_FREE": "0"}, fresh=True)
 def test_a_full_card_borrows_only_what_the_cache_holds_on_its_own_stream_and_backs_off_after_a_refusal():
     from cmpshim import _core
 

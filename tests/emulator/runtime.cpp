@@ -2,7 +2,7 @@
 //
 // The variable EMULATED_CARD names the card whose rates the probe finds, or with commas, one for each device. Without a
 // name, nothing is throttled. Time is counted, not measured: each of our launches takes 10 microseconds, and a stretch
-// with none, EMULATED_VENDOR_US. With EMULATED_FULL, no memory is free.
+// with none, EMULATED_VENDOR_US. EMULATED_FREE gives the bytes that are free.
 #include <cuda_runtime_api.h>
 
 #include <cstdlib>
@@ -130,7 +130,8 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*wh
 
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   *total = std::size_t{1} << 32;
-  return give(free, std::getenv("EMULATED_FULL") != nullptr ? 0 : *total);
+  const char* bytes = std::getenv("EMULATED_FREE");
+  return give(free, bytes != nullptr ? std::strtoull(bytes, nullptr, 10) : *total);
 }
 
 cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t /*pool*/, cudaStream_t /*stream*/) {

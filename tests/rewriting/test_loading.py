@@ -12,12 +12,12 @@ from cli.conftest import Command, copy_of_the_build
 from conftest import BUILD, ROOT, SHIM
 from test_preload import compile_c
 
+from .driver import answer_self_tests, stand_in_driver
 from .images import FAT_MAGIC, OWN, compiled, cubins_in, rewritten
 
 FUNCTIONS = ["cuModuleLoad", "cuModuleLoadData", "cuModuleLoadDataEx", "cuModuleLoadFatBinary"]
 FUNCTIONS += ["cuLibraryLoadData", "cuLibraryLoadFromFile"]
 SOURCE = 'extern "C" __global__ void axpy(float* x) { *x = x[1] * x[2] + x[3] + __dp4a(int(x[4]), int(x[5]), 1); }'
-SLOW = {"50hx": ["ffma", "dp4a"], "40hx": ["dp4a", "dp2a"], "healthy": []}
 
 pytestmark = pytest.mark.xdist_group("loading")
 
@@ -25,13 +25,7 @@ pytestmark = pytest.mark.xdist_group("loading")
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("driver")
-    options = ["-shared", "-Wl,-soname,libcuda.so.1,-Bsymbolic"]
-    compile_c(
-        folder / "liblinked.so",
-        "linked_to_driver.c",
-        "-shared",
-        compile_c(folder / "libcuda.so.1", "stand_in_driver.c", *options),
-    )
+    compile_c(folder / "liblinked.so", "linked_to_driver.c", "-shared", stand_in_driver(folder))
     compiled(folder, "options.fatbin", SOURCE, "-fatbin", "-arch=compute_75", "-code=compute_75", "-maxrregcount=64")
     compiled(folder, "axpy.ptx", SOURCE, "-ptx", "-arch=compute_75")
     compiled(folder, "ptx.fatbin", SOURCE, "-fatbin", "-arch=compute_75", "-code=compute_75", "-Xfatbin=-compress-all")
@@ -47,18 +41,11 @@ class Rig:
         self.loaded = shim.folder / "loaded"
 
     def with_cards(self, *cards):
-        """Their probes' answers come from a script in the place of the command."""
         home = self.shim.folder / "install"
         home.mkdir()
         self.preload = shutil.copy(SHIM, home)
         (home / "libcmpshim_core.so").symlink_to(BUILD / "libcmpshim_core.so")
-        answers = [
-            {"self_test": "passed" if SLOW[card] else "not_needed", "cause": "", "throttled": SLOW[card]}
-            for card in cards
-        ]
-        cases = "".join(f"GPU-0{device}*) echo '{json.dumps(answer)}';;" for device, answer in enumerate(answers))
-        (home / "cmpshim").write_text(f"#!/bin/sh\necho >>{home}/runs\ncase $CUDA_VISIBLE_DEVICES in {cases} esac\n")
-        (home / "cmpshim").chmod(0o755)
+        answer_self_tests(home, cards)
         return self
 
     def command(self, *calls):

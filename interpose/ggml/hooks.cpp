@@ -1,0 +1,119 @@
+// Puts our functions in the place of ggml's. No frame that calls one of ggml's own may have a destructor or a handler:
+// Ollama throws through them, with another copy of the C++ runtime than ours.
+#include "interpose/ggml/hooks.hpp"
+
+#include <dlfcn.h>
+
+#include "interpose/ggml/steer.hpp"
+#include "interpose/ggml/workspace.hpp"
+#include "interpose/process.hpp"
+
+namespace cmpshim::ggml {
+namespace {
+
+Api own;  ///< it is complete before any hook is in place
+
+namespace hooks {
+
+void queue_sum(Pool* pool, const float* terms, float* total, std::int64_t count, Stream stream) {
+  if (!Workspace::intercept_sum(pool, stream)) own.queue_sum(pool, terms, total, count, stream);
+}
+
+void delete_pool(Pool* pool) {
+  Workspace::forget(pool);
+  own.delete_pool(pool);
+}
+
+void multiply(Backend* backend, const Tensor* weights, const Tensor* tokens, const Tensor* experts, Tensor* out) {
+  if (!take_product(own, *backend, {weights, tokens, experts, out, false}))
+    own.multiply(backend, weights, tokens, experts, out);
+}
+
+void multiply_fused(Backend* backend, const Tensor* weights, const Tensor* tokens, const Tensor* experts, Tensor* out,
+                    const void* fusion) {
+  if (!take_product(own, *backend, {weights, tokens, experts, out, fusion != nullptr}))
+    own.multiply_fused(backend, weights, tokens, experts, out, fusion);
+}
+
+/// We can take the two products of a gated layer only one at a time.
+bool should_fuse(Type type, int precision, std::int64_t rows, std::int64_t tokens, std::int64_t matrices, int device) {
+  return own.should_fuse(type, precision, rows, tokens, matrices, device) &&
+         !(matrices == 1 && expects_to_take_product(own, {device}, type, rows, tokens));
+}
+
+void attend(Backend* backend, Tensor* out) {
+  if (!take_attention(own, *backend, *out)) own.attend(backend, out);
+}
+
+}  // namespace hooks
+
+/// Forks of ggml keep its names, but have other members.
+bool has_our_tensor(const Api& api) {
+  constexpr std::size_t kHeaderBytes = 32;
+  char byte = 0;
+  const Tensor sample{.sizes = {2, 3, 5, 7}, .data = &byte};
+  return api.tensor_overhead() == kHeaderBytes + sizeof sample && api.data_of(&sample) == &byte &&
+         api.elements_of(&sample) == 2 * 3 * 5 * 7;
+}
+
+/// A function that ggml calls directly cannot be hooked, and so stays null.
+std::optional<Api> api_of(const LoadedObject& object, void* handle) {
+  Api api;
+#define FIND(member, Result, parameters, symbol) \
+  api.member = reinterpret_cast<decltype(api.member)>(dlsym(handle, symbol));
+#define REQUIRE(member, ...) \
+  if (api.member == nullptr) return std::nullopt;
+#define FIND_IF_NAMED(member, Result, parameters, symbol) \
+  if (!reference.is_import && std::strcmp(reference.name, symbol) == 0) FIND(member, , , symbol)
+  CMPSHIM_GGML_FUNCTIONS(FIND)
+  CMPSHIM_GGML_FUNCTIONS(REQUIRE)
+  object.for_each_reference([&](const LoadedObject::Reference& reference) { CMPSHIM_GGML_HOOKS(FIND_IF_NAMED) });
+  REQUIRE(queue_sum)
+  REQUIRE(delete_pool)
+#undef FIND
+#undef REQUIRE
+#undef FIND_IF_NAMED
+  const auto* vtable = static_cast<const void* const*>(dlsym(handle, "_ZTV18ggml_cuda_pool_vmm"));
+  if (vtable == nullptr || !has_our_tensor(api)) return std::nullopt;
+  api.pool_methods = vtable + 2;  // past the offset and the type's description
+  api.is_measuring = static_cast<const bool*>(dlsym(handle, "reserving_graph"));
+  return api;
+}
+
+/// The file of the back end, if `object` is that and does not merely link to it.
+const char* back_end_in(const LoadedObject& object, void* handle) {
+  Dl_info info{};
+  link_map* map = nullptr;
+  void* function = dlsym(handle, "ggml_backend_cuda_init");
+  const bool is_found = function != nullptr &&
+                        dladdr1(function, &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP) != 0 &&
+                        map->l_ld == object.dynamic;
+  return is_found ? map->l_name : nullptr;
+}
+
+}  // namespace
+
+// The preload calls this from one thread at a time.
+void hook(const LoadedObject& object, void* handle) noexcept {
+  static bool is_hooked = false;
+  Process* process = Process::get();
+  const char* file = is_hooked || process == nullptr ? nullptr : back_end_in(object, handle);
+  if (file == nullptr) return;
+  SteeringCounts& counts = process->session().report.ggml;
+  counts.is_loaded = true;
+  const std::optional<Api> api = api_of(object, handle);
+  if (!api) return;
+
+  is_hooked = true;
+  own = *api;
+  if (*file != '\0') dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+#define REDIRECT(member, Result, parameters, symbol)                     \
+  if (own.member != nullptr && std::strcmp(reference.name, symbol) == 0) \
+    object.redirect(reference, reinterpret_cast<void*>(decltype(own.member){hooks::member}));
+  object.for_each_reference([&](const LoadedObject::Reference& reference) { CMPSHIM_GGML_HOOKS(REDIRECT) });
+#undef REDIRECT
+  counts.is_known[index_of(GgmlPart::products)] = own.multiply != nullptr || own.multiply_fused != nullptr;
+  counts.is_known[index_of(GgmlPart::attention)] = own.attend != nullptr;
+}
+
+}  // namespace cmpshim::ggml

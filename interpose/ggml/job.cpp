@@ -1,0 +1,36 @@
+#include "interpose/ggml/job.hpp"
+
+namespace cmpshim::ggml {
+namespace {
+
+/// ggml has no routine for a piece, so this only lends the scratch.
+struct Lender {
+  Scratch scratch;
+  int operator()(const Call& /*call*/) const { return 1; }
+  [[nodiscard]] void* allocate(std::size_t bytes) const { return bytes <= scratch.bytes ? scratch.data : nullptr; }
+};
+
+CallOptions options_with(std::size_t scratch) {
+  return {.overhead = Overhead(), .most_scratch = scratch, .only_ours = true};
+}
+
+}  // namespace
+
+int Queue::dispatch(const Call& call) const {
+  const Lender lender{scratch};
+  return dispatcher.dispatch(call, Vendor(&lender), options_with(scratch.bytes)).has_run() ? 0 : 1;
+}
+
+const Candidate* predicted_kernel(const SelectionContext& selection, const Call& call, std::size_t scratch) {
+  return decide(selection, make_request(selection, call, options_with(scratch)), nullptr).candidate;
+}
+
+double conversion_seconds(const SelectionContext& selection, double elements, double source_bytes) {
+  // Its blocks are single warps with narrow stores, so it is not given all of the bandwidth.
+  const double bytes = 1.5 * (source_bytes + 2 * elements);
+  return predicted_seconds(
+      splits_ffma(selection) ? work_on(Family::fmul_fadd, 2 * elements, bytes) : work_on(Family::ffma, elements, bytes),
+      selection.rates);
+}
+
+}  // namespace cmpshim::ggml

@@ -1,0 +1,104 @@
+#include "interpose/ggml/steer.hpp"
+
+#include "interpose/driver/loader.hpp"
+#include "interpose/ggml/attention.hpp"
+#include "interpose/ggml/product.hpp"
+#include "interpose/ggml/workspace.hpp"
+#include "interpose/process.hpp"
+#include "kernels/candidates.hpp"
+#include "kernels/device/cuda_device.hpp"
+
+namespace cmpshim::ggml {
+namespace {
+
+Library describe_ggml() { return {"ggml", {Op::gemm, Op::attention}, kGgmlKernelRevision}; }
+
+/// Either a plan, or the reason why there is none.
+struct Verdict {
+  Steering outcome;
+  Dispatcher* dispatcher = nullptr;
+  Plan plan{};
+};
+
+Verdict judge(Process& process, const Job& job, std::size_t bytes) {
+  constexpr auto kGgml = Process::Framework::ggml;
+  if (!process.has_dispatcher_for(kGgml) && free_bytes() < kBytesLeftFree) return {Steering::no_memory};
+  Dispatcher* dispatcher = process.dispatcher_for(kGgml, describe_ggml);
+  if (dispatcher == nullptr) return {Steering::failed};
+  const SelectionContext& selection = dispatcher->selection();
+  const Call whole = job.whole();
+  const Request request = make_request(selection, whole);
+  if (request.pin != nullptr && request.pin->pin->use == "vendor") return {Steering::pin};
+
+  const std::optional<Plan> plan = job.plan(selection, bytes);
+  if (!plan) return {predicted_kernel(selection, whole, SIZE_MAX) ? Steering::no_memory : Steering::unsupported};
+  const bool is_forced = request.pin != nullptr || request.among == CandidateSet::custom;
+  const bool pays = plan->seconds < cost(nullptr, predicted_seconds(job.stock_work(), selection.rates), {});
+  return {is_forced || pays ? Steering::ours : Steering::predicted, dispatcher, *plan};
+}
+
+Steering steer(Process& process, const Api& api, Backend& backend, const Job& job, const Tensor& out) {
+  Verdict verdict = judge(process, job, process.session().config.scratch_bytes);
+  if (verdict.outcome != Steering::ours) return verdict.outcome;
+  Workspace workspace(api, backend, out);
+  if (!workspace.is_usable()) return Steering::unsupported;
+  if (const std::size_t room = workspace.room(verdict.plan.bytes()); room < verdict.plan.bytes()) {
+    verdict = judge(process, job, room);
+    if (verdict.outcome != Steering::ours) return Steering::no_memory;
+  }
+  const Plan& plan = verdict.plan;
+  char* memory = workspace.take(plan.bytes());
+  const Queue queue{*verdict.dispatcher, workspace.stream(), {memory + plan.copies, plan.scratch}};
+  return job.run(plan, memory, queue) ? Steering::ours : Steering::failed;
+}
+
+/// What `act` returns, or false where we leave ggml alone. Our kernels are not even loaded on a healthy card.
+template <class Act>
+bool on_a_throttled_card(const Api& api, const Backend& backend, const Act& act) noexcept {
+  Process* process = Process::get();
+  if (process == nullptr || process->loader() == nullptr || (api.is_measuring != nullptr && *api.is_measuring))
+    return false;
+  const ShutdownBarrier::Guard pass(process->session().shutdown);
+  try {
+    return pass && backend.device == current_device() && process->loader()->rewrites_for_current_card() &&
+           act(*process);
+  } catch (const std::exception& error) {
+    process->session().log.warn_of(error);
+    return false;
+  }
+}
+
+bool counted(Process& process, GgmlPart part, Steering outcome) {
+  process.note_call();
+  process.session().report.ggml.count(part, outcome);
+  return outcome == Steering::ours;
+}
+
+}  // namespace
+
+bool take_product(const Api& api, Backend& backend, const ProductArguments& x) noexcept {
+  return on_a_throttled_card(api, backend, [&](Process& process) {
+    // Only the GPU knows which tokens go to which expert, and waiting for that would cost more than we save.
+    if (x.experts != nullptr) return counted(process, GgmlPart::products, Steering::experts);
+    const std::optional<Product> job = x.is_fused ? std::nullopt : Product::of(api, *x.weights, *x.tokens, *x.out);
+    return counted(process, GgmlPart::products,
+                   job ? steer(process, api, backend, *job, *x.out) : Steering::unsupported);
+  });
+}
+
+bool take_attention(const Api& api, Backend& backend, const Tensor& out) noexcept {
+  return on_a_throttled_card(api, backend, [&](Process& process) {
+    const std::optional<Attention> job = Attention::of(api, out);
+    return counted(process, GgmlPart::attention, job ? steer(process, api, backend, *job, out) : Steering::unsupported);
+  });
+}
+
+bool expects_to_take_product(const Api& api, Backend backend, Type type, std::int64_t rows,
+                             std::int64_t tokens) noexcept {
+  return on_a_throttled_card(api, backend, [&](Process& process) {
+    const std::optional<Product> job = Product::like(api, type, rows, tokens);
+    return job && judge(process, *job, process.session().config.scratch_bytes).outcome == Steering::ours;
+  });
+}
+
+}  // namespace cmpshim::ggml

@@ -1,0 +1,20 @@
+// Decides whether our kernels take a call of ggml's, runs it, and counts it. After false, ggml's own kernel must run.
+#pragma once
+
+#include "interpose/ggml/api.hpp"
+
+namespace cmpshim::ggml {
+
+struct ProductArguments {
+  const Tensor *weights, *tokens, *experts, *out;
+  bool is_fused;
+};
+
+bool take_product(const Api& api, Backend& backend, const ProductArguments& arguments) noexcept;
+bool take_attention(const Api& api, Backend& backend, const Tensor& out) noexcept;
+
+/// It runs and counts nothing.
+bool expects_to_take_product(const Api& api, Backend backend, Type type, std::int64_t rows,
+                             std::int64_t tokens) noexcept;
+
+}  // namespace cmpshim::ggml
