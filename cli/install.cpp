@@ -25,6 +25,16 @@ std::string systemd_quoted(std::string_view text) {
   return result + '"';
 }
 
+/// The outermost folder on the way that other users cannot enter. Empty if there is none.
+std::filesystem::path closed_to_others(const std::filesystem::path& folder) {
+  using std::filesystem::perms;
+  std::filesystem::path way;
+  for (const std::filesystem::path& part : folder) {
+    if ((status(way /= part).permissions() & perms::others_exec) == perms::none) return way;
+  }
+  return {};
+}
+
 }  // namespace
 
 std::filesystem::path install_folder() { return std::filesystem::canonical("/proc/self/exe").parent_path(); }
@@ -107,6 +117,13 @@ int print_drop_in(const Options& options) {
   for (const auto& [name, value] : preload_variables())
     text += fmt::format("Environment={}\n", systemd_quoted(fmt::format("{}={}", name, value)));
   text += fmt::format("EnvironmentFile=-{}\nCacheDirectory=cmpshim\n", kServiceEnvFile);
+  if (const std::filesystem::path closed = closed_to_others(install_folder()); !closed.empty()) {
+    fmt::print(
+        stderr,
+        "cmpshim: warning: other users cannot enter {}. A service that has its own user, as Ollama's does, would "
+        "run without cmpshim. Install cmpshim for the whole system, or under /opt\n",
+        printable(closed));
+  }
   if (options.json) return print_json({{"path", path}, {"text", text}});
   fmt::print("{}", text);
   return 0;

@@ -8,6 +8,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -176,3 +178,13 @@ def test_systemd_accepts_the_drop_in(tmp_path, source):
 def test_service_names_the_file_and_refuses_what_is_no_unit(cmpshim):
     assert cmpshim.json("service", "llm@1")["path"] == "/etc/systemd/system/llm@1.service.d/cmpshim.conf"
     assert "not a unit's name" in cmpshim("service", "a\n[Unit]", status=1).stderr
+
+
+def test_service_warns_if_ollamas_user_cannot_reach_the_install():
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        home = Path(name)
+        installed = Command(home, copy_of_the_build(home / "install"))
+        assert f"other users cannot enter {home}. " in installed("service", "ollama").stderr
+        for folder in (home, home / "install"):
+            folder.chmod(0o711)
+        assert installed("service", "ollama").stderr == ""

@@ -70,7 +70,7 @@ struct ggml_cuda_pool_vmm : ggml_cuda_pool {
   }
 
   void* alloc(std::size_t bytes, std::size_t* given) override {
-    used += *given = bytes + 128;
+    used += * given = bytes + 128;
     if (used > pool_bytes) resize(used);
     return std::malloc(bytes);
   }
@@ -100,7 +100,9 @@ void ggml_cuda_op_sum(Backend& backend, ggml_tensor* out) {
 #if defined(FUSION)
 #define LAST_PARAMETER , const ggml_cuda_mm_fusion_args_host* last
 #define LAST_ARGUMENT , static_cast<const ggml_cuda_mm_fusion_args_host*>(fusion)
-bool ggml_cuda_mmq_fusion_is_efficient(ggml_type, ggml_prec, std::int64_t, std::int64_t, std::int64_t, int) { return true; }
+bool ggml_cuda_mmq_fusion_is_efficient(ggml_type, ggml_prec, std::int64_t, std::int64_t, std::int64_t, int) {
+  return true;
+}
 extern "C" bool fuses(int rows, int tokens, int matrices) {
   return ggml_cuda_mmq_fusion_is_efficient(kQ8, kDefault, rows, tokens, matrices, 0);
 }
@@ -113,7 +115,8 @@ extern "C" bool fuses(int rows, int tokens, int matrices) {
 #endif
 
 /// Ollama's pool throws where ggml's aborts.
-void ggml_cuda_mul_mat_q(Backend&, const ggml_tensor*, const ggml_tensor*, const ggml_tensor*, ggml_tensor* LAST_PARAMETER) {
+void ggml_cuda_mul_mat_q(Backend&, const ggml_tensor*, const ggml_tensor*, const ggml_tensor*,
+                         ggml_tensor* LAST_PARAMETER) {
   ++stock_calls;
   if (reserving_graph) throw std::bad_alloc();
 }
