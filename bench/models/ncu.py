@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 COUNTED_RANGE = "counted"
@@ -17,11 +17,12 @@ OPCODES = "sass__inst_executed_per_opcode_with_modifier_all"
 # With this metric alone, and no pass that looks for the kernel's callees, each kernel runs once. A second pass would
 # make ncu save and restore the process's memory around every kernel.
 VARIABLES = {"NV_COMPUTE_PROFILER_DISABLE_SW_PRE_PASS": "1"}
-OPTIONS = [
-    *("--metrics", OPCODES, "--clock-control", "none", "--cache-control", "none"),
-    *("--nvtx", "--nvtx-include", f"{COUNTED_RANGE}/", "--target-processes", "application-only", "--apply-rules", "no"),
+COMMON_OPTIONS = [
+    *("--clock-control", "none", "--target-processes", "application-only", "--apply-rules", "no"),
     *("--csv", "--page", "raw", "--print-units", "base", "--print-metric-instances", "details"),
 ]
+OPTIONS = [*COMMON_OPTIONS, "--metrics", OPCODES, "--cache-control", "none"]
+OPTIONS += ["--nvtx", "--nvtx-include", f"{COUNTED_RANGE}/"]
 
 #: One of the columns that come along lists every instruction of the kernel.
 LONGEST_FIELD = 1 << 28
@@ -43,15 +44,20 @@ def opcode_counts(text: str) -> dict[str, int]:
     return counts
 
 
-def read_calls(lines: Iterable[str], calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those of `calls`, which are in the order of their numbers, that launched kernels; with each kernel's totals."""
+def read_launches(lines: Iterable[str]) -> Iterator[dict[str, str]]:
     csv.field_size_limit(LONGEST_FIELD)
-    launches: defaultdict[int, defaultdict[str, list[Counter[str]]]] = defaultdict(lambda: defaultdict(list))
     for row in csv.DictReader(line for line in lines if line.startswith('"')):
         if not row["ID"]:  # the row of units
             continue
         if OPCODES not in row:
             raise ValueError(f"ncu did not collect {OPCODES}")
+        yield row
+
+
+def read_calls(lines: Iterable[str], calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Those of `calls`, which are in the order of their numbers, that launched kernels; with each kernel's totals."""
+    launches: defaultdict[int, defaultdict[str, list[Counter[str]]]] = defaultdict(lambda: defaultdict(list))
+    for row in read_launches(lines):
         call = re.search(rf"{CALL_RANGE}(\d+)", " ".join(row.values()))
         if call is None:
             raise ValueError(f"ncu names no call's range for {row['Kernel Name']}")

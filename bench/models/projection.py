@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 WARP = 32
-TENSOR_FAMILIES = "tensor", "tf32"
+TENSOR_FAMILIES = "tensor", "tf32", "imma"
 
 #: The family of shim/hardware/rates.hpp whose rate an opcode has. Any other opcode is taken to be free.
 FAMILIES = {
@@ -31,7 +31,9 @@ def operations_of(opcode: str) -> tuple[str, int] | None:
             raise ValueError(f"the shape of the tensor-core instruction {opcode} is unknown")
         # Each of four warps executes Hopper's GMMA, and does a quarter of its product.
         products = math.prod(map(int, shape.groups())) // (4 if base.endswith("GMMA") else 1)
-        return "tf32" if "TF32" in modifiers else "tensor", products
+        return "imma" if base.startswith("I") else "tf32" if "TF32" in modifiers else "tensor", products
+    if base == "IDP":
+        return "dp4a" if modifiers.startswith("4A") else "dp2a", WARP
     if base == "HADD2" and "F32" in modifiers:
         return "widen", WARP
     family = FAMILIES.get(base.removesuffix("32I").removesuffix("_"))
@@ -78,6 +80,14 @@ class Kernel:
         return self.launches * rates.launch_seconds + max(arithmetic, self.bytes / rates.bytes_per_second)
 
 
+def operations_in(opcodes: dict[str, int]) -> Counter[str]:
+    operations: Counter[str] = Counter()
+    for opcode, warps in opcodes.items():
+        if found := operations_of(opcode):
+            operations[found[0]] += warps * found[1]
+    return operations
+
+
 def kernels_of(call: dict[str, Any]) -> list[Kernel]:
     """Caches are taken to absorb repeated loads: a kernel reads at most the call's inputs and what the others store."""
     stores = [bytes_accessed(kernel["opcodes"], "STG?", "UTMASTG", call["bytes_out"]) for kernel in call["kernels"]]
@@ -85,11 +95,7 @@ def kernels_of(call: dict[str, Any]) -> list[Kernel]:
     for kernel, stored in zip(call["kernels"], stores, strict=True):
         readable = call["bytes_in"] + sum(stores) - stored
         read = min(readable, bytes_accessed(kernel["opcodes"], "LDG?|LDGSTS", "UTMALDG", readable))
-        operations: Counter[str] = Counter()
-        for opcode, warps in kernel["opcodes"].items():
-            if found := operations_of(opcode):
-                operations[found[0]] += warps * found[1]
-        kernels.append(Kernel(kernel["name"], kernel["launches"], operations, read + stored))
+        kernels.append(Kernel(kernel["name"], kernel["launches"], operations_in(kernel["opcodes"]), read + stored))
     return kernels
 
 

@@ -107,9 +107,9 @@ Work Attention::stock_work() const {
   // With many queries or several sequences, ggml skips the masked keys at the end. Some sequence has them all.
   const AttentionCall c = piece(kv_heads());
   const double keys = c.kv_heads * (mask_ == nullptr ? 1.0 * sequences() : c.queries >= 1024 ? 0.5 : 1.0) * c.keys;
-  // One query goes to a kernel without tensor cores, unless heads can share fp16 keys.
-  const bool is_on_tensor_cores = c.queries > 1 || c.dim % 64 != 0 ||
-                                  (c.group > 1 && mask_ != nullptr && k_.convert == nullptr && v_.convert == nullptr);
+  // Most versions use no tensor cores for heads of 40 and 72. Nor for one query, unless heads can share fp16 keys.
+  const bool shares_keys = c.group > 1 && mask_ != nullptr && k_.convert == nullptr && v_.convert == nullptr;
+  const bool is_on_tensor_cores = c.dim % 16 == 0 && (c.queries > 1 || c.dim % 64 != 0 || shares_keys);
   const auto columns = static_cast<double>(8 * ceil_div<std::int64_t>(std::int64_t{c.group} * c.queries, 8));
   return work_on(Family::tensor, is_on_tensor_cores ? columns * keys * (c.dim + c.value_dim) : 0,
                  keys * (c.dim * k_.element_bytes + c.value_dim * v_.element_bytes));

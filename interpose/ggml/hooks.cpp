@@ -99,9 +99,8 @@ void hook(const LoadedObject& object, void* handle) noexcept {
   Process* process = Process::get();
   const char* file = is_hooked || process == nullptr ? nullptr : back_end_in(object, handle);
   if (file == nullptr) return;
-  SteeringCounts& counts = process->session().report.ggml;
-  counts.is_loaded = true;
   const std::optional<Api> api = api_of(object, handle);
+  note_version(api.value_or(Api()), process->session().report.ggml);
   if (!api) return;
 
   is_hooked = true;
@@ -112,8 +111,6 @@ void hook(const LoadedObject& object, void* handle) noexcept {
     object.redirect(reference, reinterpret_cast<void*>(decltype(own.member){hooks::member}));
   object.for_each_reference([&](const LoadedObject::Reference& reference) { CMPSHIM_GGML_HOOKS(REDIRECT) });
 #undef REDIRECT
-  counts.is_known[index_of(GgmlPart::products)] = own.multiply != nullptr || own.multiply_fused != nullptr;
-  counts.is_known[index_of(GgmlPart::attention)] = own.attend != nullptr;
 }
 
 }  // namespace cmpshim::ggml

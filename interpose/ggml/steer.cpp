@@ -13,6 +13,9 @@ namespace {
 
 Library describe_ggml() { return {"ggml", {Op::gemm, Op::attention}, kGgmlKernelRevision}; }
 
+/// What the last product that paid has found. The next one is on the same card.
+constinit thread_local bool is_short_of_memory = false;
+
 /// Either a plan, or the reason why there is none.
 struct Verdict {
   Steering outcome;
@@ -58,6 +61,8 @@ bool on_a_throttled_card(const Api& api, const Backend& backend, const Act& act)
   Process* process = Process::get();
   if (process == nullptr || process->loader() == nullptr || (api.is_measuring != nullptr && *api.is_measuring))
     return false;
+  // The child of a fork has a new report.
+  if (SteeringCounts& counts = process->session().report.ggml; !counts.is_loaded) note_version(api, counts);
   const ShutdownBarrier::Guard pass(process->session().shutdown);
   try {
     return pass && backend.device == current_device() && process->loader()->rewrites_for_current_card() &&
@@ -76,13 +81,20 @@ bool counted(Process& process, GgmlPart part, Steering outcome) {
 
 }  // namespace
 
+void note_version(const Api& api, SteeringCounts& counts) noexcept {
+  counts.is_known[index_of(GgmlPart::products)] = api.multiply != nullptr || api.multiply_fused != nullptr;
+  counts.is_known[index_of(GgmlPart::attention)] = api.attend != nullptr;
+  counts.is_loaded = true;
+}
+
 bool take_product(const Api& api, Backend& backend, const ProductArguments& x) noexcept {
   return on_a_throttled_card(api, backend, [&](Process& process) {
     // Only the GPU knows which tokens go to which expert, and waiting for that would cost more than we save.
     if (x.experts != nullptr) return counted(process, GgmlPart::products, Steering::experts);
     const std::optional<Product> job = x.is_fused ? std::nullopt : Product::of(api, *x.weights, *x.tokens, *x.out);
-    return counted(process, GgmlPart::products,
-                   job ? steer(process, api, backend, *job, *x.out) : Steering::unsupported);
+    const Steering outcome = job ? steer(process, api, backend, *job, *x.out) : Steering::unsupported;
+    if (outcome == Steering::ours || outcome == Steering::no_memory) is_short_of_memory = outcome != Steering::ours;
+    return counted(process, GgmlPart::products, outcome);
   });
 }
 
@@ -97,7 +109,8 @@ bool expects_to_take_product(const Api& api, Backend backend, Type type, std::in
                              std::int64_t tokens) noexcept {
   return on_a_throttled_card(api, backend, [&](Process& process) {
     const std::optional<Product> job = Product::like(api, type, rows, tokens);
-    return job && judge(process, *job, process.session().config.scratch_bytes).outcome == Steering::ours;
+    return job && !is_short_of_memory &&
+           judge(process, *job, process.session().config.scratch_bytes).outcome == Steering::ours;
   });
 }
 

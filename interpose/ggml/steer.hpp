@@ -2,8 +2,11 @@
 #pragma once
 
 #include "interpose/ggml/api.hpp"
+#include "shim/store/steering_counts.hpp"
 
 namespace cmpshim::ggml {
+
+void note_version(const Api& api, SteeringCounts& counts) noexcept;
 
 struct ProductArguments {
   const Tensor *weights, *tokens, *experts, *out;

@@ -1,4 +1,4 @@
-"""Usage: ggml_calls.py LIBRARY CORE EXPRESSION. Makes calls through the stand-in for ggml, and prints the value as JSON."""
+"""Usage: ggml_calls.py LIBRARY CORE EXPRESSION. Calls the stand-in for ggml, and prints the value as JSON."""
 
 import ctypes as c
 import json
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 F32, F16, Q8, MXFP4 = 0, 1, 8, 39
+PRECISION_F32 = np.int32(10).view("f4")
 BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", 32)])
 random = np.random.default_rng(1)
 
@@ -84,6 +85,7 @@ def outcome(call, out, expected):
     conversions.clear()
     call()
     assert all(conversions)
+    assert core.emulated_launches_without_a_stream() == 0
     assert variable("sums").value == 0
     if variable("stock_calls").value > before:
         return "stock"
@@ -109,24 +111,24 @@ def attention(queries, keys, kv_heads=2, group=2, dim=64, *, sequences=1, size=1
     """In llama.cpp's layouts: tokens outside heads, a cache that is longer than its view, and a padded mask."""
     is_real, masked = more.get("is_real", True), more.get("masked", True)
 
-    def values(dtype, *shape, scale=1):
+    def values(dtype, tokens, heads, width, scale):
+        shape = sequences, tokens + 3, heads, width
         if dtype is BLOCK:
-            return quantised(*shape, scale=scale / 64, is_real=is_real)
-        return (scale * random.normal(size=shape)).astype(dtype) if is_real else np.empty(shape, dtype)
+            whole = quantised(*shape, scale=scale / 64, is_real=is_real)
+        else:
+            whole = (scale * random.normal(size=shape)).astype(dtype) if is_real else np.empty(shape, dtype)
+        return whole[:, :tokens].swapaxes(1, 2)
 
-    q = values("f4", sequences, queries, kv_heads * group, dim, scale=size).swapaxes(1, 2)
-    k, v = (
-        values(BLOCK if name in more.get("quantise", "") else "f2", sequences, keys + 3, kv_heads, dim, scale=scale)[
-            :, :keys
-        ].swapaxes(1, 2)
-        for name, scale in (("k", size), ("v", 1))
-    )
-    mask = np.zeros((sequences, 1, queries + 5, keys), "f2")
-    for sequence in range(sequences if is_real and masked else 0):
+    value_dim, quantise = more.get("value_dim", dim), more.get("quantise", "")
+    q = values("f4", queries, kv_heads * group, dim, size)
+    k = values(BLOCK if "k" in quantise else "f2", keys, kv_heads, dim, size)
+    v = values(BLOCK if "v" in quantise else "f2", keys, kv_heads, value_dim, 1)
+    mask = np.zeros((more.get("masks", sequences), 1, queries + 5, keys), "f2")
+    for sequence in range(len(mask) if is_real and masked else 0):
         mask[sequence, 0][~np.tri(queries + 5, keys, keys - queries - 7 * sequence, bool)] = -np.inf
-    out = np.zeros((sequences, queries, kv_heads * group, dim), "f4")
+    out = np.zeros((sequences, queries, kv_heads * group, value_dim), "f4")
     inputs = [*map(tensor, (q, k, v)), tensor(mask) if masked else None, *[tensor(q)] * more.get("extra_inputs", 0)]
-    node = tensor(out, *inputs, options=(dim**-0.5, *more.get("options", ())))
+    node = tensor(out, *inputs, options=(dim**-0.5, *more.get("options", (0, 0, PRECISION_F32))))
 
     def expected():
         shared_k, shared_v = (plain(t).astype("f2").astype(float).repeat(group, 1) for t in (k, v))
@@ -151,7 +153,7 @@ def free(mebibytes=None):
 
 
 def on(device):
-    c.CDLL(sys.argv[2]).cudaSetDevice(device)
+    core.cudaSetDevice(device)
     os.putenv("CURRENT", str(device))
     backend.value = ggml.ggml_backend_cuda_init(device)
 
@@ -164,11 +166,17 @@ def load_a_kernel():
     c.CDLL("libcuda.so.1").cuModuleLoadData(c.byref(c.c_void_p()), b".version 8.0 .target sm_75 fma.rn.f32")
 
 
+def go_on_in_a_child():
+    if child := os.fork():
+        os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    load_a_kernel()
+
+
 def measuring(is_on):
     variable("reserving_graph", c.c_bool).value = is_on
 
 
-ggml = c.CDLL(sys.argv[1])
+ggml, core = c.CDLL(sys.argv[1]), c.CDLL(sys.argv[2])
 ggml.ggml_backend_cuda_init.restype = c.c_void_p
 variable("converter", c.c_void_p).value = c.cast(converter, c.c_void_p).value
 backend, conversions = c.c_void_p(ggml.ggml_backend_cuda_init(0)), []

@@ -18,6 +18,9 @@ inline thread_local std::function<bool(const void* kernel)> refuses;
 inline thread_local std::function<void(const void* from, std::size_t bytes)> sees_loads;
 void note_load(const void* from, std::size_t bytes);
 
+/// Of this thread.
+inline thread_local int launches_without_a_stream = 0;
+
 void run_grid(std::int64_t blocks, int threads, const std::function<void()>& kernel);
 
 /// How many grids have run.

@@ -2,7 +2,8 @@
 //
 // The variable EMULATED_CARD names the card whose rates the probe finds, or with commas, one for each device. Without a
 // name, nothing is throttled. Time is counted, not measured: each of our launches takes 10 microseconds, and a stretch
-// with none, EMULATED_VENDOR_US. EMULATED_FREE gives the bytes that are free.
+// with none, EMULATED_VENDOR_US. EMULATED_FREE gives the bytes that are free. With EMULATED_CAPTURE,
+// every stream says that it is being captured.
 #include <cuda_runtime_api.h>
 
 #include <cstdlib>
@@ -62,6 +63,8 @@ int probe::measure(PerFamily& per_clock) {
 
 }  // namespace cmpshim
 
+extern "C" int emulated_launches_without_a_stream() { return cmpshim::emulator::launches_without_a_stream; }
+
 cudaError_t cudaGetDevice(int* device) { return give(device, chosen_device); }
 cudaError_t cudaGetDeviceCount(int* count) { return give(count, static_cast<int>(cards().size())); }
 cudaError_t cudaSetDevice(int device) { return give(&chosen_device, device); }
@@ -82,7 +85,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*devic
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, const void* /*kernel*/) { return cudaSuccess; }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
-  return give(status, cudaStreamCaptureStatusNone);
+  return give(status,
+              std::getenv("EMULATED_CAPTURE") != nullptr ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
 }
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* /*mode*/) { return cudaSuccess; }
 cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return cudaSuccess; }

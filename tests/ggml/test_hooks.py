@@ -15,6 +15,7 @@ pytestmark = pytest.mark.xdist_group("ggml")
 
 #: docs/precision.md's typical bounds for fp16
 PRODUCT_BOUND, ATTENTION_BOUND = 1.5e-3, 3e-3
+PARTS = "products", "attention"
 SMALL = "product(20, 70, 96), attention(9, 40)"
 
 
@@ -55,9 +56,7 @@ def test_each_known_version_gets_our_kernels(ggml, version):
     assert are_right(run.values[:1], PRODUCT_BOUND)
     assert are_right(run.values[1:2], ATTENTION_BOUND)
     assert run.values[2] == 1
-    assert run.report["ggml"] == dict.fromkeys(
-        ("products", "attention"), {"known": True, "custom": 1, "vendor_reasons": {}}
-    )
+    assert run.report["ggml"] == {part: {"known": True, "custom": 1, "vendor_reasons": {}} for part in PARTS}
     assert [run.report["ops"][op]["custom"] for op in ("gemm", "attention")] == [1, 1]
 
 
@@ -80,7 +79,7 @@ def test_another_layout_or_direct_calls_make_all_of_it_unknown(ggml, version):
 
 
 def test_another_kind_of_pool_is_not_used(ggml):
-    assert ggml(SMALL, "-DOTHER_POOL").left == dict.fromkeys(("products", "attention"), {"unsupported": 1})
+    assert ggml(SMALL, "-DOTHER_POOL").left == {part: {"unsupported": 1} for part in PARTS}
 
 
 @pytest.mark.parametrize("settings", [{"rewrite": "off"}, {"mode": "vendor"}, {"cards": ["healthy"]}])
@@ -144,9 +143,32 @@ def test_a_gated_layer_is_unfused_only_where_we_will_take_its_products(ggml):
     assert ggml(layers, "-DFUSION", config="[[pin]]\nuse = 'vendor'").values == [1, 1, 1]
 
 
+def test_a_gated_layer_stays_fused_while_memory_is_short(ggml):
+    steps = "product(1, 32, 32), free(0), product(512, 4096, 4096, is_real=False), ggml.fuses(14336, 512, 1) % 256"
+    assert ggml(steps, "-DFUSION", config="").values[-1] == 1
+
+
+def test_a_pin_for_the_vendor_is_matched_against_the_whole_call_and_not_its_pieces(ggml):
+    config = "[[pin]]\nm = { max = 64 }\nuse = 'vendor'\n[[pin]]\nuse = 'custom'"
+    assert are_right(ggml("product(300, 300, 1120)", scratch_mb=1, config=config).values, PRODUCT_BOUND)
+
+
+def test_a_capture_gets_our_kernels_with_their_scratch_but_no_tuning(ggml):
+    run = ggml("os.putenv('EMULATED_CAPTURE', '1'), product(20, 70, 96), attention(70, 90)", config="", mode="custom")
+    assert are_right(run.values, ATTENTION_BOUND)
+    assert [run.report["ops"][op]["tuned"] for op in ("gemm", "attention")] == [0, 0]
+    assert not any("few" in name for name in run.report["ops"]["attention"]["candidates"])
+
+
+def test_the_child_of_a_fork_reports_its_own_calls(ggml):
+    report = ggml(f"go_on_in_a_child(), {SMALL}").report["ggml"]
+    assert [(part["known"], part["custom"]) for part in report.values()] == [(True, 1)] * 2
+
+
 def test_attention_of_every_layout(ggml):
     calls = ["1, 300, group=4", "70, 90, 1, 3, 80", "5, 50, sequences=2", "40, 33, masked=False", "3, 50, quantise='k'"]
-    run = ggml(", ".join(f"attention({call})" for call in [*calls, "40, 50, quantise='kv', sequences=2"]))
+    calls += ["40, 50, quantise='kv', sequences=2", "9, 40, dim=192, value_dim=128", "5, 50, sequences=3, masks=1"]
+    run = ggml(", ".join(f"attention({call})" for call in calls))
     assert are_right(run.values, ATTENTION_BOUND)
 
 
@@ -170,6 +192,7 @@ LARGE = {
     "few tokens": "product(9, 14336, 4096",
     "prompt": "product(512, 14336, 4096",
     "prompt's attention": "attention(512, 4096, 8, 4, 128",
+    "heads of 72": "attention(4096, 4096, 16, 1, 72, masked=False",
     "short context": "attention(1, 256, 8, 4, 128",
     "long context": "attention(1, 16384, 8, 4, 128",
     "no grouped queries": "attention(1, 16384, 32, 1, 128",

@@ -70,7 +70,7 @@ def test_perplexity_is_within_half_a_percent_of_stocks(shim, model, kind, batch,
     text = shim.folder / "text.txt"
     text.write_text("".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))))
     command = [program("perplexity"), "-m", model(kind), "-ngl", 99, "-fa", "on", "-ctk", cache, "-ctv", cache]
-    command += ["-f", text, "-c", 512, "-b", batch, "--chunks", 8]
+    command += ["-f", text, "-c", 512, "-b", batch, "--chunks", 24]
     stock, ours = shim(*command, preload=()), shim(*command, **SETTINGS)
     expected, found = (float(re.search(r"PPL = ([\d.]+)", run.stdout + run.stderr)[1]) for run in (stock, ours))
     assert found == pytest.approx(expected, rel=0.005)
@@ -112,13 +112,12 @@ def test_ollamas_runner_generates_text(tmp_path, model):
     variables = environment(tmp_path, SHIM, report=tmp_path / "report-%p.json", **SETTINGS)
     variables |= {"HOME": str(tmp_path), "OLLAMA_HOST": host, "OLLAMA_MODELS": str(tmp_path / "models")}
     variables |= {"OLLAMA_NEW_ENGINE": "1", "OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_CONTEXT_LENGTH": "512"}
+    variables |= {"OLLAMA_NO_CLOUD": "1"}
     (tmp_path / "Modelfile").write_text(f"FROM {model()}\n")
     request = {"model": "small", "prompt": PROMPT, "raw": True, "stream": False}
     request["options"] = {"temperature": 0, "repeat_penalty": 1, "num_predict": 8}
     ollama = os.environ["OLLAMA"]
-    with subprocess.Popen(
-        [ollama, "serve"], env=variables | {"OLLAMA_NO_CLOUD": "1"}, start_new_session=True
-    ) as server:
+    with subprocess.Popen([ollama, "serve"], env=variables, start_new_session=True) as server:
         try:
             while subprocess.run([ollama, "list"], env=variables, check=False).returncode != 0:
                 assert server.poll() is None

@@ -131,7 +131,8 @@ inline int multiprocessors() { return 2; }
 inline int shared_bytes_per_sm() { return emulator::kSharedLimit; }
 
 template <class Params>
-int launch(void (*kernel)(Params), std::int64_t blocks, int threads, void* /*stream*/, Params params) {
+int launch(void (*kernel)(Params), std::int64_t blocks, int threads, void* stream, Params params) {
+  if (stream == nullptr) ++emulator::launches_without_a_stream;
   if (blocks < 1 || threads > 1024) return 1;
   if (emulator::refuses && emulator::refuses(reinterpret_cast<const void*>(kernel))) return 2;
   emulator::run_grid(blocks, threads, [&] { kernel(params); });

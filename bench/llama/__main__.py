@@ -1,0 +1,81 @@
+"""python -m bench.llama PROGRAMS FOLDER: projects the llama.cpp whose programs are in PROGRAMS for each card."""
+
+import argparse
+import itertools
+import json
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from ..models import ROOT, ncu
+from ..models.processes import environment
+from ..models.projection import Rates
+from .counts import COUNTED_LAYERS, OPTIONS, Step, read_kernels
+from .weights import write_model
+
+#: The tokens of a prompt, and those that are generated.
+STEPS = {"prompt": (512, 0), "generation": (0, 1)}
+CARDS = "50hx", "40hx", "90hx", "170hx"
+#: Each has a card, a precision, and a config. Owners have measured the first two, by patching the source.
+ONLY_REWRITTEN = '[[pin]]\nuse = "vendor"\n'
+SIDES = {
+    "DP2A": ("50hx", "exact", ONLY_REWRITTEN),
+    "DP2A and no FFMA": ("50hx", "balanced", ONLY_REWRITTEN),
+    **{card: (card, "balanced", "") for card in CARDS},
+}
+
+
+def count(program: Path, scratch: Path, logs: Path, side: str) -> dict[str, Step]:
+    """A plain run comes first, which compiles the PTX, rewrites and tunes."""
+    variables = environment()
+    if side != "stock":
+        card, precision, config = SIDES[side]
+        (file := scratch / f"{side}.toml").write_text(config)
+        variables = environment(cache_dir=scratch, rewrite="auto", assume_card=card, precision=precision, config=file)
+    variables |= {"GGML_CUDA_DISABLE_GRAPHS": "1"}
+    kernels = {}
+    for (step, (prompt, generated)), layers in itertools.product(STEPS.items(), COUNTED_LAYERS):
+        options = "-m", scratch / f"{layers}.gguf", "-p", prompt, "-n", generated, "-fa", 1, "-r", 1, "--no-warmup"
+        command, log = [str(word) for word in (program, *options)], logs / f"{side} {step} {layers}.csv"
+        if layers == COUNTED_LAYERS[0]:
+            subprocess.run(command, env=variables, check=True, stdout=subprocess.DEVNULL)
+        frozen = variables | ncu.VARIABLES | {"CMPSHIM_MODE": "frozen"}
+        subprocess.run(
+            ["ncu", *OPTIONS, "--log-file", log, *command], env=frozen, check=True, stdout=subprocess.DEVNULL
+        )
+        kernels[step, layers] = read_kernels(log.read_text().splitlines())
+    return {step: Step(*(kernels[step, layers] for layers in COUNTED_LAYERS)) for step in STEPS}
+
+
+def print_table(counts: dict[str, dict[str, Step]], cards: dict[str, Rates]) -> None:
+    print(
+        "| step | card | side | stock, tokens/s | ours, tokens/s | speed-up | DP4A left | tensor multiply-adds left |"
+    )
+    print("|---" * 8 + "|")
+    for (step, tokens), (side, (card, *_)) in itertools.product(STEPS.items(), SIDES.items()):
+        stock, ours = (sum(tokens) / counts[name][step].seconds(cards[card]) for name in ("stock", side))
+        left = " | ".join(f"{count:.3g}" for count in counts[side][step].throttled())
+        label = "all of cmpshim" if side == card else side
+        print(f"| {step} | {card.upper()} | {label} | {stock:.1f} | {ours:.1f} | {ours / stock:.2f} | {left} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", type=Path)
+    parser.add_argument("folder", type=Path, help="for ncu's output")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    machine = json.loads(subprocess.check_output([ROOT / "build/bench/models/rates"]))
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
+        scratch, sides = Path(name), ["stock", *SIDES]
+        for layers in COUNTED_LAYERS:
+            write_model(scratch / f"{layers}.gguf", layers)
+        counted = pool.map(lambda side: count(options.programs / "llama-bench", scratch, options.folder, side), sides)
+        counts = dict(zip(sides, counted, strict=True))
+    print(f"Projected from counts on an {machine['name']}.\n")
+    print_table(counts, {card: Rates(**rates) for card, rates in machine["cards"].items()})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""From Nsight Compute's output for two short models to the figures of the whole one."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+
+from ..models import ncu
+from ..models.projection import TENSOR_FAMILIES, Kernel, Rates, bytes_accessed, operations_in
+
+#: The first and the last layer differ from the rest, so the difference of two models stands for those between.
+COUNTED_LAYERS, LAYERS = (2, 4), 32
+BYTES_READ = "dram__bytes_read.sum"
+OPTIONS = [*ncu.COMMON_OPTIONS, "--metrics", f"{ncu.OPCODES},{BYTES_READ}", "--cache-control", "all"]
+
+
+def read_kernels(lines: Iterable[str]) -> list[Kernel]:
+    kernels = []
+    for row in ncu.read_launches(lines):
+        opcodes = ncu.opcode_counts(row[ncu.OPCODES])
+        moved = ncu.number(row[BYTES_READ].partition(" (")[0]) + bytes_accessed(opcodes, "STG?", "UTMASTG", 0)
+        kernels.append(Kernel(row["Kernel Name"], 1, operations_in(opcodes), moved))
+    if not kernels:
+        raise ValueError("ncu profiled no kernel")
+    return kernels
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    shorter: list[Kernel]
+    longer: list[Kernel]
+
+    def total(self, of: Callable[[Kernel], float]) -> float:
+        first, second = (sum(map(of, kernels)) for kernels in (self.shorter, self.longer))
+        return first + (second - first) * (LAYERS - COUNTED_LAYERS[0]) / (COUNTED_LAYERS[1] - COUNTED_LAYERS[0])
+
+    def seconds(self, rates: Rates) -> float:
+        return self.total(lambda kernel: kernel.seconds(rates))
+
+    def throttled(self) -> list[float]:
+        """DP4A, and the tensor cores' multiply-adds."""
+        return [
+            self.total(lambda kernel: kernel.operations["dp4a"]),
+            self.total(lambda kernel: sum(kernel.operations[family] for family in TENSOR_FAMILIES)),
+        ]
