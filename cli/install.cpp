@@ -30,7 +30,8 @@ std::filesystem::path closed_to_others(const std::filesystem::path& folder) {
   using std::filesystem::perms;
   std::filesystem::path way;
   for (const std::filesystem::path& part : folder) {
-    if ((status(way /= part).permissions() & perms::others_exec) == perms::none) return way;
+    way /= part;
+    if ((status(way).permissions() & perms::others_exec) == perms::none) return way;
   }
   return {};
 }

@@ -8,13 +8,8 @@
 
 namespace cmpshim::ggml {
 
-enum class Type : std::int32_t {
-  f32 = 0,
-  f16 = 1,
-  q4_0 = 2,
-  iq4_xs = 23,
-  iq1_m = 29
-};  // NOLINT(performance-enum-size)
+// NOLINTNEXTLINE(performance-enum-size)
+enum class Type : std::int32_t { f32 = 0, f16 = 1, q4_0 = 2, iq4_xs = 23, iq1_m = 29 };
 
 /// ggml_tensor. Axis 0 is the innermost.
 struct Tensor {
