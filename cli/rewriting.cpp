@@ -3,6 +3,17 @@
 #include "shim/util/text.hpp"
 
 namespace cmpshim::cli {
+namespace {
+
+/// As in "; skipped: 2 (ptx), 1 (exempt)". Empty if there are none.
+std::string reasons_clause(std::string_view label, const Json& counts) {
+  std::vector<std::string> reasons;
+  for (const auto& [reason, count] : counts.items())
+    reasons.push_back(fmt::format("{} ({})", count.get<std::uint64_t>(), printable(reason)));
+  return reasons.empty() ? "" : fmt::format("; {}: {}", label, fmt::join(reasons, ", "));
+}
+
+}  // namespace
 
 bool has_rewriting(const Json& report) {
   return report.contains("rewrite") &&
@@ -17,10 +28,7 @@ std::string rewriting_text(const Json& counts) {
   std::string text =
       fmt::format("{} in {}; FFMA: {} replaced, {} kept; DP4A: {} replaced, {} kept", some("kernels", "kernel"),
                   some("modules", "module"), figure("ffma"), figure("ffma_kept"), figure("dp4a"), figure("dp4a_kept"));
-  std::vector<std::string> skips;
-  for (const auto& [reason, count] : counts.at("skipped").items())
-    skips.push_back(fmt::format("{} ({})", count.get<std::uint64_t>(), printable(reason)));
-  return skips.empty() ? text : fmt::format("{}; skipped: {}", text, fmt::join(skips, ", "));
+  return text + reasons_clause("skipped", counts.at("skipped"));
 }
 
 std::vector<std::string> steering_lines(const Json& report) {
@@ -29,17 +37,14 @@ std::vector<std::string> steering_lines(const Json& report) {
   for (const auto& [name, part] : parts.items()) {
     const auto ours = part.at("custom").get<std::uint64_t>();
     std::uint64_t calls = ours;
-    std::string reasons;
-    for (const auto& [reason, count] : part.at("vendor_reasons").items()) {
-      reasons += fmt::format("{}{} ({})", reasons.empty() ? "; left to ggml: " : ", ", count.get<std::uint64_t>(),
-                             printable(reason));
-      calls += count.get<std::uint64_t>();
-    }
+    const Json& left = part.at("vendor_reasons");
+    for (const Json& count : left) calls += count.get<std::uint64_t>();
     if (part.at("known") == false) {
       lines.push_back(
           fmt::format("ggml's {}: this version is unknown, so its kernels are only rewritten", printable(name)));
     } else if (calls > 0) {
-      lines.push_back(fmt::format("ggml's {}: {} of {} on our kernels{}", printable(name), ours, calls, reasons));
+      lines.push_back(fmt::format("ggml's {}: {} of {} on our kernels{}", printable(name), ours, calls,
+                                  reasons_clause("left to ggml", left)));
     }
   }
   return lines;

@@ -40,6 +40,7 @@ struct LoadedObject {
   template <class Use>
   void for_each_reference(Use use) const {
     const auto* symbols = at<const Elf64_Sym>(value_of(DT_SYMTAB));
+    const char* names = string(0);
     for (const auto& [table, size] : {std::pair(DT_JMPREL, DT_PLTRELSZ), std::pair(DT_RELA, DT_RELASZ)}) {
       for (const Elf64_Rela& entry :
            std::span(at<const Elf64_Rela>(value_of(table)), value_of(size) / sizeof(Elf64_Rela))) {
@@ -48,7 +49,7 @@ struct LoadedObject {
         const bool is_import = symbol.st_shndx == SHN_UNDEF;
         // The program may have changed a pointer among its data. Those to its own functions include its vtables.
         if (type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || (type == R_X86_64_64 && !is_import))
-          use(Reference{string(symbol.st_name), is_import, entry.r_offset});
+          use(Reference{names + symbol.st_name, is_import, entry.r_offset});
       }
     }
   }

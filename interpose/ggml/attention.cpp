@@ -155,7 +155,7 @@ bool Attention::run_piece(std::int64_t sequence, int first_head, int heads, char
   // The output has its heads inside its queries.
   const RowTensor out{out_->data + sequence * out_->steps[3] + head * out_->steps[1], DType::f32, out_->steps[2] / 4,
                       out_->steps[1] / 4};
-  return copy_rows({c.dim, c.queries, c.heads()}, q, narrow(c.q), nullptr, c.stream) == 0 && queue.dispatch(c) == 0 &&
+  return copy_rows({c.dim, c.queries, c.heads()}, q, narrow(c.q), nullptr, c.stream) == 0 && queue.dispatch(c) &&
          copy_rows({c.value_dim, c.queries, c.heads()}, narrow(c.out), out, nullptr, c.stream) == 0;
 }
 

@@ -1,9 +1,10 @@
-// Puts our functions in the place of ggml's. No frame that calls one of ggml's own may have a destructor or a handler:
-// Ollama throws through them, with another copy of the C++ runtime than ours.
+// Puts our functions in the place of ggml's. No hook may have a destructor or a handler around the call that it passes
+// on: while Ollama measures, it throws through them, with another copy of the C++ runtime than ours.
 #include "interpose/ggml/hooks.hpp"
 
 #include <dlfcn.h>
 
+#include "interpose/callers.hpp"
 #include "interpose/ggml/steer.hpp"
 #include "interpose/ggml/workspace.hpp"
 #include "interpose/process.hpp"
@@ -80,32 +81,23 @@ std::optional<Api> api_of(const LoadedObject& object, void* handle) {
   return api;
 }
 
-/// The file of the back end, if `object` is that and does not merely link to it.
-const char* back_end_in(const LoadedObject& object, void* handle) {
-  Dl_info info{};
-  link_map* map = nullptr;
-  void* function = dlsym(handle, "ggml_backend_cuda_init");
-  const bool is_found = function != nullptr &&
-                        dladdr1(function, &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP) != 0 &&
-                        map->l_ld == object.dynamic;
-  return is_found ? map->l_name : nullptr;
-}
-
 }  // namespace
 
 // The preload calls this from one thread at a time.
 void hook(const LoadedObject& object, void* handle) noexcept {
   static bool is_hooked = false;
   Process* process = Process::get();
-  const char* file = is_hooked || process == nullptr ? nullptr : back_end_in(object, handle);
-  if (file == nullptr) return;
+  const void* entry = is_hooked || process == nullptr ? nullptr : dlsym(handle, "ggml_backend_cuda_init");
+  if (entry == nullptr) return;
+  const std::string_view file = file_holding(entry);
+  if (file != file_holding(object.dynamic)) return;  // it only links to the back end
   const std::optional<Api> api = api_of(object, handle);
   note_version(api.value_or(Api()), process->session().report.ggml);
   if (!api) return;
 
   is_hooked = true;
   own = *api;
-  if (*file != '\0') dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+  dlopen(file.data(), RTLD_LAZY | RTLD_NOLOAD);  // NOLINT(bugprone-suspicious-stringview-data-usage): the loader's own
 #define REDIRECT(member, Result, parameters, symbol)                     \
   if (own.member != nullptr && std::strcmp(reference.name, symbol) == 0) \
     object.redirect(reference, reinterpret_cast<void*>(decltype(own.member){hooks::member}));

@@ -16,9 +16,9 @@ CallOptions options_with(std::size_t scratch) {
 
 }  // namespace
 
-int Queue::dispatch(const Call& call) const {
+bool Queue::dispatch(const Call& call) const {
   const Lender lender{scratch};
-  return dispatcher.dispatch(call, Vendor(&lender), options_with(scratch.bytes)).has_run() ? 0 : 1;
+  return dispatcher.dispatch(call, Vendor(&lender), options_with(scratch.bytes)).has_run();
 }
 
 const Candidate* predicted_kernel(const SelectionContext& selection, const Call& call, std::size_t scratch) {

@@ -15,13 +15,13 @@ struct Plan {
   [[nodiscard]] std::size_t bytes() const { return copies + scratch; }
 };
 
-/// Queues a job's calls. Like the staging kernels, it returns 0 on success.
+/// Queues a job's calls. `dispatch` says whether one has run.
 struct Queue {
   Dispatcher& dispatcher;
   Stream stream;
   Scratch scratch;
 
-  [[nodiscard]] int dispatch(const Call& call) const;
+  [[nodiscard]] bool dispatch(const Call& call) const;
 };
 
 class Job {

@@ -31,24 +31,24 @@ std::int64_t piece_size(std::int64_t whole, std::int64_t most) {
 
 }  // namespace
 
-std::optional<Product> Product::like(const Api& api, Type type, std::int64_t rows, std::int64_t tokens) {
+std::optional<Product> Product::like(const Api& api, Type type, std::int64_t m, std::int64_t n, std::int64_t k) {
   Product p;
   p.convert_ = has_f16_scales(type) ? api.converter(type) : nullptr;
-  if (p.convert_ == nullptr || rows < 1 || tokens < 1) return std::nullopt;
-  p.m_ = tokens;
-  p.n_ = p.k_ = rows;
-  p.row_step_ = rows / api.block_elements(type) * static_cast<std::int64_t>(api.block_bytes(type));
+  if (p.convert_ == nullptr || std::min({m, n, k}) < 1) return std::nullopt;
+  p.m_ = m;
+  p.n_ = n;
+  p.k_ = k;
+  p.row_step_ = k / api.block_elements(type) * static_cast<std::int64_t>(api.block_bytes(type));
   return p;
 }
 
 std::optional<Product> Product::of(const Api& api, const Tensor& weights, const Tensor& tokens, const Tensor& out) {
-  std::optional<Product> p = like(api, weights.type, weights.sizes[0], out.sizes[1] * out.sizes[2] * out.sizes[3]);
-  if (!p || weights.sizes[1] < 1 || weights.sizes[2] * weights.sizes[3] != 1 || weights.steps[1] != p->row_step_ ||
-      !is_one_matrix(tokens) || !is_one_matrix(out) || out.steps[1] != weights.sizes[1] * out.steps[0] ||
-      !all_aligned(weights.data)) {
+  std::optional<Product> p =
+      like(api, weights.type, out.sizes[1] * out.sizes[2] * out.sizes[3], weights.sizes[1], weights.sizes[0]);
+  if (!p || weights.sizes[2] * weights.sizes[3] != 1 || weights.steps[1] != p->row_step_ || !is_one_matrix(tokens) ||
+      !is_one_matrix(out) || out.steps[1] != weights.sizes[1] * out.steps[0] || !all_aligned(weights.data)) {
     return std::nullopt;
   }
-  p->n_ = weights.sizes[1];
   p->weights_ = weights.data;
   p->tokens_ = tokens.data;
   p->out_ = out.data;
@@ -114,7 +114,7 @@ bool Product::run(const Plan& plan, char* copies, const Queue& queue) const {
       call.b = converted;
       call.c = call.d = static_cast<float*>(out.data) + row;
       call.stream = queue.stream;
-      if (queue.dispatch(call) != 0) return false;
+      if (!queue.dispatch(call)) return false;
     }
     if (copy_rows({n_, tokens}, out, out, factors + tokens, queue.stream) != 0) return false;
   }

@@ -11,8 +11,8 @@ class Product final : public Job {
   /// Nothing if the types or the layouts are not ones that we take.
   static std::optional<Product> of(const Api& api, const Tensor& weights, const Tensor& tokens, const Tensor& out);
 
-  /// Of square weights, with no memory. It can only be planned.
-  static std::optional<Product> like(const Api& api, Type type, std::int64_t rows, std::int64_t tokens);
+  /// Of m tokens and n rows of weights, with no memory. It can only be planned.
+  static std::optional<Product> like(const Api& api, Type type, std::int64_t m, std::int64_t n, std::int64_t k);
 
   [[nodiscard]] Call whole() const override { return piece(m_, n_); }
   [[nodiscard]] Work stock_work() const override;

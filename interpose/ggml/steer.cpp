@@ -31,7 +31,7 @@ Verdict judge(Process& process, const Job& job, std::size_t bytes) {
   const SelectionContext& selection = dispatcher->selection();
   const Call whole = job.whole();
   const Request request = make_request(selection, whole);
-  if (request.pin != nullptr && request.pin->pin->use == "vendor") return {Steering::pin};
+  if (request.pin != nullptr && request.pin->is_vendor()) return {Steering::pin};
 
   const std::optional<Plan> plan = job.plan(selection, bytes);
   if (!plan) return {predicted_kernel(selection, whole, SIZE_MAX) ? Steering::no_memory : Steering::unsupported};
@@ -108,7 +108,8 @@ bool take_attention(const Api& api, Backend& backend, const Tensor& out) noexcep
 bool expects_to_take_product(const Api& api, Backend backend, Type type, std::int64_t rows,
                              std::int64_t tokens) noexcept {
   return on_a_throttled_card(api, backend, [&](Process& process) {
-    const std::optional<Product> job = Product::like(api, type, rows, tokens);
+    // ggml does not say how long the rows are, so the weights are taken to be square.
+    const std::optional<Product> job = Product::like(api, type, tokens, rows, rows);
     return job && !is_short_of_memory &&
            judge(process, *job, process.session().config.scratch_bytes).outcome == Steering::ours;
   });

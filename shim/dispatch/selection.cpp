@@ -97,8 +97,7 @@ Request make_request(const SelectionContext& selection, const Call& call, const 
   }
 
   const auto pin = std::ranges::find_if(selection.pins, [&](const SelectionContext::ResolvedPin& p) {
-    const bool is_vendor = p.candidate == nullptr && !p.custom;
-    return matches(*p.pin, request.info) && !(is_vendor && options.only_ours) &&
+    return matches(*p.pin, request.info) && !(p.is_vendor() && options.only_ours) &&
            (p.candidate == nullptr || rejection_reason(selection, request, *p.candidate).empty());
   });
   if (pin != selection.pins.end()) request.pin = &*pin;

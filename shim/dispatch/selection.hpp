@@ -42,6 +42,8 @@ struct SelectionContext {
     const Pin* pin;
     const Candidate* candidate;
     bool custom;
+
+    [[nodiscard]] bool is_vendor() const { return candidate == nullptr && !custom; }
   };
 
   const Config& config;

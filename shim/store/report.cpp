@@ -28,11 +28,8 @@ Json json_of(const Report::Problem& p) {
 Json json_of(const SteeringCounts& counts) {
   Json parts;
   for (std::size_t part = 0; counts.is_loaded && part < kCount<GgmlPart>; ++part) {
-    Json reasons = Json::object();
-    for (std::size_t outcome = index_of(Steering::ours) + 1; outcome < kCount<Steering>; ++outcome) {
-      if (const std::uint64_t calls = counts.calls[part][outcome]; calls > 0)
-        reasons[std::string(kNames<Steering>[outcome])] = calls;
-    }
+    Json reasons = json_by_name<Json, Steering>(counts.calls[part]);
+    reasons.erase(std::string(name_of(Steering::ours)));
     parts[std::string(kNames<GgmlPart>[part])] = {{"known", counts.is_known[part].load()},
                                                   {"custom", counts.calls[part][index_of(Steering::ours)].load()},
                                                   {"vendor_reasons", reasons}};
@@ -145,7 +142,7 @@ std::string Report::json(const Config& config, Detail detail) const {
     const auto of_this_op = [&](const Candidate& c) { return index_of(c.op) == op; };
     if (std::ranges::none_of(candidates_, of_this_op)) continue;
     Json by_name = Json::object();
-    Json reasons = Json::object();
+    const Json reasons = json_by_name<Json, Reason>(ops_[op].vendor);
     std::uint64_t custom = 0;
     std::uint64_t vendor = 0;
     for (std::size_t i = 0; i < candidates_.size(); ++i) {
@@ -154,11 +151,7 @@ std::string Report::json(const Config& config, Detail detail) const {
       by_name[candidates_[i].name] = calls;
       custom += candidates_[i].is_ours() ? calls : 0;
     }
-    for (std::size_t reason = 0; reason < kCount<Reason>; ++reason) {
-      const std::uint64_t calls = ops_[op].vendor[reason];
-      if (calls > 0) reasons[std::string(kNames<Reason>[reason])] = calls;
-      vendor += calls;
-    }
+    for (const Json& calls : reasons) vendor += calls.get<std::uint64_t>();
     root["ops"][std::string(kNames<Op>[op])] = {{"calls", custom + vendor}, {"custom", custom},
                                                 {"vendor", vendor},         {"tuned", ops_[op].tuned.load()},
                                                 {"candidates", by_name},    {"vendor_reasons", reasons}};

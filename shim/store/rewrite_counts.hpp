@@ -61,15 +61,22 @@ inline RewriteCounts& RewriteCounts::operator+=(const RewriteCounts& more) {
   return *this;
 }
 
+/// The counts that are not 0, by their enumerators' names.
+template <class Json, class Enum, class Counts>
+Json json_by_name(const Counts& counts) {
+  Json json = Json::object();
+  for (std::size_t i = 0; i < kCount<Enum>; ++i) {
+    if (const std::uint64_t count = counts[i]; count > 0) json[std::string(kNames<Enum>[i])] = count;
+  }
+  return json;
+}
+
 /// As the report has them.
 template <class Json>
 Json json_of_counts(const RewriteCounts& counts) {
   Json json;
   for (const RewriteFigure& figure : kRewriteFigures) json[figure.name] = counts.*figure.member;
-  json["skipped"] = Json::object();
-  for (std::size_t reason = 0; reason < kCount<Skip>; ++reason) {
-    if (counts.skipped[reason] > 0) json["skipped"][kNames<Skip>[reason].data()] = counts.skipped[reason];
-  }
+  json["skipped"] = json_by_name<Json, Skip>(counts.skipped);
   return json;
 }
 
