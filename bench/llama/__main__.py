@@ -32,7 +32,7 @@ def count(program: Path, scratch: Path, logs: Path, side: str) -> dict[str, Step
     if side != "stock":
         card, precision, config = SIDES[side]
         (file := scratch / f"{side}.toml").write_text(config)
-        variables = environment(cache_dir=scratch, rewrite="auto", assume_card=card, precision=precision, config=file)
+        variables = environment(cache_dir=scratch, assume_card=card, precision=precision, config=file)
     variables |= {"GGML_CUDA_DISABLE_GRAPHS": "1"}
     kernels = {}
     for (step, (prompt, generated)), layers in itertools.product(STEPS.items(), COUNTED_LAYERS):

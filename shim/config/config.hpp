@@ -42,7 +42,7 @@ struct Config {
   std::filesystem::path cache_dir;  ///< empty if there is nowhere to keep a table
   LogLevel log = LogLevel::warn;
   std::filesystem::path report;
-  Rewrite rewrite = Rewrite::off;
+  Rewrite rewrite = Rewrite::automatic;
   std::vector<std::string> rewrite_exempt;
   std::vector<Pin> pins;  ///< a later layer's come first
 

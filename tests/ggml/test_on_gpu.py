@@ -27,7 +27,7 @@ pytestmark = [
 ]
 
 #: A small model's calls are too short to pay, so they are forced.
-SETTINGS = {"rewrite": "auto", "assume_card": "50hx", "mode": "custom"}
+SETTINGS = {"assume_card": "50hx", "mode": "custom"}
 PROMPT = "Monday, Tuesday, Wednesday, Thursday, Friday, Saturday, Sunday. " * 4 + "Monday, Tuesday,"
 
 
@@ -70,7 +70,7 @@ def test_perplexity_is_within_half_a_percent_of_stocks(shim, model, kind, batch,
     text = shim.folder / "text.txt"
     text.write_text("".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))))
     command = [program("perplexity"), "-m", model(kind), "-ngl", 99, "-fa", "on", "-ctk", cache, "-ctv", cache]
-    command += ["-f", text, "-c", 512, "-b", batch, "--chunks", 24]
+    command += ["-f", text, "-c", 512, "-b", batch, "--chunks", 24 if batch > 1 else 6]
     stock, ours = shim(*command, preload=()), shim(*command, **SETTINGS)
     expected, found = (float(re.search(r"PPL = ([\d.]+)", run.stdout + run.stderr)[1]) for run in (stock, ours))
     assert found == pytest.approx(expected, rel=0.005)

@@ -337,7 +337,7 @@ def test_doctor_repeats_the_self_test_and_shows_it(rig, tmp_path):
     )
     assert (
         "Rewriting is off; the self-test failed: the kernel"
-        in cmpshim("doctor", FAULT="wrong", CMPSHIM_ASSUME_CARD="50hx").stdout
+        in cmpshim("doctor", FAULT="wrong", CMPSHIM_ASSUME_CARD="50hx", CMPSHIM_REWRITE="off").stdout
     )
-    (gpu,) = cmpshim.json("doctor", CMPSHIM_ASSUME_CARD="50hx", CMPSHIM_REWRITE="auto")["gpus"]
+    (gpu,) = cmpshim.json("doctor", CMPSHIM_ASSUME_CARD="50hx")["gpus"]
     assert (gpu["self_test"], gpu["rewriting"][:24]) == ("passed", "on; the self-test passed")

@@ -193,7 +193,7 @@ TEST_F(Dispatching, ACardThatWasUnlockedGetsResultsOfItsOwn) {
 
 TEST_F(Dispatching, TheFingerprintFollowsTheLibraryAndTheKernels) {
   start();
-  EXPECT_THAT(dispatcher->fingerprint(), testing::StartsWith("sm75-56sm-ffma+tensor-cublas13.0.0-"));
+  EXPECT_THAT(dispatcher->fingerprint(), testing::StartsWith("sm75-56sm-ffma+tensor-cublas13.0.0+rewritten-"));
   EXPECT_NE(Dispatcher(*session, device, {"cublas12.9.1", {Op::gemm}, 1}).fingerprint(), dispatcher->fingerprint());
   EXPECT_NE(Dispatcher(*session, device, {"cublas13.0.0", {Op::gemm}, 2}).fingerprint(), dispatcher->fingerprint());
 }
