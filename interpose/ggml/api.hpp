@@ -43,6 +43,13 @@ using Convert = void (*)(const void* from, void* to, std::int64_t elements, Stre
 using ConvertStrided = void (*)(const void* from, void* to, std::int64_t, std::int64_t, std::int64_t, std::int64_t,
                                 std::int64_t, std::int64_t, std::int64_t, Stream);
 
+using Operation = void (*)(Backend*, Tensor* out);
+
+/// ggml's vector kernel of attention uses no tensor cores. For fp16 keys and values it has these sizes of head.
+inline constexpr std::array kVectorHeads{64, 128, 256};
+inline constexpr char kVectorSymbol[] =
+    "_Z33ggml_cuda_flash_attn_ext_vec_caseILi{}EL9ggml_type1ELS0_1EEvR25ggml_backend_cuda_contextP11ggml_tensor";
+
 // X(member, result, parameters, symbol)
 // clang-format off
 #define CMPSHIM_GGML_FUNCTIONS(X)                                                                                      \
@@ -78,6 +85,7 @@ struct Api {
   CMPSHIM_GGML_HOOKS(CMPSHIM_MEMBER)
 #undef CMPSHIM_MEMBER
 
+  std::array<Operation, kVectorHeads.size()> attend_by_vectors{};
   const void* const* pool_methods = nullptr;  ///< of the kind of pool that `allocate` serves
   /// Ollama's own. It is set while a graph with no real addresses is run, to measure the memory that it needs.
   const bool* is_measuring = nullptr;

@@ -79,7 +79,7 @@ std::optional<Attention> Attention::of(const Api& api, const Tensor& out) {
                     out.sizes == std::array{v.sizes[0], q.sizes[2], q.sizes[1], q.sizes[3]};
   const bool mask_fits = mask == nullptr || (mask->type == Type::f16 && has_steps_of(*mask, 2) && mask->sizes[2] == 1 &&
                                              mask->sizes[0] >= k.sizes[1] && mask->sizes[1] >= q.sizes[1]);
-  return fits && mask_fits ? std::optional(Attention(out, *keys, *values)) : std::nullopt;
+  return fits && mask_fits ? std::optional(Attention(api, out, *keys, *values)) : std::nullopt;
 }
 
 AttentionCall Attention::piece(int heads) const {
@@ -103,16 +103,36 @@ Call Attention::whole() const {
   return c;
 }
 
+bool Attention::shares_keys() const {
+  return q_->sizes[2] > kv_heads() && mask_ != nullptr && k_.convert == nullptr && v_.convert == nullptr;
+}
+
 Work Attention::stock_work() const {
   // With many queries or several sequences, ggml skips the masked keys at the end. Some sequence has them all.
   const AttentionCall c = piece(kv_heads());
   const double keys = c.kv_heads * (mask_ == nullptr ? 1.0 * sequences() : c.queries >= 1024 ? 0.5 : 1.0) * c.keys;
   // Most versions use no tensor cores for heads of 40 and 72. Nor for one query, unless heads can share fp16 keys.
-  const bool shares_keys = c.group > 1 && mask_ != nullptr && k_.convert == nullptr && v_.convert == nullptr;
-  const bool is_on_tensor_cores = c.dim % 16 == 0 && (c.queries > 1 || c.dim % 64 != 0 || shares_keys);
+  const bool is_on_tensor_cores = c.dim % 16 == 0 && (c.queries > 1 || c.dim % 64 != 0 || shares_keys());
   const auto columns = static_cast<double>(8 * ceil_div<std::int64_t>(std::int64_t{c.group} * c.queries, 8));
   return work_on(Family::tensor, is_on_tensor_cores ? columns * keys * (c.dim + c.value_dim) : 0,
                  keys * (c.dim * k_.element_bytes + c.value_dim * v_.element_bytes));
+}
+
+std::optional<Detour> Attention::detour(const SelectionContext& selection) const {
+  constexpr int kKeysInAStep = 256;
+  const AttentionCall c = piece(kv_heads());
+  const auto size = std::ranges::find(kVectorHeads, c.dim);
+  if (!shares_keys() || c.queries > 1 || c.keys % kKeysInAStep != 0 || size == kVectorHeads.end() ||
+      c.value_dim != c.dim)
+    return std::nullopt;
+  const Operation kernel = api_->attend_by_vectors[size - kVectorHeads.begin()];
+  if (kernel == nullptr) return std::nullopt;
+  // Each head of a group reads the keys again, from an L2 cache that is about four times as fast as memory.
+  const std::int64_t scores = sequences() * c.heads() * c.keys;
+  Work work = rewritten_work(selection, 2.0 * c.dim * scores, stock_work().bytes * std::max(1.0, c.group / 4.0));
+  work.operations[Family::widen] = 2.0 * c.dim * scores;
+  // It leaves a partial output, with two more numbers, for at most every `dim` keys.
+  return Detour{kernel, sizeof(float) * scores / c.dim * (c.dim + 2), predicted_seconds(work, selection.rates)};
 }
 
 std::optional<Plan> Attention::plan(const SelectionContext& selection, std::size_t bytes) const {

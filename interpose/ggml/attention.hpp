@@ -1,7 +1,7 @@
 // ggml's flash attention, for some heads of one sequence at a time. Q and the output are fp32 and go through fp16, as
 // they do on tensor cores. So do K and V if they are quantised.
 //
-// ggml has a kernel without tensor cores too, but its scores can overflow fp16.
+// ggml has two kernels without tensor cores. The one for many queries can overflow fp16, so only the other is a detour.
 #pragma once
 
 #include "interpose/ggml/job.hpp"
@@ -15,6 +15,7 @@ class Attention final : public Job {
 
   [[nodiscard]] Call whole() const override;
   [[nodiscard]] Work stock_work() const override;
+  [[nodiscard]] std::optional<Detour> detour(const SelectionContext& selection) const override;
   [[nodiscard]] std::optional<Plan> plan(const SelectionContext& selection, std::size_t bytes) const override;
   [[nodiscard]] bool run(const Plan& plan, char* copies, const Queue& queue) const override;
 
@@ -31,7 +32,11 @@ class Attention final : public Job {
     HeadTensor stage(std::int64_t sequence, int first_head, int heads, char*& copies, Stream stream) const;
   };
 
-  Attention(const Tensor& out, Cache k, Cache v) : out_(&out), q_(out.inputs[0]), mask_(out.inputs[3]), k_(k), v_(v) {}
+  Attention(const Api& api, const Tensor& out, Cache k, Cache v)
+      : api_(&api), out_(&out), q_(out.inputs[0]), mask_(out.inputs[3]), k_(k), v_(v) {}
+
+  /// Whether ggml's tensor-core kernel reads each fp16 key once for a group of heads.
+  [[nodiscard]] bool shares_keys() const;
 
   /// With so many heads of K and V, and no memory.
   [[nodiscard]] AttentionCall piece(int kv_heads) const;
@@ -40,6 +45,7 @@ class Attention final : public Job {
   [[nodiscard]] bool run_piece(std::int64_t sequence, int first_head, int heads, char* copies,
                                const Queue& queue) const;
 
+  const Api* api_;
   const Tensor *out_, *q_, *mask_;
   Cache k_, v_;
 };

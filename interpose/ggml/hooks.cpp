@@ -3,6 +3,7 @@
 #include "interpose/ggml/hooks.hpp"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 
 #include "interpose/callers.hpp"
 #include "interpose/ggml/steer.hpp"
@@ -43,7 +44,7 @@ bool should_fuse(Type type, int precision, std::int64_t rows, std::int64_t token
 }
 
 void attend(Backend* backend, Tensor* out) {
-  if (!take_attention(own, *backend, *out)) own.attend(backend, out);
+  if (const Operation rest = steer_attention(own, *backend, *out)) rest(backend, out);
 }
 
 }  // namespace hooks
@@ -77,6 +78,11 @@ std::optional<Api> api_of(const LoadedObject& object, void* handle) {
   const auto* vtable = static_cast<const void* const*>(dlsym(handle, "_ZTV18ggml_cuda_pool_vmm"));
   if (vtable == nullptr || !has_our_tensor(api)) return std::nullopt;
   api.pool_methods = vtable + 2;  // past the offset and the type's description
+  std::ranges::transform(kVectorHeads, api.attend_by_vectors.begin(), [&](int size) {
+    char symbol[2 * sizeof kVectorSymbol]{};
+    fmt::format_to(symbol, kVectorSymbol, size);
+    return reinterpret_cast<Operation>(dlsym(handle, symbol));
+  });
   api.is_measuring = static_cast<const bool*>(dlsym(handle, "reserving_graph"));
   return api;
 }

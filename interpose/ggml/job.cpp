@@ -25,12 +25,13 @@ const Candidate* predicted_kernel(const SelectionContext& selection, const Call&
   return decide(selection, make_request(selection, call, options_with(scratch)), nullptr).candidate;
 }
 
+Work rewritten_work(const SelectionContext& selection, double ffmas, double bytes) {
+  return splits_ffma(selection) ? work_on(Family::fmul_fadd, 2 * ffmas, bytes) : work_on(Family::ffma, ffmas, bytes);
+}
+
 double conversion_seconds(const SelectionContext& selection, double elements, double source_bytes) {
   // Its blocks are single warps with narrow stores, so it is not given all of the bandwidth.
-  const double bytes = 1.5 * (source_bytes + 2 * elements);
-  return predicted_seconds(
-      splits_ffma(selection) ? work_on(Family::fmul_fadd, 2 * elements, bytes) : work_on(Family::ffma, elements, bytes),
-      selection.rates);
+  return predicted_seconds(rewritten_work(selection, elements, 1.5 * (source_bytes + 2 * elements)), selection.rates);
 }
 
 }  // namespace cmpshim::ggml

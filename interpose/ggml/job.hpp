@@ -7,12 +7,19 @@
 namespace cmpshim::ggml {
 
 struct Plan {
-  std::array<std::int64_t, 2> piece;  ///< its sizes, in the job's own terms
-  std::size_t copies;                 ///< bytes
-  std::size_t scratch;                ///< bytes for our kernel, which follow those
-  double seconds;
+  std::array<std::int64_t, 2> piece{};  ///< its sizes, in the job's own terms
+  std::size_t copies = 0;               ///< bytes
+  std::size_t scratch = 0;              ///< bytes for our kernel, which follow those
+  double seconds = 0;
 
   [[nodiscard]] std::size_t bytes() const { return copies + scratch; }
+};
+
+/// A kernel of ggml's that it would not choose itself.
+struct Detour {
+  Operation kernel;
+  std::size_t bytes;  ///< the most that it takes from the pool
+  double seconds;
 };
 
 /// Queues a job's calls. `dispatch` says whether one has run.
@@ -34,6 +41,8 @@ class Job {
   /// The least that ggml's kernel does, so that a doubtful call stays with it.
   [[nodiscard]] virtual Work stock_work() const = 0;
 
+  [[nodiscard]] virtual std::optional<Detour> detour(const SelectionContext& /*selection*/) const { return {}; }
+
   /// Nothing if no kernel of ours can run it in so many bytes.
   [[nodiscard]] virtual std::optional<Plan> plan(const SelectionContext& selection, std::size_t bytes) const = 0;
 
@@ -43,6 +52,9 @@ class Job {
 
 /// What prediction would run the call on. Null if none of ours can.
 const Candidate* predicted_kernel(const SelectionContext& selection, const Call& call, std::size_t scratch);
+
+/// Of a kernel of ggml's that was compiled with so many FFMAs, as it is once rewritten.
+Work rewritten_work(const SelectionContext& selection, double ffmas, double bytes);
 
 /// Of ggml's conversion of so many elements to fp16.
 double conversion_seconds(const SelectionContext& selection, double elements, double source_bytes);

@@ -1,5 +1,7 @@
 #include "interpose/ggml/steer.hpp"
 
+#include <cmath>
+
 #include "interpose/driver/loader.hpp"
 #include "interpose/ggml/attention.hpp"
 #include "interpose/ggml/product.hpp"
@@ -21,6 +23,9 @@ struct Verdict {
   Steering outcome;
   Dispatcher* dispatcher = nullptr;
   Plan plan{};
+  Operation detour = nullptr;  ///< with it, the plan has only bytes
+
+  [[nodiscard]] bool is_steered() const { return dispatcher != nullptr; }
 };
 
 Verdict judge(Process& process, const Job& job, std::size_t bytes) {
@@ -33,26 +38,38 @@ Verdict judge(Process& process, const Job& job, std::size_t bytes) {
   const Request request = make_request(selection, whole);
   if (request.pin != nullptr && request.pin->is_vendor()) return {Steering::pin};
 
-  const std::optional<Plan> plan = job.plan(selection, bytes);
-  if (!plan) return {predicted_kernel(selection, whole, SIZE_MAX) ? Steering::no_memory : Steering::unsupported};
   const bool is_forced = request.pin != nullptr || request.among == CandidateSet::custom;
-  const bool pays = plan->seconds < cost(nullptr, predicted_seconds(job.stock_work(), selection.rates), {});
-  return {is_forced || pays ? Steering::ours : Steering::predicted, dispatcher, *plan};
+  const Work stock = job.stock_work();
+  Verdict best{Steering::predicted};
+  double to_beat = is_forced ? INFINITY : cost(nullptr, predicted_seconds(stock, selection.rates), {});
+  if (const auto detour = is_forced ? std::nullopt : job.detour(selection);
+      detour && detour->seconds < to_beat && detour->bytes <= bytes) {
+    best = {Steering::vector_kernel, dispatcher, {.copies = detour->bytes}, detour->kernel};
+    to_beat = detour->seconds;
+  }
+  // Planning is slow, and without CUDA graphs each layer of each token comes here. A plan has at least three launches.
+  if (to_beat <= predicted_seconds({.bytes = stock.bytes, .latency = 3 * stock.latency}, selection.rates)) return best;
+
+  const std::optional<Plan> plan = job.plan(selection, bytes);
+  if (plan) return plan->seconds < to_beat ? Verdict{Steering::ours, dispatcher, *plan} : best;
+  if (best.is_steered()) return best;
+  return {predicted_kernel(selection, whole, SIZE_MAX) ? Steering::no_memory : Steering::unsupported};
 }
 
-Steering steer(Process& process, const Api& api, Backend& backend, const Job& job, const Tensor& out) {
+/// Runs our kernels. For a detour it only grows the pool.
+Verdict steer(Process& process, const Api& api, Backend& backend, const Job& job, const Tensor& out) {
   Verdict verdict = judge(process, job, process.session().config.scratch_bytes);
-  if (verdict.outcome != Steering::ours) return verdict.outcome;
+  if (!verdict.is_steered()) return verdict;
   Workspace workspace(api, backend, out);
-  if (!workspace.is_usable()) return Steering::unsupported;
+  if (!workspace.is_usable()) return {Steering::unsupported};
   if (const std::size_t room = workspace.room(verdict.plan.bytes()); room < verdict.plan.bytes()) {
     verdict = judge(process, job, room);
-    if (verdict.outcome != Steering::ours) return Steering::no_memory;
+    if (!verdict.is_steered()) return {Steering::no_memory};
   }
   const Plan& plan = verdict.plan;
   char* memory = workspace.take(plan.bytes());
   const Queue queue{*verdict.dispatcher, workspace.stream(), {memory + plan.copies, plan.scratch}};
-  return job.run(plan, memory, queue) ? Steering::ours : Steering::failed;
+  return verdict.detour != nullptr || job.run(plan, memory, queue) ? verdict : Verdict{Steering::failed};
 }
 
 /// What `act` returns, or false where we leave ggml alone. Our kernels are not even loaded on a healthy card.
@@ -92,17 +109,19 @@ bool take_product(const Api& api, Backend& backend, const ProductArguments& x) n
     // Only the GPU knows which tokens go to which expert, and waiting for that would cost more than we save.
     if (x.experts != nullptr) return counted(process, GgmlPart::products, Steering::experts);
     const std::optional<Product> job = x.is_fused ? std::nullopt : Product::of(api, *x.weights, *x.tokens, *x.out);
-    const Steering outcome = job ? steer(process, api, backend, *job, *x.out) : Steering::unsupported;
+    const Steering outcome = job ? steer(process, api, backend, *job, *x.out).outcome : Steering::unsupported;
     if (outcome == Steering::ours || outcome == Steering::no_memory) is_short_of_memory = outcome != Steering::ours;
     return counted(process, GgmlPart::products, outcome);
   });
 }
 
-bool take_attention(const Api& api, Backend& backend, const Tensor& out) noexcept {
-  return on_a_throttled_card(api, backend, [&](Process& process) {
-    const std::optional<Attention> job = Attention::of(api, out);
-    return counted(process, GgmlPart::attention, job ? steer(process, api, backend, *job, out) : Steering::unsupported);
+Operation steer_attention(const Api& api, Backend& backend, const Tensor& out) noexcept {
+  Verdict verdict{Steering::unsupported};
+  const bool has_run = on_a_throttled_card(api, backend, [&](Process& process) {
+    if (const std::optional<Attention> job = Attention::of(api, out)) verdict = steer(process, api, backend, *job, out);
+    return counted(process, GgmlPart::attention, verdict.outcome);
   });
+  return has_run ? nullptr : verdict.detour != nullptr ? verdict.detour : api.attend;
 }
 
 bool expects_to_take_product(const Api& api, Backend backend, Type type, std::int64_t rows,

@@ -1,4 +1,4 @@
-// Decides whether our kernels take a call of ggml's, runs it, and counts it. After false, ggml's own kernel must run.
+// Decides whether our kernels take a call of ggml's, runs it, and counts it.
 #pragma once
 
 #include "interpose/ggml/api.hpp"
@@ -13,8 +13,11 @@ struct ProductArguments {
   bool is_fused;
 };
 
+/// After false, ggml's own kernel must run.
 bool take_product(const Api& api, Backend& backend, const ProductArguments& arguments) noexcept;
-bool take_attention(const Api& api, Backend& backend, const Tensor& out) noexcept;
+
+/// Returns the function of ggml's that must run, or null if our kernels have.
+Operation steer_attention(const Api& api, Backend& backend, const Tensor& out) noexcept;
 
 /// It runs and counts nothing.
 bool expects_to_take_product(const Api& api, Backend backend, Type type, std::int64_t rows,

@@ -13,11 +13,11 @@ template <>
 inline constexpr auto kNames<GgmlPart> = names("products", "attention");
 
 /// All but the first say why ggml's own kernel has the call.
-enum class Steering : std::uint8_t { ours, predicted, pin, experts, unsupported, no_memory, failed };
+enum class Steering : std::uint8_t { ours, predicted, pin, experts, unsupported, no_memory, failed, vector_kernel };
 
 template <>
 inline constexpr auto kNames<Steering> =
-    names("ours", "predicted", "pin", "experts", "unsupported", "no_memory", "failed");
+    names("ours", "predicted", "pin", "experts", "unsupported", "no_memory", "failed", "vector_kernel");
 
 struct SteeringCounts {
   std::atomic<bool> is_loaded = false;

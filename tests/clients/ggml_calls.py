@@ -83,12 +83,15 @@ def outcome(call, out, expected):
     """The error is that of the worst row, against the row's own size."""
     before = variable("stock_calls").value
     conversions.clear()
+    variable("vector_head").value = 0
     call()
     assert all(conversions)
     assert core.emulated_launches_without_a_stream() == 0
     assert variable("sums").value == 0
     if variable("stock_calls").value > before:
         return "stock"
+    if head := variable("vector_head").value:
+        return f"vectors of {head}"
     wanted = expected()
     finite = np.isfinite(wanted).all(-1)
     assert (np.isfinite(out).all(-1) == finite).all()

@@ -32,7 +32,7 @@ struct ggml_tensor {
 
 extern "C" {
 bool reserving_graph;
-int stock_calls, sums;
+int stock_calls, sums, vector_head;
 std::size_t pool_bytes;
 void* (*converter)(ggml_type type, bool strided);
 
@@ -122,6 +122,15 @@ void ggml_cuda_mul_mat_q(Backend&, const ggml_tensor*, const ggml_tensor*, const
 }
 
 void ggml_cuda_flash_attn_ext(Backend&, ggml_tensor*) { ++stock_calls; }
+
+/// This version lacks heads of 256.
+template <int head, ggml_type, ggml_type>
+void ggml_cuda_flash_attn_ext_vec_case(Backend& backend, ggml_tensor*) {
+  if (static_cast<ggml_cuda_pool_vmm*>(backend.pool)->used != 0) std::abort();
+  vector_head = head;
+}
+template void ggml_cuda_flash_attn_ext_vec_case<64, kF16, kF16>(Backend&, ggml_tensor*);
+template void ggml_cuda_flash_attn_ext_vec_case<128, kF16, kF16>(Backend&, ggml_tensor*);
 
 extern "C" {
 Backend* ggml_backend_cuda_init(int device) {

@@ -188,6 +188,29 @@ def test_attention_that_we_do_not_know_stays_with_ggml(ggml):
     assert (run.values, run.left) == (["stock"] * 5, {"attention": {"unsupported": 5}})
 
 
+def test_a_single_token_goes_to_ggmls_vector_kernel_only_where_that_can_run_it(ggml):
+    calls = ["1, 256, 8, 4, 128", "1, 512, 8, 3, 64, sequences=2", "1, 256, 2, 4, 256", "1, 255, 8, 4, 128"]
+    calls += ["2, 256, 8, 2, 128", "1, 256, 8, 4, 128, value_dim=64", "1, 256, 8, 4, 128, quantise='v'"]
+    calls += ["1, 256, 8, 4, 128, extra_inputs=1"]
+    run = ggml(", ".join(f"attention({call}, is_real=False)" for call in calls), config="")
+    assert run.values == ["vectors of 128", "vectors of 64", *["stock"] * 6]
+    assert run.left["attention"]["vector_kernel"] == 2
+
+
+@pytest.mark.parametrize(
+    ("card", "config", "room", "kernel"),
+    [
+        *((card, "", 4096, "vectors of 128") for card in ("40hx", "50hx", "70hx")),
+        ("90hx", "", 4096, "stock"),
+        ("50hx", "[[pin]]\nop = 'attention'\nuse = 'vendor'", 4096, "stock"),
+        ("50hx", "", 0, "stock"),
+    ],
+)
+def test_the_vector_kernel_must_pay_be_allowed_and_have_room(ggml, card, config, room, kernel):
+    calls = f"product(1, 32, 32), free({room}), attention(1, 16384, 8, 4, 128, is_real=False)"
+    assert ggml(calls, config=config, assume_card=card).values[-1] == kernel
+
+
 LARGE = {
     "few tokens": "product(9, 14336, 4096",
     "prompt": "product(512, 14336, 4096",
@@ -203,9 +226,11 @@ LARGE = {
 @pytest.mark.parametrize(
     ("card", "paying"),
     [
-        *((card, {"prompt", "prompt's attention", "long context"}) for card in ("40hx", "50hx", "70hx")),
+        *(
+            (card, {"prompt", "prompt's attention", "short context", "long context"})
+            for card in ("40hx", "50hx", "70hx", "170hx")
+        ),
         ("90hx", {"prompt"}),
-        ("170hx", {"prompt", "prompt's attention"}),
     ],
 )
 def test_each_card_gets_what_pays_by_its_rates(ggml, card, paying):

@@ -64,17 +64,29 @@ def test_llama_cpp_generates_text(shim, model):
     expect_ours(run.report, "products", "attention")
 
 
+def report_of_a_perplexity_like_stocks(shim, file, batch, cache, settings):
+    text = shim.folder / "text.txt"
+    text.write_text("".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))))
+    command = [program("perplexity"), "-m", file, "-ngl", 99, "-fa", "on", "-ctk", cache, "-ctv", cache]
+    command += ["-f", text, "-c", 512, "-b", batch, "--chunks", 24 if batch > 1 else 6]
+    stock, ours = shim(*command, preload=()), shim(*command, **settings)
+    expected, found = (float(re.search(r"PPL = ([\d.]+)", run.stdout + run.stderr)[1]) for run in (stock, ours))
+    print(f"stock {expected}, ours {found}, rewritten in {ours.report['rewriting_seconds']:.1f} s")
+    assert found == pytest.approx(expected, rel=0.005)
+    return ours.report
+
+
 @pytest.mark.parametrize("kind", ["Q4_K_M", "Q8_0", "IQ4_XS"])
 @pytest.mark.parametrize(("batch", "cache"), [(512, "f16"), (512, "q8_0"), (1, "f16")])
 def test_perplexity_is_within_half_a_percent_of_stocks(shim, model, kind, batch, cache):
-    text = shim.folder / "text.txt"
-    text.write_text("".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))))
-    command = [program("perplexity"), "-m", model(kind), "-ngl", 99, "-fa", "on", "-ctk", cache, "-ctv", cache]
-    command += ["-f", text, "-c", 512, "-b", batch, "--chunks", 24 if batch > 1 else 6]
-    stock, ours = shim(*command, preload=()), shim(*command, **SETTINGS)
-    expected, found = (float(re.search(r"PPL = ([\d.]+)", run.stdout + run.stderr)[1]) for run in (stock, ours))
-    assert found == pytest.approx(expected, rel=0.005)
-    expect_ours(ours.report, "attention", *["products"] * (batch > 1))
+    report = report_of_a_perplexity_like_stocks(shim, model(kind), batch, cache, SETTINGS)
+    expect_ours(report, "attention", *["products"] * (batch > 1))
+
+
+def test_a_40hx_generates_with_imad_and_ggmls_vector_kernel(shim, model):
+    report = report_of_a_perplexity_like_stocks(shim, model(), 1, "f16", {"assume_card": "40hx"})
+    expect_ours(report)
+    assert report["ggml"]["attention"]["vendor_reasons"]["vector_kernel"] > 0
 
 
 @contextlib.contextmanager
