@@ -72,6 +72,7 @@ enum class Opcode : std::uint16_t {
   ldc = 0x182,
   ldl = 0x183,
   shfl = 0x189,
+  membar = 0x192,
 };
 
 /// A source of an arithmetic instruction.

@@ -26,6 +26,7 @@ struct Kernel {
 
   int registers = 0;                           ///< as the cubin counts them
   int most_registers = 255;                    ///< that its author allows
+  std::uint64_t most_threads = 0;              ///< in a block, if its author says
   std::vector<std::uint64_t> register_counts;  ///< the words of the cubin that hold the first
 
   std::vector<Reference> references;

@@ -107,10 +107,14 @@ class KernelReader {
       case kRegisterLimit:
         kernel_.most_registers = std::min<int>(attribute.value, 255);
         break;
-      // Parameters, sizes of the block, the cluster and the stack, barriers, versions, and switches of the driver
-      case 0x04: case 0x05: case 0x0a: case 0x0f: case 0x10: case 0x17: case 0x19: case 0x1e: case 0x29: case 0x2a:
-      case 0x2b: case 0x30: case 0x35: case 0x36: case 0x37: case 0x3d: case 0x3e: case 0x3f: case 0x41: case 0x45:
-      case 0x4c: case 0x50: case 0x5f: case 0x66: case 0x6b:
+      case 0x05: /* the largest block */ case 0x10: /* the only one */
+        kernel_.most_threads = 1;
+        for (std::size_t i = 0; i < count; ++i) kernel_.most_threads *= read_at<std::uint32_t>(words, 4 * i);
+        break;
+      // Parameters, sizes of the cluster and the stack, barriers, versions, and switches of the driver
+      case 0x04: case 0x0a: case 0x0f: case 0x17: case 0x19: case 0x1e: case 0x29: case 0x2a: case 0x2b: case 0x30:
+      case 0x35: case 0x36: case 0x37: case 0x3d: case 0x3e: case 0x3f: case 0x41: case 0x45: case 0x4c: case 0x50:
+      case 0x5f: case 0x66: case 0x6b:
         break;
       default:
         throw NotUnderstood(Skip::metadata, fmt::format("an attribute of kind {:#x}", attribute.kind));

@@ -8,10 +8,11 @@ namespace {
 RegisterSet first_registers(int count) { return ~RegisterSet() >> (256 - std::clamp(count, 0, 255)); }
 
 /// Each quarter of an SM has 512 registers for each lane, and gives them out in eights.
-int most_registers_at_same_occupancy(int registers, int architecture) {
-  const int most_warps = architecture <= 75 ? 8 : architecture == 86 ? 12 : 16;
-  const int warps = std::min(512 / static_cast<int>(rounded_up(registers, 8)), most_warps);
-  return 512 / warps / 8 * 8;
+int most_registers_for(int warps_in_a_quarter) { return 512 / warps_in_a_quarter / 8 * 8; }
+
+int most_registers_at_same_occupancy(const Kernel& kernel) {
+  const int most_warps = kernel.architecture <= 75 ? 8 : kernel.architecture == 86 ? 12 : 16;
+  return most_registers_for(std::min(512 / static_cast<int>(rounded_up(kernel.registers, 8)), most_warps));
 }
 
 }  // namespace
@@ -20,16 +21,30 @@ RegisterUse::RegisterUse(const Kernel& kernel, const Flow& flow)
     : kernel_(kernel), flow_(flow), live_(flow.blocks.size()), in_flight_(flow.blocks.size()) {
   require(kernel.registers > kReserved, Skip::metadata, "it has no count of registers");
   own_ = first_registers(kernel.registers - kReserved);
-  const int most =
-      std::min(kernel.most_registers, most_registers_at_same_occupancy(kernel.registers, kernel.architecture));
-  spare_ = first_registers(most - kReserved) & ~own_;
-  for (const Access& access : kernel.accesses) {
-    if (access.always_writes && access.written.first + access.written.count > kernel.registers - kReserved)
-      spare_.reset();
-  }
+  find_spare(most_registers_at_same_occupancy(kernel));
   own_.reset(1);  // the stack pointer, which the driver's handlers may use at any time
   find_live();
   find_in_flight();
+}
+
+bool RegisterUse::give_up_occupancy() {
+  // Blocks that wait for one another must all be resident, and they use fences.
+  const auto is_fence = [](const Instruction& i) { return i.opcode() == Opcode::membar; };
+  if (kernel_.most_threads == 0 || kernel_.most_threads > 1024 || std::ranges::any_of(kernel_.code, is_fence))
+    return false;
+  const int for_one_block = most_registers_for(static_cast<int>(rounded_up(kernel_.most_threads, 128) / 128));
+  const std::size_t before = spare_.count();
+  find_spare(std::min(most_registers_at_same_occupancy(kernel_) + 8, for_one_block));
+  return spare_.count() > before;
+}
+
+void RegisterUse::find_spare(int most_registers) {
+  const int own = kernel_.registers - kReserved;
+  const auto exceeds_count = [&](const Access& a) {
+    return a.always_writes && a.written.first + a.written.count > own;
+  };
+  if (std::ranges::any_of(kernel_.accesses, exceeds_count)) return;
+  spare_ = first_registers(std::min(kernel_.most_registers, most_registers) - kReserved) & ~first_registers(own);
 }
 
 void RegisterUse::step_back(Place at, RegisterSet& live) const {

@@ -19,6 +19,9 @@ class RegisterUse {
   /// Those that the kernel does not have yet, but can have with no fewer warps on an SM. So every launch still fits.
   [[nodiscard]] const RegisterSet& spare() const { return spare_; }
 
+  /// Adds eight spare ones at the cost of some warps, if every launch is still sure to fit. Returns whether it did.
+  bool give_up_occupancy();
+
   /// The count that a kernel needs to have this register.
   static int count_with(Register reg) { return reg + 1 + kReserved; }
 
@@ -34,6 +37,7 @@ class RegisterUse {
     void note_writes(const Access& access);
   };
 
+  void find_spare(int most_registers);
   void step_back(Place at, RegisterSet& live) const;
   [[nodiscard]] RegisterSet live_after(std::size_t block) const;
   void find_live();

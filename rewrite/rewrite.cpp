@@ -40,9 +40,14 @@ void in_parallel(std::size_t count, std::size_t threads, const F& f) {
 RewriteCounts rewrite_kernel(KernelStore& store, std::size_t section, const Replacements& needed, std::uint64_t unit) {
   const Kernel kernel = store.read(section);
   const Flow flow = trace_flow(kernel);
-  const RegisterUse registers(kernel, flow);
+  RegisterUse registers(kernel, flow);
   const Splits splits = needed.ffma ? find_splits(kernel, trace_values(kernel, flow, registers)) : Splits();
   Replaced replaced = replace(kernel, flow, registers, splits, needed.dp4a);
+  // One throttled DP4A holds its pipe as long as ten replacements would.
+  if (replaced.counts.dp4a_kept > 0 && registers.give_up_occupancy()) {
+    Replaced roomier = replace(kernel, flow, registers, splits, needed.dp4a);
+    if (roomier.counts.dp4a_kept < replaced.counts.dp4a_kept) replaced = std::move(roomier);
+  }
   if (replaced.counts.ffma + replaced.counts.dp4a == 0) return replaced.counts;
   link(replaced.layout, kernel, flow, unit);
   store.write(section, kernel, replaced.layout, replaced.registers);

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import struct
 from collections import Counter
 
 import pytest
@@ -11,7 +12,7 @@ from conftest import ROOT
 from test_preload import real
 
 from .checker import compare, compare_files
-from .images import ARCHITECTURES, OWN, cubins_in, fat_binaries_in, rewritten
+from .images import ARCHITECTURES, OWN, compiled, cubins_in, fat_binaries_in, rewritten
 from .listing import read_cubin
 
 #: For each vendor library, the kilobytes of cubins that are checked for each chip.
@@ -58,6 +59,31 @@ def test_the_self_test_has_each_form_that_ggml_needs_and_keeps_no_dp4a(tmp_path,
 def test_one_free_register_is_enough_for_dp2a(tmp_path):
     code = read_cubin(both_sides(OWN["patterns"], tmp_path)[1][75]).kernels["spilling_bytes"]
     assert "PRMT IDP PRMT IDP" in " ".join(i.opcode for i in code)
+
+
+@pytest.mark.parametrize(
+    ("threads", "limit", "fence", "grows"),
+    [
+        (896, 255, "", True),
+        (897, 255, "", False),
+        (0, 255, "", False),
+        (128, 64, "", False),
+        (128, 255, "__threadfence()", False),
+    ],
+)
+def test_warps_are_given_up_for_dp4a_only_where_every_launch_still_fits(tmp_path, threads, limit, fence, grows):
+    """The kernel uses all of its 64 registers. Its bounds are then changed."""
+    source = (ROOT / "tests/rewriting/corpus/patterns.cu").read_text().partition("/// The same with DP4A.")[2]
+    old = compiled(tmp_path, "old.cubin", source.replace("\n}", f"{fence};}}"), "-arch=sm_75", "-cubin")
+    image = old.read_bytes()
+    for form, kind, *values in (("<HH", [0x1B03], 64, limit), ("<HHI", [0x0504, 12], 1024, threads)):
+        before, after = (struct.pack(form, *kind, value) for value in values)
+        assert image.count(before) == 1
+        image = image.replace(before, after)
+    old.write_bytes(image)
+    new, said = rewritten(old, tmp_path, "40hx")
+    assert compare_files(old, new) == ([], 1)
+    assert (read_cubin(new).registers["spilling_bytes"] > 64, said["rewrite"]["dp4a_kept"] == 0) == (grows, grows)
 
 
 def check_a_sample(library, architectures, tmp_path):
