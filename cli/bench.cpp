@@ -88,6 +88,7 @@ int bench(const Options& options) {
   replace_contents(folder.path / "config.toml", "torch_adapter = true\n[[pin]]\nbatch = 0\nuse = 'custom'\n");
   const std::string card(config.assume_card ? name_of(*config.assume_card) : "none");
   const Variables variables{{"CMPSHIM_MODE", "auto"},
+                            {"CMPSHIM_REWRITE", "off"},  // the vendor's time is stock's
                             {"CMPSHIM_TUNE_BUDGET", "1e9"},
                             {"CMPSHIM_TUNE_EFFORT", "full"},
                             {"CMPSHIM_CACHE_DIR", folder.path},

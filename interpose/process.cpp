@@ -79,11 +79,11 @@ Process* Process::get() noexcept {
   return instance;
 }
 
-// Threads that arrive together each make one, since a lock around its look-ups could deadlock with the loader's.
-driver::Loader* Process::loader(void* library) noexcept {
-  if (loader_ != nullptr || !session_.config.rewrites()) return loader_;
+driver::Loader* Process::loader() noexcept {
+  const driver::Api* api = driver::hooked_driver();
+  if (loader_ != nullptr || api == nullptr || !session_.config.rewrites()) return loader_;
   try {
-    auto made = std::make_unique<driver::Loader>(library, session_.config, session_.log);
+    auto made = std::make_unique<driver::Loader>(*api, session_.config, session_.log);
     driver::Loader* known = nullptr;
     return loader_.compare_exchange_strong(known, made.get()) ? made.release() : known;
   } catch (const std::exception& error) {

@@ -72,11 +72,8 @@ class Process {
   /// Until it has one, asking for it may load our kernels into the card's memory.
   bool has_dispatcher_for(Framework framework) { return current_slot().by_library[place_of(framework)] != nullptr; }
 
-  /// Null unless kernels are rewritten. `library` is the handle of the application's driver.
-  driver::Loader* loader(void* library) noexcept;
-
-  /// Null until that has made it.
-  [[nodiscard]] driver::Loader* loader() const { return loader_; }
+  /// Null unless kernels are rewritten.
+  driver::Loader* loader() noexcept;
 
   void note_call() {
     if (!has_had_a_call() && !called_.exchange(true)) status_.start();

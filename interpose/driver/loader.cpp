@@ -78,10 +78,10 @@ std::optional<std::string> contents_of(const char* file) {
 
 }  // namespace
 
-Loader::Loader(void* driver, const Config& config, Log& log)
+Loader::Loader(const Api& api, const Config& config, Log& log)
     : config_(config),
       log_(log),
-      api_{driver},
+      api_(api),
       cache_(config.cache_dir.empty() ? "" : config.cache_dir / rewrite::kCacheFolder),
       rules_{config.rewrite_exempt,
              [&log](std::string_view kernel, const NotUnderstood& why) {

@@ -7,10 +7,13 @@
 
 namespace cmpshim::driver {
 
+/// Null until the preload has asked whether we rewrite, and we have agreed.
+const Api* hooked_driver();
+
 class Loader {
  public:
   /// Throws DeviceError if this driver cannot be given rewritten code.
-  Loader(void* driver, const Config& config, Log& log);
+  Loader(const Api& api, const Config& config, Log& log);
 
   struct Outcome {
     int status = 0;  ///< the driver's

@@ -78,10 +78,11 @@ std::optional<Api> api_of(const LoadedObject& object, void* handle) {
   const auto* vtable = static_cast<const void* const*>(dlsym(handle, "_ZTV18ggml_cuda_pool_vmm"));
   if (vtable == nullptr || !has_our_tensor(api)) return std::nullopt;
   api.pool_methods = vtable + 2;  // past the offset and the type's description
+  const bool has_safe_vectors = dlsym(handle, kAfterSafeVectors) != nullptr;
   std::ranges::transform(kVectorHeads, api.attend_by_vectors.begin(), [&](int size) {
     char symbol[2 * sizeof kVectorSymbol]{};
     fmt::format_to(symbol, kVectorSymbol, size);
-    return reinterpret_cast<Operation>(dlsym(handle, symbol));
+    return has_safe_vectors ? reinterpret_cast<Operation>(dlsym(handle, symbol)) : nullptr;
   });
   api.is_measuring = static_cast<const bool*>(dlsym(handle, "reserving_graph"));
   return api;
@@ -92,9 +93,9 @@ std::optional<Api> api_of(const LoadedObject& object, void* handle) {
 // The preload calls this from one thread at a time.
 void hook(const LoadedObject& object, void* handle) noexcept {
   static bool is_hooked = false;
-  Process* process = Process::get();
-  const void* entry = is_hooked || process == nullptr ? nullptr : dlsym(handle, "ggml_backend_cuda_init");
-  if (entry == nullptr) return;
+  const void* entry = is_hooked ? nullptr : dlsym(handle, "ggml_backend_cuda_init");
+  Process* process = entry == nullptr ? nullptr : Process::get();
+  if (process == nullptr) return;
   const std::string_view file = file_holding(entry);
   if (file != file_holding(object.dynamic)) return;  // it only links to the back end
   const std::optional<Api> api = api_of(object, handle);

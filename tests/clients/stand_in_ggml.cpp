@@ -131,6 +131,9 @@ void ggml_cuda_flash_attn_ext_vec_case(Backend& backend, ggml_tensor*) {
 }
 template void ggml_cuda_flash_attn_ext_vec_case<64, kF16, kF16>(Backend&, ggml_tensor*);
 template void ggml_cuda_flash_attn_ext_vec_case<128, kF16, kF16>(Backend&, ggml_tensor*);
+#ifndef FP16_VECTORS
+void ggml_cuda_op_fill(Backend&, ggml_tensor*) {}
+#endif
 
 extern "C" {
 Backend* ggml_backend_cuda_init(int device) {

@@ -197,6 +197,10 @@ def test_a_single_token_goes_to_ggmls_vector_kernel_only_where_that_can_run_it(g
     assert run.left["attention"]["vector_kernel"] == 2
 
 
+def test_an_old_vector_kernel_that_can_overflow_is_not_used(ggml):
+    assert ggml("attention(1, 256, 8, 4, 128, is_real=False)", "-DFP16_VECTORS", config="").values == ["stock"]
+
+
 @pytest.mark.parametrize(
     ("card", "config", "room", "kernel"),
     [

@@ -47,7 +47,9 @@ def model(tmp_path_factory):
 
 
 def expect_ours(report, *parts):
+    print(report["rewrite"], report["ggml"])
     assert report["rewrite"]["dp4a"] > 0
+    assert report["rewrite"]["dp4a_kept"] == 0
     assert report["rewrite"]["skipped"] == {}
     for part in parts:
         assert report["ggml"][part]["custom"] > 0
@@ -58,10 +60,13 @@ def completion(file):
     return program("completion"), "-m", file, "-ngl", 99, "-c", 512, "-no-cnv", "--temp", 0, "-n", 8, "-p", PROMPT
 
 
-def test_llama_cpp_generates_text(shim, model):
-    run = shim(*completion(model()), **SETTINGS)
-    assert run.stdout.removeprefix(PROMPT).startswith(" Wednesday, Thursday")
-    expect_ours(run.report, "products", "attention")
+def test_llama_cpp_generates_text_with_and_without_cuda_graphs(shim, model):
+    runs = [shim(*completion(model()), env=env, **SETTINGS) for env in ({}, {"GGML_CUDA_DISABLE_GRAPHS": "1"})]
+    for run in runs:
+        assert run.stdout.removeprefix(PROMPT).startswith(" Wednesday, Thursday")
+        expect_ours(run.report, "products", "attention")
+    with_graphs, without = (run.report["ggml"]["attention"]["custom"] for run in runs)
+    assert with_graphs < without, "a graph's replays are not counted"
 
 
 def report_of_a_perplexity_like_stocks(shim, file, batch, cache, settings):

@@ -210,13 +210,24 @@ int load(char* file) {
     assert (rig.loaded / "000").read_bytes() == (rig.ours() if rewrite == "auto" else rig.stock())
 
 
-def test_with_rewriting_off_the_driver_does_not_fix_the_settings(rig):
+@pytest.mark.parametrize("rewrite", ["auto", "off"])
+def test_finding_the_driver_does_not_fix_the_settings(rig, rewrite):
     program = """import ctypes, os
 ctypes.CDLL("libcuda.so.1").cuGetProcAddress
 os.environ["CMPSHIM_PRECISION"] = "exact"
 import cmpshim
 print(cmpshim.report()["precision"])"""
-    assert rig.shim(sys.executable, "-c", program, env=rig.variables(), rewrite="off").stdout == "exact\n"
+    assert rig.shim(sys.executable, "-c", program, env=rig.variables(), rewrite=rewrite).stdout == "exact\n"
+
+
+def test_a_variable_that_is_set_before_the_first_load_counts(rig):
+    rig.loaded.mkdir()
+    program = f"""import ctypes, os
+load = ctypes.CDLL("libcuda.so.1").cuModuleLoad
+os.environ["CMPSHIM_REWRITE"] = "off"
+load(ctypes.byref(ctypes.c_void_p()), {bytes(rig.files / "75.cubin")!r})"""
+    rig.shim(sys.executable, "-c", program, env=rig.variables(), assume_card="50hx")
+    assert (rig.loaded / "000").read_bytes() == rig.stock()
 
 
 def test_our_own_kernels_are_exempt(rig):
