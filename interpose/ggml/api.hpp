@@ -48,7 +48,7 @@ using Operation = void (*)(Backend*, Tensor* out);
 /// ggml's vector kernel of attention uses no tensor cores. For fp16 keys and values it has these sizes of head.
 inline constexpr std::array kVectorHeads{64, 128, 256};
 inline constexpr char kVectorSymbol[] =
-    "_Z33ggml_cuda_flash_attn_ext_vec_caseILi{}EL9ggml_type1ELS0_1EEvR25ggml_backend_cuda_contextP11ggml_tensor";
+    "_Z33ggml_cuda_flash_attn_ext_vec_caseILi%dEL9ggml_type1ELS0_1EEvR25ggml_backend_cuda_contextP11ggml_tensor";
 /// Until November 2025 that kernel multiplied in fp16, and could overflow. This function came in December.
 inline constexpr char kAfterSafeVectors[] = "_Z17ggml_cuda_op_fillR25ggml_backend_cuda_contextP11ggml_tensor";
 

@@ -3,7 +3,8 @@
 #include "interpose/ggml/hooks.hpp"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
+
+#include <cstdio>
 
 #include "interpose/callers.hpp"
 #include "interpose/ggml/steer.hpp"
@@ -81,7 +82,7 @@ std::optional<Api> api_of(const LoadedObject& object, void* handle) {
   const bool has_safe_vectors = dlsym(handle, kAfterSafeVectors) != nullptr;
   std::ranges::transform(kVectorHeads, api.attend_by_vectors.begin(), [&](int size) {
     char symbol[2 * sizeof kVectorSymbol]{};
-    fmt::format_to(symbol, kVectorSymbol, size);
+    std::snprintf(symbol, sizeof symbol, kVectorSymbol, size);
     return has_safe_vectors ? reinterpret_cast<Operation>(dlsym(handle, symbol)) : nullptr;
   });
   api.is_measuring = static_cast<const bool*>(dlsym(handle, "reserving_graph"));
