@@ -108,6 +108,9 @@ TrialPlan TrialPlanner::shortlist() const {
     return known == nullptr ? estimate(c) <= rough
                             : estimate(c) <= doubt(*known) * estimate(best_backed) && ++backed <= kMostBacked;
   });
+  // Estimates from different neighbours compare badly, so the nearest one's best always runs.
+  if (!calibration_.empty())
+    include(few, first_of(ours_, [&](const Candidate& c) { return calibration_.front().contains(c.name); }));
   // With no neighbour, only a steady kernel can show that the data strains the guard.
   if (correction(few.front()) == nullptr && !selection_.rates.is_healthy()) include(few, first_of(ours_, is_steady));
   // Scratch can cost a short call more than the kernel that needs none loses.

@@ -1,6 +1,8 @@
 // What tuning leaves out to keep its pauses short, and what it refuses to believe.
 #include <gmock/gmock.h>
 
+#include <random>
+
 #include "tests/shim/dispatching.hpp"
 #include "tests/support/conv_fixture.hpp"
 
@@ -157,6 +159,20 @@ TEST_F(QuickTuning, StrainIsJudgedAgainstOneNeighbourThatTimedBothKernels) {
   ASSERT_EQ(world.trial_runs["split"], 1) << "the nearer neighbour has timed half2 alone";
   tune_at(3072, 1);
   EXPECT_EQ(counts()["tuned"], 3);
+}
+
+/// Here the times do not grow with the size, so each neighbour gives another correction.
+TEST_F(Dispatching, TheOrderOfProblemsDoesNotChangeTheirWinner) {
+  std::mt19937 random(0);
+  std::array doublings{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11};
+  for (int round = 0; round < 40; ++round) {
+    std::ranges::shuffle(doublings, random);
+    SCOPED_TRACE(testing::PrintToString(doublings));
+    start();
+    for (const int each : doublings) ASSERT_EQ(who_runs(fake_call(1024 << each)), "half2");
+    ASSERT_EQ(counts()["tuned"], doublings.size());
+    std::filesystem::remove(table());
+  }
 }
 
 TEST_F(QuickTuning, AFailedCheckKeepsTheKernelFromThoseCallsOnlyUntilItPasses) {
