@@ -25,8 +25,8 @@ const std::vector<Reduction>& known_reductions() {
       {105615, {{0x3fc90fda, 7}, {0x33a22168, 7}, {0x27c234c5, kWhole}}},  // sinf, cosf, tanf: n has 17 bits
       {126, {{0x3f317218, 12}, {0x3102e308, kWhole}}},                     // sinhf, coshf
       {128, {{0x3f317200, kWhole}, {0x35bfbe8e, kWhole}}},                 // expm1f, whose first part is short
-      // expf multiplies x itself. This is exact for fp16, bf16 and small whole numbers.
-      {std::nullopt, {{kLog2EHigh, 12}, {kLog2ELow, kWhole}}},
+      // expf multiplies x itself, which has all 24 bits. One rounding of that would move the point where it overflows.
+      {std::nullopt, {{kLog2EHigh, kPowersOfTwo}, {kLog2ELow, kWhole}}},
   };
   return known;
 }

@@ -165,8 +165,10 @@ class Replacer {
     if (!product || !sum) return 0;
     begin_next();
     Instruction step = ffma;
-    for (auto rest = std::bit_cast<float>(ffma.b().bits);;) {
-      const std::uint32_t piece = std::bit_cast<std::uint32_t>(rest) & ~0U << (kWhole - splits_[at]);
+    auto rest = std::bit_cast<float>(ffma.b().bits);
+    for (int count = 0;; ++count) {
+      const int bits = splits_[at] == kPowersOfTwo && count == kMostPowersOfTwo ? kWhole : splits_[at];
+      const std::uint32_t piece = std::bit_cast<std::uint32_t>(rest) & ~0U << (kWhole - bits);
       rest -= std::bit_cast<float>(piece);
       emit(ffma, fmul_of(step.set(kWide, piece), *product).set(kWait, step[kWait]), kLatency);
       if (rest == 0) break;

@@ -10,7 +10,7 @@
 namespace cmpshim::rewrite {
 
 /// Raise it with any change to what is written. Caches and self-tests of other revisions are then not used.
-inline constexpr int kRevision = 5;
+inline constexpr int kRevision = 7;
 
 /// Of a cubin. Less would not pay for starting one.
 inline constexpr std::size_t kBytesForAThread = 100'000;

@@ -12,6 +12,10 @@ using PieceBits = std::uint8_t;
 
 inline constexpr PieceBits kKept = 0, kWhole = 24;
 
+/// Such pieces are exact with any factor. Only four are cut, and the small rest stays whole.
+inline constexpr PieceBits kPowersOfTwo = 1;
+inline constexpr int kMostPowersOfTwo = 4;
+
 /// By place. Empty unless FFMAs are replaced.
 using Splits = std::vector<PieceBits>;
 

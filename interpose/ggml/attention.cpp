@@ -132,7 +132,7 @@ std::optional<Detour> Attention::detour(const SelectionContext& selection) const
   Work work = rewritten_work(selection, 2.0 * c.dim * scores, stock_work().bytes * std::max(1.0, c.group / 4.0));
   work.operations[Family::widen] = 2.0 * c.dim * scores;
   // It leaves a partial output, with two more numbers, for at most every `dim` keys.
-  return Detour{kernel, sizeof(float) * scores / c.dim * (c.dim + 2), predicted_seconds(work, selection.rates)};
+  return Detour{kernel, sizeof(float) * scores / c.dim * (c.dim + 2), work};
 }
 
 std::optional<Plan> Attention::plan(const SelectionContext& selection, std::size_t bytes) const {

@@ -19,7 +19,7 @@ struct Plan {
 struct Detour {
   Operation kernel;
   std::size_t bytes;  ///< the most that it takes from the pool
-  double seconds;
+  Work work;
 };
 
 /// Queues a job's calls. `dispatch` says whether one has run.

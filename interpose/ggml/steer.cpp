@@ -9,6 +9,7 @@
 #include "interpose/process.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
+#include "shim/hardware/cards.hpp"
 
 namespace cmpshim::ggml {
 namespace {
@@ -42,10 +43,13 @@ Verdict judge(Process& process, const Job& job, std::size_t bytes) {
   const Work stock = job.stock_work();
   Verdict best{Steering::predicted};
   double to_beat = is_forced ? INFINITY : cost(nullptr, predicted_seconds(stock, selection.rates), {});
+  // Under an assumed card, the selection has the real one's count of SMs, which would hide the throttle behind memory.
+  const Rates card = selection.config.assume_card ? published_rates(*selection.config.assume_card) : selection.rates;
   if (const auto detour = is_forced ? std::nullopt : job.detour(selection);
-      detour && detour->seconds < to_beat && detour->bytes <= bytes) {
+      detour && detour->bytes <= bytes &&
+      predicted_seconds(detour->work, card) < cost(nullptr, predicted_seconds(stock, card), {})) {
     best = {Steering::vector_kernel, dispatcher, {.copies = detour->bytes}, detour->kernel};
-    to_beat = detour->seconds;
+    to_beat = predicted_seconds(detour->work, selection.rates);
   }
   // Planning is slow, and without CUDA graphs each layer of each token comes here. A plan has at least three launches.
   if (to_beat <= predicted_seconds({.bytes = stock.bytes, .latency = 3 * stock.latency}, selection.rates)) return best;

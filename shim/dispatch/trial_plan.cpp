@@ -24,14 +24,13 @@ constexpr double kNear = 2;
 /// By what factor an estimate from a neighbour may be off.
 double doubt(const Correction& correction) { return 1.03 + 0.04 * correction.distance; }
 
-/// Whatever algorithm the vendor chooses: it may prefer FFMA to its tensor cores, and that may have been split.
+/// Whatever algorithm the vendor chooses: it may prefer FFMA to its tensor cores. Rewriting is left out. A split FFMA
+/// has the same limit as our own kernels, so its trial would often take a second, and seldom gain.
 double least_vendor_seconds(const SelectionContext& selection, const Call& call, const Candidate* vendor) {
   Work work = work_of(selection, call, vendor);
   for (double& count : work.operations.values) count *= least_vendor_share(call);
   Work on_ffma = work;
   on_ffma.operations[Family::ffma] += std::exchange(on_ffma.operations[Family::tensor], 0);
-  if (splits_ffma(selection))
-    on_ffma.operations[Family::fmul_fadd] += 2 * std::exchange(on_ffma.operations[Family::ffma], 0);
   return std::min(predicted_seconds(work, selection.rates), predicted_seconds(on_ffma, selection.rates));
 }
 

@@ -49,7 +49,6 @@ def model(tmp_path_factory):
 def expect_ours(report, *parts):
     print(report["rewrite"], report["ggml"])
     assert report["rewrite"]["dp4a"] > 0
-    assert report["rewrite"]["dp4a_kept"] == 0
     assert report["rewrite"]["skipped"] == {}
     for part in parts:
         assert report["ggml"][part]["custom"] > 0
@@ -65,6 +64,7 @@ def test_llama_cpp_generates_text_with_and_without_cuda_graphs(shim, model):
     for run in runs:
         assert run.stdout.removeprefix(PROMPT).startswith(" Wednesday, Thursday")
         expect_ours(run.report, "products", "attention")
+        assert run.report["rewrite"]["dp4a_kept"] == 0
     with_graphs, without = (run.report["ggml"]["attention"]["custom"] for run in runs)
     assert with_graphs < without, "a graph's replays are not counted"
 
@@ -73,7 +73,7 @@ def report_of_a_perplexity_like_stocks(shim, file, batch, cache, settings):
     text = shim.folder / "text.txt"
     text.write_text("".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))))
     command = [program("perplexity"), "-m", file, "-ngl", 99, "-fa", "on", "-ctk", cache, "-ctv", cache]
-    command += ["-f", text, "-c", 512, "-b", batch, "--chunks", 24 if batch > 1 else 6]
+    command += ["-f", text, "-c", 512, "-b", batch, "--chunks", 96 if batch > 1 else 6]
     stock, ours = shim(*command, preload=()), shim(*command, **settings)
     expected, found = (float(re.search(r"PPL = ([\d.]+)", run.stdout + run.stderr)[1]) for run in (stock, ours))
     print(f"stock {expected}, ours {found}, rewritten in {ours.report['rewriting_seconds']:.1f} s")

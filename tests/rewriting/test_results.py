@@ -77,6 +77,15 @@ def test_exp_of_a_16_bit_number_moves_by_an_ulp_of_the_approximation_at_most(bot
     assert error_of(ours, stock, "close") <= 2**-22
 
 
+@pytest.mark.parametrize(("function", "edge"), [("expf", 88.72284), ("silu", -88.72284), ("erfcxf", -9.382414)])
+def test_an_exponential_overflows_at_the_same_argument(both_sides, function, edge):
+    xs = (np.float32(edge).view(np.int32) + np.arange(-64, 64, dtype=np.int32)).view(np.float32)
+    stock, ours = (interpret(cubin, f"close_1_{function}", 75, xs, xs) for cubin in both_sides(75))
+    overflows = [np.isinf(side) | (side == 0) for side in (stock, ours)]
+    assert 0 < overflows[0].sum() < len(xs)
+    assert overflows[0].tolist() == overflows[1].tolist()
+
+
 @pytest.mark.parametrize("architecture", [75, 80, 86, 90])
 def test_a_tenth_of_the_executed_ffmas_is_left_in_the_transcendental_functions(both_sides, architecture):
     names = "sin cos tan asin acos atan sinh cosh tanh asinh atanh exp exp2 expm1 log log2 log10 log1p"

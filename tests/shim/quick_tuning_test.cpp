@@ -80,20 +80,16 @@ TEST_F(QuickTuning, TheVendorIsAlwaysTimedWhereTheProbeHasNotShownItsUnitsThrott
   pause_of(call, "vendor");
 }
 
-TEST_F(QuickTuning, AVendorWhoseFfmasAreSplitIsTimedAgainstOursThatSplitThem) {
+TEST_F(QuickTuning, AVendorThatOnlyRewritingMakesFastIsLeftToFullEffort) {
   std::erase_if(candidates, [](const Candidate& candidate) { return candidate.name != "split"; });
   candidates.front().dtype = DType::f32;
   GemmCall call = fake_call(65536);
   call.problem.input = call.problem.output = DType::f32;
   world.seconds["vendor"] = 350e-6;
-  start("rewrite = 'off'");
+  start("rewrite = 'auto'");
   pause_of(call, "split");
   EXPECT_EQ(world.trial_runs["vendor"], 0);
-
-  call.problem.m /= 4;
-  start("rewrite = 'auto'\nmode = 'frozen'");
-  EXPECT_EQ(who_runs(call), "split") << "only a measurement shows that the vendor's kernel was rewritten";
-  start("rewrite = 'auto'");
+  start("rewrite = 'auto'\ntune_effort = 'full'");
   pause_of(call, "vendor");
 }
 
