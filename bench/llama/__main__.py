@@ -11,7 +11,7 @@ from pathlib import Path
 from ..models import ROOT, ncu
 from ..models.processes import environment
 from ..models.projection import Rates
-from .counts import COUNTED_LAYERS, OPTIONS, Step, read_kernels
+from .counts import COUNTED_LAYERS, RUNS, Step, read_kernels
 from .weights import write_model
 
 #: The tokens of a prompt, and those that are generated.
@@ -37,14 +37,17 @@ def count(program: Path, scratch: Path, logs: Path, side: str) -> dict[str, Step
     kernels = {}
     for (step, (prompt, generated)), layers in itertools.product(STEPS.items(), COUNTED_LAYERS):
         options = "-m", scratch / f"{layers}.gguf", "-p", prompt, "-n", generated, "-fa", 1, "-r", 1, "--no-warmup"
-        command, log = [str(word) for word in (program, *options)], logs / f"{side} {step} {layers}.csv"
+        command = [str(word) for word in (program, *options)]
         if layers == COUNTED_LAYERS[0]:
             subprocess.run(command, env=variables, check=True, stdout=subprocess.DEVNULL)
         frozen = variables | ncu.VARIABLES | {"CMPSHIM_MODE": "frozen"}
-        subprocess.run(
-            ["ncu", *OPTIONS, "--log-file", log, *command], env=frozen, check=True, stdout=subprocess.DEVNULL
-        )
-        kernels[step, layers] = read_kernels(log.read_text().splitlines())
+        outputs = []
+        for run, ncu_options in RUNS.items():
+            log = logs / f"{side} {step} {layers} {run}.csv"
+            profiled = ["ncu", *ncu_options, "--log-file", str(log), *command]
+            subprocess.run(profiled, env=frozen, check=True, stdout=subprocess.DEVNULL)
+            outputs.append(log.read_text().splitlines())
+        kernels[step, layers] = read_kernels(*outputs)
     return {step: Step(*(kernels[step, layers] for layers in COUNTED_LAYERS)) for step in STEPS}
 
 

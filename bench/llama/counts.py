@@ -1,6 +1,7 @@
 """From Nsight Compute's output for two short models to the figures of the whole one."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable
 
 from ..models import ncu
@@ -9,14 +10,21 @@ from ..models.projection import TENSOR_FAMILIES, Kernel, Rates, bytes_accessed, 
 #: The first and the last layer differ from the rest, so the difference of two models stands for those between.
 COUNTED_LAYERS, LAYERS = (2, 4), 32
 BYTES_READ = "dram__bytes_read.sum"
-OPTIONS = [*ncu.COMMON_OPTIONS, "--metrics", f"{ncu.OPCODES},{BYTES_READ}", "--cache-control", "all"]
+#: Each metric gets a run of its own. Together they need two passes, between which ncu restores the whole model.
+RUNS = {
+    "opcodes": [*ncu.COMMON_OPTIONS, "--metrics", ncu.OPCODES, "--cache-control", "none"],
+    "bytes": [*ncu.COMMON_OPTIONS, "--metrics", BYTES_READ, "--cache-control", "all"],
+}
 
 
-def read_kernels(lines: Iterable[str]) -> list[Kernel]:
-    kernels = []
-    for row in ncu.read_launches(lines):
+def read_kernels(of_opcodes: Iterable[str], of_bytes: Iterable[str]) -> list[Kernel]:
+    kernels: list[Kernel] = []
+    launches = ncu.read_launches(of_opcodes), ncu.read_launches(of_bytes, BYTES_READ)
+    for row, twin in itertools.zip_longest(*launches):
+        if row is None or twin is None or row["Kernel Name"] != twin["Kernel Name"]:
+            raise ValueError(f"the two runs differ at launch {len(kernels)}")
         opcodes = ncu.opcode_counts(row[ncu.OPCODES])
-        moved = ncu.number(row[BYTES_READ].partition(" (")[0]) + bytes_accessed(opcodes, "STG?", "UTMASTG", 0)
+        moved = ncu.number(twin[BYTES_READ].partition(" (")[0]) + bytes_accessed(opcodes, "STG?", "UTMASTG", 0)
         kernels.append(Kernel(row["Kernel Name"], 1, operations_in(opcodes), moved))
     if not kernels:
         raise ValueError("ncu profiled no kernel")

@@ -44,13 +44,13 @@ def opcode_counts(text: str) -> dict[str, int]:
     return counts
 
 
-def read_launches(lines: Iterable[str]) -> Iterator[dict[str, str]]:
+def read_launches(lines: Iterable[str], metric: str = OPCODES) -> Iterator[dict[str, str]]:
     csv.field_size_limit(LONGEST_FIELD)
     for row in csv.DictReader(line for line in lines if line.startswith('"')):
         if not row["ID"]:  # the row of units
             continue
-        if OPCODES not in row:
-            raise ValueError(f"ncu did not collect {OPCODES}")
+        if metric not in row:
+            raise ValueError(f"ncu did not collect {metric}")
         yield row
 
 
