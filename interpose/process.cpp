@@ -81,12 +81,13 @@ Process* Process::get() noexcept {
 
 driver::Loader* Process::loader() noexcept {
   const driver::Api* api = driver::hooked_driver();
-  if (loader_ != nullptr || api == nullptr || !session_.config.rewrites()) return loader_;
+  if (loader_ != nullptr || api == nullptr || loader_failed_ || !session_.config.rewrites()) return loader_;
   try {
     auto made = std::make_unique<driver::Loader>(*api, session_.config, session_.log);
     driver::Loader* known = nullptr;
     return loader_.compare_exchange_strong(known, made.get()) ? made.release() : known;
   } catch (const std::exception& error) {
+    loader_failed_ = true;
     session_.log.warn_of(error);
     return nullptr;
   }

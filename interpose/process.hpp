@@ -116,6 +116,7 @@ class Process {
   Session session_;
   StatusWriter status_{session_.config, session_.report, session_.log};
   std::atomic<driver::Loader*> loader_ = nullptr;
+  std::atomic<bool> loader_failed_ = false;
   std::array<DeviceSlot, kMostDevices + 1> slots_;  ///< the last is for calls with no usable device
 };
 

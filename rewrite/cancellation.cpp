@@ -184,7 +184,7 @@ class CancellationFinder {
            (value.origin == Origin::product || value.origin == Origin::fused);
   }
 
-  /// expf's x * log2(e) - n, with its factor in two parts. An error there moves the result by at most 2.8e-6.
+  /// expf's x * log2(e) - n, with its factor in two parts. Even a plain split moves the result by at most 2.8e-6.
   [[nodiscard]] bool is_argument_of_exp(ValueId id) const {
     for (const std::uint32_t factor : {kLog2EHigh, kLog2ELow}) {
       const Value& value = values_[id];

@@ -21,7 +21,8 @@ struct Reduction {
 };
 
 const std::vector<Reduction>& known_reductions() {
-  static const std::vector<Reduction> known{
+  // It is never destroyed, since a thread may load a module while another exits.
+  static const auto& known = *new std::vector<Reduction>{
       {105615, {{0x3fc90fda, 7}, {0x33a22168, 7}, {0x27c234c5, kWhole}}},  // sinf, cosf, tanf: n has 17 bits
       {126, {{0x3f317218, 12}, {0x3102e308, kWhole}}},                     // sinhf, coshf
       {128, {{0x3f317200, kWhole}, {0x35bfbe8e, kWhole}}},                 // expm1f, whose first part is short

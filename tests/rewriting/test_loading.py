@@ -230,6 +230,12 @@ load(ctypes.byref(ctypes.c_void_p()), {bytes(rig.files / "75.cubin")!r})"""
     assert (rig.loaded / "000").read_bytes() == rig.stock()
 
 
+def test_a_driver_that_is_told_to_compile_ptx_gets_the_originals_after_one_warning(rig):
+    run = rig({}, {}, env={"CUDA_FORCE_PTX_JIT": "1"})
+    assert run.images == [rig.stock()] * 2
+    assert ["CUDA_FORCE_PTX_JIT" in warning for warning in run.warnings] == [True]
+
+
 def test_our_own_kernels_are_exempt(rig):
     program = f"""import ctypes, re
 core = {str((BUILD / "libcmpshim_core.so").resolve())!r}
