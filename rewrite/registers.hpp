@@ -16,7 +16,8 @@ class RegisterUse {
   /// their values are not needed, and no earlier instruction can still be reading or writing them.
   [[nodiscard]] std::vector<RegisterSet> free_in(std::size_t block) const;
 
-  /// Those that the kernel does not have yet, but can have with no fewer warps on an SM. So every launch still fits.
+  /// Those that the kernel does not have yet, but can have with every launch still fitting. At first they cost no
+  /// warps.
   [[nodiscard]] const RegisterSet& spare() const { return spare_; }
 
   /// Adds eight spare ones at the cost of some warps, if every launch is still sure to fit. Returns whether it did.

@@ -79,12 +79,13 @@ std::optional<Api> api_of(const LoadedObject& object, void* handle) {
   const auto* vtable = static_cast<const void* const*>(dlsym(handle, "_ZTV18ggml_cuda_pool_vmm"));
   if (vtable == nullptr || !has_our_tensor(api)) return std::nullopt;
   api.pool_methods = vtable + 2;  // past the offset and the type's description
-  const bool has_safe_vectors = dlsym(handle, kAfterSafeVectors) != nullptr;
-  std::ranges::transform(kVectorHeads, api.attend_by_vectors.begin(), [&](int size) {
-    char symbol[2 * sizeof kVectorSymbol]{};
-    std::snprintf(symbol, sizeof symbol, kVectorSymbol, size);
-    return has_safe_vectors ? reinterpret_cast<Operation>(dlsym(handle, symbol)) : nullptr;
-  });
+  if (dlsym(handle, kAfterSafeVectors) != nullptr) {
+    std::ranges::transform(kVectorHeads, api.attend_by_vectors.begin(), [&](int size) {
+      char symbol[2 * sizeof kVectorSymbol]{};
+      std::snprintf(symbol, sizeof symbol, kVectorSymbol, size);
+      return reinterpret_cast<Operation>(dlsym(handle, symbol));
+    });
+  }
   api.is_measuring = static_cast<const bool*>(dlsym(handle, "reserving_graph"));
   return api;
 }

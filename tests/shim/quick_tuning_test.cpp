@@ -86,6 +86,13 @@ TEST_F(QuickTuning, AVendorThatOnlyRewritingMakesFastIsLeftToFullEffort) {
   GemmCall call = fake_call(65536);
   call.problem.input = call.problem.output = DType::f32;
   world.seconds["vendor"] = 350e-6;
+  start("rewrite = 'off'");
+  pause_of(call, "split");
+  EXPECT_EQ(world.trial_runs["vendor"], 0);
+
+  call.problem.m /= 4;
+  start("rewrite = 'auto'\nmode = 'frozen'");
+  EXPECT_EQ(who_runs(call), "split") << "only a measurement shows that the vendor's kernel was rewritten";
   start("rewrite = 'auto'");
   pause_of(call, "split");
   EXPECT_EQ(world.trial_runs["vendor"], 0);
