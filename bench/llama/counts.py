@@ -8,7 +8,7 @@ from ..models import ncu
 from ..models.projection import TENSOR_FAMILIES, Kernel, Rates, bytes_accessed, operations_in
 
 #: The first and the last layer differ from the rest, so the difference of two models stands for those between.
-COUNTED_LAYERS, LAYERS = (2, 4), 32
+COUNTED_LAYERS, LAYERS = (1, 3), 32
 BYTES_READ = "dram__bytes_read.sum"
 #: Each metric gets a run of its own. Together they need two passes, between which ncu restores the whole model.
 RUNS = {
