@@ -44,6 +44,7 @@ struct OpTraits {
   bool has_worst_case = false;        ///< `balanced` bounds the error for any input
   bool has_projection = true;         ///< a projected time is fit to show
   bool loads_a_library = false;       ///< some of its candidates call a library of NVIDIA's
+  bool has_large_modules = false;     ///< the vendor's, which take as long to rewrite as thousands of short calls
   /// The numbers in its key that a neighbouring problem must share, and the flags that hardly change its time.
   std::array<std::string_view, 4> geometry{}, epilogue{};
 };

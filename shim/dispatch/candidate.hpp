@@ -44,6 +44,9 @@ struct Candidate {
 
   double typical_factor = 1;  ///< by which it may exceed its level's typical bound
 
+  /// A table's file name hashes the candidates of generation 0 alone. Later ones join the tables that users have.
+  int generation = 0;
+
   [[nodiscard]] bool is_ours() const { return !vendor_math; }
 };
 
@@ -56,6 +59,11 @@ inline bool is_ours(const Candidate* candidate) { return candidate != nullptr &&
 inline bool needs_scratch(const Candidate* candidate) { return candidate != nullptr && candidate->scratch != nullptr; }
 
 const Candidate* find_candidate(std::span<const Candidate> candidates, std::string_view name);
+
+inline std::vector<Candidate> of_generation(int generation, std::vector<Candidate> candidates) {
+  for (Candidate& candidate : candidates) candidate.generation = generation;
+  return candidates;
+}
 
 /// Adds the vendor's fp16-accumulate modes for an operation.
 void add_vendor_modes(std::vector<Candidate>& candidates, Op op);

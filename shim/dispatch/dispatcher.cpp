@@ -28,7 +28,7 @@ std::string fingerprint_of(const SelectionContext& selection, const DeviceInfo& 
                            bool is_rewritten) {
   std::string kernels = std::to_string(library.kernel_revision);
   for (const Candidate& candidate : selection.candidates) {
-    if (std::ranges::count(library.ops, candidate.op) == 0) continue;
+    if (std::ranges::count(library.ops, candidate.op) == 0 || candidate.generation > 0) continue;
     kernels += " " + candidate.name;
     if (op_traits(candidate.op).uses_scratch_setting && candidate.scratch != nullptr)
       kernels += fmt::format(" in {}", selection.config.scratch_bytes);
@@ -109,7 +109,7 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
   Report::Problem& problem = session_.report.add_problem(device_.info().ordinal, request.call, std::move(text));
   Slot& slot = slots_[key];
   slot.problem = &problem;
-  if (result) adopt(slot, *result, request, standing_of(*result));
+  if (result) adopt(slot, *result, request, standing_of(*result, request));
   if (cautious) adopt(slot, *cautious, request, Standing::after_a_failed_check);
   if (slots_.size() == limits_.keys)
     session_.log.warn(
@@ -117,8 +117,11 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
   return slot;
 }
 
-Dispatcher::Standing Dispatcher::standing_of(const TuningResult& stored) const {
-  return stored.quick && session_.config.tune_effort == Effort::full ? Standing::passing : Standing::lasting;
+Dispatcher::Standing Dispatcher::standing_of(const TuningResult& stored, const Request& request) const {
+  const auto is_newer = [&](const Candidate* c) { return c != nullptr && c->generation > stored.generation; };
+  const bool is_too_rough = stored.quick && session_.config.tune_effort == Effort::full;
+  return is_too_rough || std::ranges::any_of(contenders(selection_, request), is_newer) ? Standing::passing
+                                                                                        : Standing::lasting;
 }
 
 /// The caller holds the lock.
@@ -159,7 +162,7 @@ void Dispatcher::try_to_tune(const Request& request, Slot& slot, Vendor vendor) 
   slot.retries.note_attempt(slot.problem->calls.load(kRelaxed));
   const std::string& key = slot.problem->key;
   TuningAttempt tuning{table_.find(key)};
-  if (!tuning.result || standing_of(*tuning.result) != Standing::lasting ||
+  if (!tuning.result || standing_of(*tuning.result, request) != Standing::lasting ||
       ranking_of(*tuning.result, selection_.candidates).empty()) {
     tuning = tune_and_tell(*context, request, slot, vendor);
     slot.vendor_refused = tuning.vendor_refused;

@@ -123,7 +123,7 @@ class Dispatcher {
 
   Slot& slot_for(const Request& request);
   void adopt(Slot& slot, const TuningResult& result, const Request& request, Standing standing);
-  [[nodiscard]] Standing standing_of(const TuningResult& stored) const;
+  [[nodiscard]] Standing standing_of(const TuningResult& stored, const Request& request) const;
   Outcome serve(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts);
   Choice choose(const Request& request, Slot& slot, Vendor vendor, const Acceptance& accepts);
   [[nodiscard]] bool is_due(const Slot& slot) const;

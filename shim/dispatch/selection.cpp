@@ -8,9 +8,6 @@
 namespace cmpshim {
 namespace {
 
-/// A program takes about this long to make its next call, so a shorter one leaves the GPU idle.
-constexpr double kTooShortToGain = 10e-6;
-
 struct Predicted {
   const Candidate* candidate = nullptr;
   double seconds = std::numeric_limits<double>::infinity();
@@ -185,7 +182,7 @@ Ranking contenders(const SelectionContext& selection, const Request& request) {
   if (request.among != CandidateSet::custom) list.push_back(nullptr);
   for (const Candidate& candidate : selection.candidates) {
     if (!rejection_reason(selection, request, candidate).empty()) continue;
-    if (best.exact_only && candidate.precision != Precision::exact && &candidate != stand_in) continue;
+    if (best.exact_only && candidate.precision != Precision::exact) continue;
     if (!candidate.is_ours() || &candidate == stand_in ||
         projected_seconds(selection, request.call, &candidate) <= kHopeless * best.seconds) {
       list.push_back(&candidate);

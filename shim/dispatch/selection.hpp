@@ -10,6 +10,9 @@
 
 namespace cmpshim {
 
+/// A program takes about this long to make its next call, so a shorter one leaves the GPU idle.
+inline constexpr double kTooShortToGain = 10e-6;
+
 enum class Reason : std::uint8_t {
   unknown_call,   ///< invalid, empty, or with a type or option that we do not handle
   vendor_inside,  ///< made by the vendor's library itself

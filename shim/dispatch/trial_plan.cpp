@@ -92,7 +92,10 @@ bool TrialPlanner::is_hopeless(const Candidate* vendor, double our_seconds) cons
   // The probe times the tensor cores in fp16 alone.
   if (request_.info.input != DType::f16 && work_of(selection_, request_.call, vendor).operations[Family::tensor] > 0)
     return false;
-  return projected(vendor) > kCheapVendor && least_vendor_seconds(selection_, request_.call, vendor) >= needed;
+  if (projected(vendor) > kCheapVendor) return least_vendor_seconds(selection_, request_.call, vendor) >= needed;
+  // A trial that would first have a large module rewritten is not cheap.
+  return splits_ffma(selection_) && op_traits(request_.info.op).has_large_modules &&
+         (projected(vendor) >= needed || our_seconds + request_.overhead.call <= kTooShortToGain);
 }
 
 TrialPlan TrialPlanner::shortlist() const {

@@ -195,6 +195,7 @@ struct Tuner {
 
   TuningResult result_of(const Runner& runs, std::vector<Trial>& trials) {
     TuningResult result{.use = "vendor", .quick = is_quick()};
+    result.generation = std::ranges::max(selection.candidates, {}, &Candidate::generation).generation;
     if (trials.empty()) return result;
     result.use = name_of(benchmark(context, runs, trials, request.overhead, hurries() ? kQuick : kFull));
     const auto project = [&](const Candidate* c) {

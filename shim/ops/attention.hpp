@@ -73,8 +73,9 @@ struct AttentionCall {
   /// Its scratch can pack one head of K and V and its queries as floats, however they are padded, or many small ones.
   [[nodiscard]] CallInfo info() const {
     constexpr std::int64_t kPadding = 128;
+    constexpr std::int64_t kNotes = 192;  // of a row, under half2
     const std::int64_t floats =
-        group * (queries + kPadding) * (dim + kPadding) + (keys + kPadding) * (dim + value_dim + 2 * kPadding);
+        group * (queries + kPadding) * (dim + kPadding + kNotes) + (keys + kPadding) * (dim + value_dim + 2 * kPadding);
     const std::int64_t flags = units() * group * (queries / 32 + 2);
     const std::size_t scratch = std::max<std::size_t>(128 << 20, 4 * (floats + flags));
     return {type, type, {queries, keys, dim, units() * group}, stream, scratch, plan};

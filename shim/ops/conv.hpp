@@ -76,6 +76,7 @@ struct ConvCall {
                                     .uses_scratch_setting = true,
                                     .has_worst_case = true,
                                     .loads_a_library = true,
+                                    .has_large_modules = true,
                                     .geometry = {"filter", "stride", "dilation", "groups"},
                                     .epilogue = {"bias", "beta"}};
 

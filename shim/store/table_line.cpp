@@ -1,6 +1,7 @@
 #include "shim/store/table_line.hpp"
 
 #include <charconv>
+#include <climits>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -55,6 +56,8 @@ std::string text_or_empty(const nlohmann::ordered_json& field) {
 TuningResult parse_result(const nlohmann::ordered_json& line) {
   TuningResult result{text_field(line, "use"), {}};
   result.quick = line.contains("effort") && line["effort"] == "quick";
+  if (line.contains("generation") && line["generation"].is_number_unsigned())
+    result.generation = static_cast<int>(std::min<std::uint64_t>(line["generation"].get<std::uint64_t>(), INT_MAX));
   if (line.contains("projected_us") && line["projected_us"].is_object()) {
     for (const auto& [name, time] : line["projected_us"].items()) {
       if (time.is_number()) result.projected[name] = time;
@@ -109,6 +112,7 @@ std::string format_table_line(const TableLine& line) {
     add_times(json, "us", line.result->microseconds);
     add_times(json, "projected_us", line.result->projected);
     if (line.result->quick) json["effort"] = "quick";
+    if (line.result->generation > 0) json["generation"] = line.result->generation;
   }
   if (line.fingerprint) json["fingerprint"] = *line.fingerprint;
   std::string text = json.dump();

@@ -20,6 +20,7 @@ struct TuningResult {
   Microseconds microseconds;  ///< of each candidate that was timed, and right
   Microseconds projected{};   ///< what the card's rates predicted for those, and for the vendor
   bool quick = false;         ///< whether full effort should measure it again
+  int generation = 0;         ///< of the newest candidate that there was
 
   bool operator==(const TuningResult&) const = default;
 };

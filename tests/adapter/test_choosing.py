@@ -273,12 +273,13 @@ def test_attention_that_met_huge_masked_keys_first_takes_half2_for_clean_data(af
 
 @pytest.mark.process(mode="custom", assume_card="50hx")
 def test_a_call_that_is_too_short_to_gain_from_half2_is_exact():
-    q = normal((1, 2, 40, 16), "float16")
-    before = counts("attention")["candidates"]
-    F.scaled_dot_product_attention(q, q, q)
-    assert [name for name, calls in counts("attention")["candidates"].items() if calls != before.get(name)] == [
-        "f16_attention_split_64"
-    ]
+    q = normal((1, 2, 8, 16), "float16")
+    with on_our_kernels("attention"):
+        F.scaled_dot_product_attention(q, q, q)
+    problem = cmpshim.report()["problems"][-1]
+    assert "q=8 kv=8" in problem["problem"]
+    assert problem["use"] in problem["us"]
+    assert not any("half2" in name for name in problem["us"])
 
 
 @pytest.mark.only_on("gpu")

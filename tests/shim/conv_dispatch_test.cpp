@@ -42,12 +42,13 @@ std::vector<Candidate> fake_conv_candidates() {
 
 class DispatchingConv : public FakeTest {
  protected:
-  void start(std::size_t scratch_bytes = Config().scratch_bytes) {
+  void start(std::size_t scratch_bytes = Config().scratch_bytes, Rewrite rewrite = Rewrite::off) {
     world.seconds = {{"vendor", 9e-3}, {"slower", 3e-3}, {"implicit", 2e-3}, {"winograd", 1e-3}};
     least_scratch = 16 * kMebibyte;
     Config config;
     config.cache_dir = folder;
     config.scratch_bytes = scratch_bytes;
+    config.rewrite = rewrite;
     dispatcher.reset();
     session.emplace(config, fake_conv_candidates(), sink());
     dispatcher.emplace(*session, device, Library{"cudnn9.0.0", {Op::conv}, 1});
@@ -70,6 +71,20 @@ class DispatchingConv : public FakeTest {
   std::optional<Session> session;
   std::optional<Dispatcher> dispatcher;
 };
+
+TEST_F(DispatchingConv, AShortCallHasTheVendorsModuleRewrittenOnlyForATrialThatItCouldWin) {
+  const auto times_the_vendor = [&](Rewrite rewrite, double ours, const std::string& winner) {
+    world = {};
+    start(Config().scratch_bytes, rewrite);
+    world.seconds = {{"vendor", 700e-6}, {"slower", 3 * ours}, {"implicit", 2 * ours}, {"winograd", ours}};
+    EXPECT_EQ(who_runs(), winner);
+    std::filesystem::remove(folder / (dispatcher->fingerprint() + ".jsonl"));
+    return world.trial_runs["vendor"] > 0;
+  };
+  EXPECT_TRUE(times_the_vendor(Rewrite::off, 100e-6, "winograd"));
+  EXPECT_FALSE(times_the_vendor(Rewrite::automatic, 100e-6, "winograd"));
+  EXPECT_TRUE(times_the_vendor(Rewrite::automatic, 800e-6, "vendor"));
+}
 
 TEST_F(DispatchingConv, ShortOfMemoryItUsesLessScratchAndThenTheImplicitKernel) {
   start();

@@ -100,6 +100,27 @@ TEST_F(QuickTuning, AVendorThatOnlyRewritingMakesFastIsLeftToFullEffort) {
   pause_of(call, "vendor");
 }
 
+TEST_F(QuickTuning, ANewerCandidateJoinsAnOlderTableAndOnlyItsProblemsAreTunedAgainOnce) {
+  Candidate narrow = *find_candidate(candidates, "narrow");
+  std::erase_if(candidates, [](const Candidate& candidate) { return candidate.name == "narrow"; });
+  start();
+  for (const std::int64_t m : {512, 4096}) pause_of(fake_call(m));
+  const std::filesystem::path older = table();
+
+  narrow.generation = 1;
+  candidates.push_back(narrow);
+  world.seconds["narrow"] = 50e-6;
+  start("mode = 'frozen'");
+  EXPECT_EQ(table(), older);
+  EXPECT_EQ(dispatcher->dispatch(fake_call(512), Vendor(&kFakeVendor)).choice.reason, Reason::table);
+  for (const int tuned : {1, 0}) {
+    start();
+    EXPECT_EQ(who_runs(fake_call(512)), "narrow");
+    EXPECT_EQ(who_runs(fake_call(4096)), "half2");
+    EXPECT_EQ(counts()["tuned"], tuned);
+  }
+}
+
 TEST_F(QuickTuning, ANeighbourThatFoundTheVendorFastOutweighsTheModel) {
   world.seconds["vendor"] = 20e-6;
   start();
