@@ -49,6 +49,16 @@ alias_target(
         build_by_default: false,
     ),
     executable(
+        'turing',
+        'sweep.cpp',
+        'turing.cpp',
+        link_with: harness,
+        link_args: '-Wl,--wrap=__cudaRegisterFatBinary,--wrap=cudaLaunchKernel,--wrap=cudaDeviceGetAttribute',
+        dependencies: [kernels_dep, rewrite_dep],
+        link_language: 'cpp',
+        build_by_default: false,
+    ),
+    executable(
         'peaks',
         'peaks.cpp',
         link_with: harness,

@@ -1,6 +1,7 @@
-// For work on the kernels: times every one that would get a trial for each row, beside what its model predicts.
+// Times every kernel that would get a trial for each row. It prints the best beside the one that prediction picks, and
+// on stderr each of them beside its model.
 //
-// Usage: sweep [SHAPES.csv]
+// Usage: sweep [SHAPES.csv], or turing [SHAPES.csv] for the same on the stand-in of turing.cpp
 #include "bench/problems.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
@@ -23,12 +24,17 @@ void sweep(const Shape& shape, const SelectionContext& selection, Device& device
     });
   }
   const std::vector<double> seconds = time_each(runs);
+  const auto share = [&](std::size_t i) { return 100 * problem.flops / seconds[i] / peaks.of(shape.type); };
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     const double predicted = predicted_seconds(candidates[i]->work(call, selection.rates.sms), device.measured_rates());
-    fmt::print("| {} | {} | {:.1f} | {:.1f}% | {:.2f} | {:.1e} |\n", shape.name, candidates[i]->name, 1e6 * seconds[i],
-               100 * problem.flops / seconds[i] / peaks.of(shape.type), predicted / seconds[i],
+    fmt::print(stderr, "{} {}: {:.1f} µs, {:.1f}%, predicted over measured {:.2f}, error {:.1e}\n", shape.name,
+               candidates[i]->name, 1e6 * seconds[i], share(i), predicted / seconds[i],
                sampled_error(device, call, runs[i]));
   }
+  const std::size_t best = std::ranges::min_element(seconds) - seconds.begin();
+  const Candidate* picked = decide(selection, request, nullptr).candidate;
+  fmt::print("| {} | {} | {:.1f}% | {} | {:.2f} |\n", shape.name, candidates[best]->name, share(best), picked->name,
+             seconds.at(std::ranges::find(candidates, picked) - candidates.begin()) / seconds[best]);
 }
 
 }  // namespace
@@ -42,7 +48,7 @@ int main(int argc, char** argv) try {
   const std::vector<Candidate> candidates = all_candidates();
   const SelectionContext selection(config, candidates, device->info(), {});
   const Peaks peaks = measure_peaks(device->info());
-  fmt::print("| shape | kernel | µs | share | predicted over measured | error |\n|---|---|---|---|---|---|\n");
+  fmt::print("| shape | best kernel | share | predicted kernel | its time over the best |\n|---|---|---|---|---|\n");
   for (const Op op : {Op::gemm, Op::conv, Op::attention}) {
     for (const Shape& shape : read_shapes(argc > 1 ? argv[1] : "bench/shapes.csv", op))
       sweep(shape, selection, *device, peaks);

@@ -2,18 +2,13 @@
 
 import csv
 import functools
-import re
-import subprocess
-from pathlib import Path
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 from cmpshim._problem import Problem
 
-from .timing import TYPES, kernel_of, ours_and_stock, print_head, print_row
-
-ROOT = Path(__file__).resolve().parents[2]
+from .timing import ROOT, TYPES, kernel_of, ours_and_stock, peaks, print_head, print_row
 
 #: The deviation of Q and K, and that of an offset on each of K's channels.
 INPUTS = {"plain": (1, 0), "deviation 2": (2, 0), "deviation 3": (3, 0), "offsets 10": (1, 10), "both": (3, 10)}
@@ -42,9 +37,7 @@ def measure(name: str, size: Problem, inputs: str, peak: float) -> None:
 
 
 def main() -> None:
-    card = subprocess.check_output([ROOT / "build/bench/peaks"], text=True).strip()
-    hfma2, split = (1e12 * float(re.findall(rf"{name} ([\d.]+\d)", card)[0]) for name in ("HFMA2", "FADD"))
-    print(card)
+    print(peaks().line)
     print_head("shape", "type", "inputs", "kernel", "µs", "TFLOPS", "share", "error", "PyTorch, µs")
     with open(ROOT / "bench/shapes.csv") as shapes:
         rows = [row for row in csv.DictReader(shapes) if row["op"] == "attention"]
@@ -52,9 +45,9 @@ def main() -> None:
         for row in rows:
             for dtype in row["dtypes"].split():
                 size = Problem(f"attention {dtype} {row['problem']}")
-                wanted = not sharp or (dtype == "f16" and row["name"] in ("sdxl-self-4096", "flux"))
+                wanted = not sharp or (dtype == "f16" and row["name"] in ("sdxl-self-4096", "sdxl-cross", "flux"))
                 for inputs in (list(INPUTS)[1:] if sharp else ["plain"]) if wanted else []:
-                    measure(row["name"], size, inputs, split if dtype == "f32" else hfma2)
+                    measure(row["name"], size, inputs, peaks().of(dtype))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,39 @@
 """Times a function on our kernels and on PyTorch's, in one process under the preload."""
 
 import contextlib
+import functools
+import re
 import statistics
-from collections.abc import Callable, Iterator
-from typing import Any
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
 import cmpshim
 
+ROOT = Path(__file__).resolve().parents[2]
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 Function = Callable[[], Any]
+
+
+class Peaks(NamedTuple):
+    line: str  # that names the card and its peaks
+    hfma2: float
+    split: float
+    copy: float
+
+    def of(self, dtype: str) -> float:
+        return self.split if dtype == "f32" else self.hfma2
+
+
+@functools.cache
+def peaks() -> Peaks:
+    line = subprocess.check_output([ROOT / "build/bench/peaks"], text=True).strip()
+    units = {"HFMA2": 1e12, "FADD": 1e12, "Copy:": 1e9}
+    return Peaks(line, *(unit * float(re.findall(rf"{name} ([\d.]+\d)", line)[0]) for name, unit in units.items()))
 
 
 @contextlib.contextmanager
@@ -36,9 +58,20 @@ def gpu_seconds(function: Function, runs: int) -> float:
     return float(start.elapsed_time(end)) / 1e3 / runs
 
 
+def runs_in_a_round(function: Function) -> int:
+    return max(1, min(20, int(2e-3 / gpu_seconds(function, 1))))
+
+
+def median_seconds(functions: Sequence[Function], rounds: int = 3) -> list[float]:
+    """Of rounds in which they take turns."""
+    runs = runs_in_a_round(functions[0])
+    times = [[gpu_seconds(function, runs) for function in functions] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*times, strict=True)]
+
+
 def ours_and_stock(function: Function, rounds: int = 5) -> tuple[float, float]:
     """The median of rounds in which the two take turns."""
-    runs = max(1, min(20, int(2e-3 / gpu_seconds(function, 1))))
+    runs = runs_in_a_round(function)
     ours, theirs = [], []
     for _ in range(rounds):
         ours.append(gpu_seconds(function, runs))
