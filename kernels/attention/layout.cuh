@@ -17,7 +17,11 @@
 namespace cmpshim {
 
 inline constexpr int kAttentionThreads = 128;
-inline constexpr int kLargestHead = 512;
+inline constexpr int kLargestHead = 1024;
+
+/// For sharpness.cuh: how many notes a thread can keep, and the tiles of keys that they can name.
+inline constexpr int kMostNotes = 24;
+inline constexpr int kMostKeyTiles = 1 << 21;
 
 /// `Lanes` threads share a row.
 template <int Lanes, int PerWord>
@@ -81,6 +85,7 @@ struct AttentionPiece {
   Fit* query_fits;
   Fit* key_fits;   ///< two for a tile: K's and V's
   float* centres;  ///< what was taken off each unit's keys
+  Chunk* notes;    ///< for each tile of queries
   float tolerance;
   float inverse_runs;     ///< of a score
   float spread_of_units;  ///< the deviation of random scores between a query and a key of norm 1

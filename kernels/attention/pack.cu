@@ -4,6 +4,7 @@
 // values below 2^8. No sum can then overflow, and what underflows is far below its rounding. K is also centred, which
 // the softmax does not notice: an offset that all keys share would only add to the error of every score.
 #include "kernels/attention/layout.cuh"
+#include "kernels/attention/score_error.cuh"
 #include "kernels/core/streaming.cuh"
 #include "kernels/core/vectors.cuh"
 
@@ -35,7 +36,7 @@ struct Packer {
                              query < call.queries ? call.dim : 0, nullptr};
     float scale = 1;
     if constexpr (kHalf2) {
-      const Fit fit = fit_below(7, norm_of(source.squared_size()));
+      const Fit fit = fit_below(7, root_of(source.squared_size()));
       scale = approx_reciprocal(fit.unscale);
       piece.query_fits[index * Shape::kRows + row] = {fit.unscale, query < call.queries ? fit.size : 0};
     }
@@ -52,7 +53,7 @@ struct Packer {
     float scale = 1;
     if constexpr (kHalf2) {
       find_centre(tile == 0);
-      const Fit fit = fit_below(8, norm_of(largest_of(source.squared_size())));
+      const Fit fit = fit_below(8, root_of(largest_of(source.squared_size())));
       scale = approx_reciprocal(fit.unscale);
       if (thread_index() == 0) piece.key_fits[2 * tile_index(tile)] = fit;
       if (thread_index() == 0 && tile == 0) piece.unit_redone[piece.first_unit + unit] = 0;
@@ -125,22 +126,13 @@ struct Packer {
       }
     }
 
-    /// The norm squared; or more, where a few channels hold much of it. Their products make a score's partial sums,
-    /// and so its error, larger than the norms alone suggest. Both measures agree on normal values.
     CMPSHIM_DEVICE float squared_size() const {
-      float squares = 0;
-      float fourths = 0;
+      Moments moments;
       for_each_octet(length, [&](const float(&values)[8], int) {
 #pragma unroll
-        for (const float value : values) {
-          const float square = mul(value, value);
-          squares = add(squares, square);
-          fourths = add(fourths, mul(square, square));
-        }
+        for (const float value : values) moments.take(value);
       });
-      fourths = mul(warp_sum(fourths, Parts), mul(static_cast<float>(length), 1.0F / 3));
-      return larger_or_nan(warp_sum(squares, Parts),
-                           fourths < 0x1p-100F ? 0 : mul(fourths, approx_inverse_root(fourths)));
+      return moments.squared_size(length, Parts);
     }
 
     CMPSHIM_DEVICE void write(Word* to, int stride, int end, float scale) const {
@@ -155,12 +147,6 @@ struct Packer {
   };
 
   static CMPSHIM_DEVICE Word word_of(float low, float high) { return kHalf2 ? half2_from(low, high) : as_word(low); }
-
-  /// Squares that underflow are taken as larger than they are.
-  static CMPSHIM_DEVICE float norm_of(float squares) {
-    squares = larger_or_nan(squares, 0x1p-100F);
-    return mul(squares, approx_inverse_root(squares));
-  }
 
   static CMPSHIM_DEVICE Fit fit_below(int exponent, float size) {
     return {power_of_two(clamped(exponent_of(size) + 1 - exponent, -120, 120)), size};

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <span>
 
 #include "kernels/attention/tiled.cuh"
@@ -37,8 +38,8 @@ class AttentionPass {
 
   /// The words of scratch for so many units.
   [[nodiscard]] std::int64_t words(std::int64_t units) const {
-    const std::array<std::int64_t, 5> parts = words_of_unit();
-    return units * (parts[0] + parts[1] + parts[2] + parts[3] + parts[4]) + kOverrun;
+    const std::array<std::int64_t, 6> parts = words_of_unit();
+    return units * std::reduce(parts.begin(), parts.end()) + kOverrun;
   }
 
   int queue(std::span<Word> scratch, Word* redone, float tolerance);
@@ -58,11 +59,12 @@ class AttentionPass {
 
   static constexpr std::int64_t kOverrun = Shape::kSteps * Shape::kCols;
 
-  /// Of queries, the centre, the queries' fits, the keys' fits, and keys and values.
-  [[nodiscard]] std::array<std::int64_t, 5> words_of_unit() const {
+  /// Of queries, the centre, the queries' fits, the keys' fits, the notes, and keys and values.
+  [[nodiscard]] std::array<std::int64_t, 6> words_of_unit() const {
     const std::int64_t half2 = Shape::kHalf2 ? 1 : 0;
     return {query_tiles() * piece_.query_tile_words<Shape>(), half2 * piece_.dim_stages * 2 * Shape::kSteps,
             half2 * query_tiles() * 2 * Shape::kRows, half2 * 4 * piece_.key_tiles.value,
+ half2 * query_tiles() * 2 * kMostNotes * kAttentionThreads,
             piece_.key_tiles.value * piece_.key_tile_words<Shape>()};
   }
 
@@ -80,12 +82,13 @@ int AttentionPass<Policy, Lanes, Chunks>::queue(std::span<Word> scratch, Word* r
   piece_.tolerance = tolerance;
   const std::int64_t most = (std::ssize(scratch) - kOverrun) / (words(1) - kOverrun);
   const std::int64_t at_once = ceil_div(c.units(), ceil_div(c.units(), most));
-  const std::array<std::int64_t, 5> parts = words_of_unit();
+  const std::array<std::int64_t, 6> parts = words_of_unit();
   piece_.queries = scratch.data();
   piece_.centres = reinterpret_cast<float*>(piece_.queries + at_once * parts[0]);
   piece_.query_fits = reinterpret_cast<Fit*>(piece_.centres + at_once * parts[1]);
   piece_.key_fits = piece_.query_fits + at_once * parts[2] / 2;
-  piece_.keys = reinterpret_cast<Word*>(piece_.key_fits + at_once * parts[3] / 2);
+  piece_.notes = reinterpret_cast<Chunk*>(piece_.key_fits + at_once * parts[3] / 2);
+  piece_.keys = reinterpret_cast<Word*>(piece_.notes) + at_once * parts[4];
 
   int error = 0;
   for (std::int64_t first = 0; first < c.units() && error == 0; first += at_once) {

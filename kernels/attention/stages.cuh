@@ -114,7 +114,7 @@ class AttentionStages {
           if (step % 8 != 7) return;
           for_each_cell<4, kAtOnce>([&](int i, int j) {
             Word& sum = sums.sums[i][part * kAtOnce + j];
-            sum = half2_mul_add(run.sums[i][j], 0x3c003c00U, sum);  // times 1: unlike HADD2, it has two pipes
+            sum = half2_join(run.sums[i][j], sum);
           });
           run = {};
         };

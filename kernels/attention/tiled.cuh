@@ -34,7 +34,7 @@ class AttentionRows {
   }
 
   /// Returns false, on every thread, if the block gives up.
-  CMPSHIM_DEVICE bool take_keys(int tile) {
+  CMPSHIM_DEVICE bool take_keys(int tile, bool is_last) {
     Fit fits[2] = {{1, 0}, {1, 0}};
     if constexpr (kHalf2) {
       fits[0] = piece_.key_fits[2 * (std::int64_t{at_.unit} * piece_.key_tiles.value + tile)];
@@ -44,7 +44,10 @@ class AttentionRows {
     score(scores);
     stages_.keep_queries(piece_.dim_stages);
     TileWeights weights;
-    const bool sound = soften(scores, tile * Shape::kCols, fits[0], weights) && fits[1].size <= kFloatMax;
+    float sizes[4] = {};
+    soften(scores, tile * Shape::kCols, fits[0], weights, sizes);
+    bool sound = true;
+    if constexpr (kHalf2) sound = sharpen(tile, is_last, fits[0].size, sizes, weights) && fits[1].size <= kFloatMax;
     warp_barrier();
 #pragma unroll
     for (float& share : weights.share) share = kHalf2 ? mul(share, fits[1].unscale) : share;
@@ -135,10 +138,10 @@ class AttentionRows {
     }
   }
 
-  /// Turns scores into weights in shared memory. Returns false if the block must give up.
-  CMPSHIM_DEVICE bool soften(float (&scores)[4][8], int first_key, const Fit& keys, TileWeights& weights) {
+  /// Turns scores into weights in shared memory. Under an additive mask, `sizes` gets the largest before it.
+  CMPSHIM_DEVICE void soften(float (&scores)[4][8], int first_key, const Fit& keys, TileWeights& weights,
+                             float (&sizes)[4]) {
     float factors[4];
-    float sizes[4] = {};
     fill(factors, fabsf(call_.scale));
     if constexpr (kHalf2) {
       const Chunk unscales = stages_.own_rows(shared().unscales);
@@ -176,6 +179,7 @@ class AttentionRows {
       decays[i] = now.top[i] == highest ? 1 : approx_exp(add(now.top[i], -highest));
       weights.top[i] = exponent_base(top);
       weights.share[i] = approx_exp(add(top, -exponent_base(highest)));
+      weights.sums[i] = sum;
       now.top[i] = highest;
       now.sums[i] = add(mul(now.sums[i], decays[i]), mul(sum, weights.share[i]));
       now.doubts[i] = kHalf2 ? mul(now.doubts[i], decays[i]) : 0;
@@ -194,49 +198,51 @@ class AttentionRows {
         words.word[i] = kHalf2 ? half2_from(scores[i][j], scores[i][j + Shape::kPerWord - 1]) : as_word(scores[i][j]);
       stages_.own_weights(j) = words;
     }
-    if constexpr (kHalf2) return sharpen(first_key, keys.size, sizes, weights);
-    return true;
   }
 
-  /// Of a row's weights that fall off exponentially, those that are left as they are add less than the tolerance.
-  CMPSHIM_DEVICE bool sharpen(int first_key, float key_size, const float (&sizes)[4], TileWeights& weights) {
-    const float tolerated = mul(piece_.tolerance, piece_.tolerance);
+  /// Sets the variances. Returns whether any row of the warp is beyond the tolerance.
+  CMPSHIM_DEVICE bool is_sharp(float key_size, const float (&sizes)[4], TileWeights& weights) const {
     const float unit_spread = mul(key_size, piece_.spread_of_units);
     const Chunk norms = stages_.own_rows(shared().sizes);
-    const auto variance = [&](float norm, float size) {
-      return score_variance(mul(norm, unit_spread), size, piece_.inverse_runs);
-    };
-    float largest[4];
-    float norm = 0;
-    float size = 0;
+    bool sharp = false;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      largest[i] = call_.mask_kind == MaskKind::additive ? sizes[i] : weights.top[i];
-      norm = fmaxf(norm, as_float(norms.word[i]));
-      size = fmaxf(size, fabsf(largest[i]));
+      const float size = call_.mask_kind == MaskKind::additive ? sizes[i] : weights.top[i];
+      const float variance = score_variance(mul(as_float(norms.word[i]), unit_spread), size, piece_.inverse_runs);
+      const bool tolerated = variance <= mul(piece_.tolerance, piece_.tolerance);
+      weights.variance[i] = tolerated ? 0 : variance;
+      sharp |= !tolerated;
     }
-    repairs_left_ += kRepairsPerTile * Shape::kCols / 64;
-    if (warp_ballot(!(variance(norm, size) <= tolerated)) == 0) return true;
+    return warp_ballot(sharp) != 0;
+  }
 
-    float variances[4];
-    float all = 0;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      variances[i] = variance(as_float(norms.word[i]), largest[i]);
-      all = variances[i] <= tolerated ? all : add(all, variances[i]);
+  /// A part's notes wait where its totals will go.
+  CMPSHIM_DEVICE Note* notes() const {
+    using Totals = AttentionTotals<Shape, Chunks>;
+    static_assert(2 * Totals::kSavedChunks >= kMostNotes);
+    if (piece_.split.computes_part()) return reinterpret_cast<Note*>(Totals::saved_part(piece_.split));
+    return reinterpret_cast<Note*>(piece_.notes + std::int64_t{block_index()} * (kMostNotes / 2 * kAttentionThreads) +
+                                   opaque(thread_index()));
+  }
+
+  /// Returns false if the block must give up.
+  CMPSHIM_DEVICE bool sharpen(int tile, bool is_last, float key_size, const float (&sizes)[4], TileWeights& weights) {
+    repairs_.earn_a_tiles_rounds();
+    if (!is_sharp(key_size, sizes, weights) && !(is_last && warp_ballot(repairs_.count() > 0) != 0)) return true;
+    const float all = add(add(weights.variance[0], weights.variance[1]), add(weights.variance[2], weights.variance[3]));
+    if (warp_ballot(!(all < kHopelessVariance)) != 0) return false;
+
+    RunningSoftmax now = running();
+    Word cells = Repairs<Shape>::find(stages_, weights, piece_.tolerance, now);
+    bool sound = true;
+    for (bool is_full = true; is_full && sound;) {
+      repairs_.note(cells, notes(), stages_, tile, weights, now);
+      is_full = warp_ballot(cells != 0) != 0;
+      if (is_full || is_last) [[unlikely]]
+        sound = warp_ballot(!repairs_.settle(piece_, at_.afresh(), notes(), now, output_)) == 0;
     }
-    if (warp_ballot(all != 0) == 0) return true;
-    if (warp_ballot(!(all < 4 * kHopelessVariance)) != 0) return false;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const bool real = at_.first_query + Shape::row(opaque(thread_index())) + i < call_.queries;
-      weights.error[i] = real && variances[i] > tolerated
-                             ? mul(mul(variances[i], approx_inverse_root(variances[i])), weights.share[i])
-                             : 0;
-      weights.urgency[i] =
-          weights.error[i] == 0 ? 0 : mul(mul(variances[i], weights.share[i]), mul(1.4F, approx_reciprocal(tolerated)));
-    }
-    return repair_weights<Shape>(piece_, at_.afresh(), first_key, stages_, weights, running(), repairs_left_);
+    running() = now;
+    return sound;
   }
 
   /// Returns whether any thread voted.
@@ -281,7 +287,7 @@ class AttentionRows {
   Stages stages_;
   float output_[Chunks][4][8] = {};
   RunningSoftmax running_{};
-  int repairs_left_ = kRepairsAtFirst;
+  Repairs<Shape> repairs_;
 };
 
 /// The tile of queries that has a place in the grid.
@@ -341,7 +347,7 @@ void attention_tiled(const AttentionPiece piece) {
   AttentionRows<Policy, Shape, Chunks> rows(piece, tile.at, tile.index, first);
   bool sound = true;
 #pragma unroll 1
-  for (int at = first; at < end && sound; ++at) sound = rows.take_keys(at) || !Shape::kHalf2;
+  for (int at = first; at < end && sound; ++at) sound = rows.take_keys(at, at == end - 1) || !Shape::kHalf2;
   if (Shape::kHalf2 && piece.split.computes_part()) return rows.totals().save(piece.split, sound);
   tile.finish(piece, rows.totals(), sound);
 }

@@ -14,8 +14,20 @@ struct TiledAttention {
   using Shape = typename Pass::Shape;
   static constexpr int kWidest = Chunks * Shape::kCols;
 
+  /// The widest kernels take still wider values in slices, and compute the scores again for each.
+  static int slices(const AttentionCall& c) { return ceil_div(c.value_dim, kWidest); }
+
+  static AttentionCall slice(AttentionCall c, int number = 0) {
+    const int width = ceil_div(c.value_dim, slices(c) * Shape::kCols) * Shape::kCols;
+    advance(c.v.data, number * width * c.v.col * size_of(c.type));
+    advance(c.out.data, std::int64_t{number} * width * size_of(c.type));
+    c.value_dim = std::min(width, c.value_dim - number * width);
+    return c;
+  }
+
   static bool supports(const AttentionCall& c) {
-    return c.value_dim > Narrower && c.value_dim <= kWidest && c.dim <= kLargestHead &&
+    return c.value_dim > Narrower && c.value_dim <= (Lanes == 16 ? kLargestHead : kWidest) && c.dim <= kLargestHead &&
+           c.keys / Shape::kCols < kMostKeyTiles &&
            c.keys * c.mask.col <= kLargestExtent && c.units() * Pass(c).blocks_to_pack() <= kLargestGrid;
   }
 
@@ -24,7 +36,7 @@ struct TiledAttention {
     const double pairs =
         c.scores() * padded(c.queries, Shape::kRows) / c.queries * padded(c.keys, Shape::kCols) / c.keys;
     Work work = streaming_work(3 * c.least_bytes(), 6 * pairs, Shape::kHalf2 ? 4 : 2);
-    add_arithmetic<F16, Policy>(work, pairs * (padded(c.dim, 8) + padded(c.value_dim, Shape::kCols / 2)), 40, 0);
+    add_arithmetic<F16, Policy>(work, pairs * (slices(c) * padded(c.dim, 8) + padded(c.value_dim, Shape::kCols / 2)), 40, 0);
     const std::int64_t blocks = c.units() * Pass(c).query_tiles();
     work.efficiency =
         0.7 * static_cast<double>(blocks) / static_cast<double>(ceil_div<std::int64_t>(blocks, sms) * sms);
@@ -37,17 +49,21 @@ struct TiledAttention {
 
   static std::size_t scratch(const AttentionCall& c, std::size_t limit) {
     const auto bytes = [&](std::int64_t units) {
-      return sizeof(Word) * (flag_words(c) + std::max(Pass(c).words(units), Redo(c).words(units)));
+      return sizeof(Word) * (flag_words(c) + std::max(Pass(slice(c)).words(units), Redo(slice(c)).words(units)));
     };
     return std::clamp(limit, bytes(1), bytes(c.units()));
   }
 
   static int queue(const AttentionCall& c, Scratch scratch) {
     const std::span all(static_cast<Word*>(scratch.data), scratch.bytes / sizeof(Word));
+    int error = 0;
+    for (int number = 0; number < slices(c) && error == 0; ++number) error = queue_slice(slice(c, number), all);
+    return error;
+  }
+
+  static int queue_slice(const AttentionCall& c, std::span<Word> all) {
     if constexpr (!Shape::kHalf2) return Pass(c).queue(all, nullptr, 0);
-    // Of twice the type's typical bound, what the roundings of the weights, their sums and the output leave.
-    const float tolerance = c.type == DType::f16 ? 2e-3F : 4.5e-3F;
-    const int error = Pass(c).queue(all.subspan(flag_words(c)), all.data(), tolerance);
+    const int error = Pass(c).queue(all.subspan(flag_words(c)), all.data(), score_tolerance(c.type));
     return error != 0 ? error : Redo(c).queue(all.subspan(flag_words(c)), all.data(), 0);
   }
 

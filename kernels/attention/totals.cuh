@@ -15,21 +15,22 @@ struct AttentionTotals {
   float (&output)[Chunks][4][8];
   RunningSoftmax softmax;
 
-  /// Keys that are the same share their error, so many small weights can together spoil a row. Every thread gets the
-  /// block's answer.
+  /// Every thread gets the block's answer.
   CMPSHIM_DEVICE bool is_too_doubtful(float tolerance) const {
     bool vote = false;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float excess = add(softmax.doubts[i], mul(mul(-1.75F, tolerance), softmax.sums[i]));
-      vote |= Shape::along_row(excess, Plus()) > 0;
-    }
+    for (int i = 0; i < 4; ++i)
+      vote |= Shape::along_row(excess_doubt(softmax.doubts[i], softmax.sums[i], tolerance), Plus()) > 0;
     return barrier_any(vote);
   }
 
-  /// For a block that `computes_part`.
+  /// For a block that `computes_part`, this thread's first chunk.
+  static CMPSHIM_DEVICE Chunk* saved_part(const SplitK& split) {
+    return split.partials + (block_index() - split.whole) * (kSavedChunks * kAttentionThreads) + thread_index();
+  }
+
   CMPSHIM_DEVICE void save(const SplitK& split, bool sound) const {
-    Chunk* to = split.partials + (block_index() - split.whole) * (kSavedChunks * kAttentionThreads) + thread_index();
+    Chunk* to = saved_part(split);
     to[0] = chunk_of(softmax.top);
     to[kAttentionThreads] = chunk_of(softmax.sums);
     to[2 * kAttentionThreads] = chunk_of(softmax.doubts);

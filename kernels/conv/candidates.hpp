@@ -13,5 +13,7 @@ std::vector<Candidate> float_conv_candidates();
 std::vector<Candidate> direct_conv_candidates();
 std::vector<Candidate> winograd_conv_candidates();
 std::vector<Candidate> fft_conv_candidates();
+std::vector<Candidate> folded_conv_candidates();
+std::vector<Candidate> depthwise_conv_candidates();
 
 }  // namespace cmpshim

@@ -42,7 +42,7 @@ struct ImplicitParams {
 
 /// Fills `params.packing`. It is in pack.cu, for the tiles that are listed there.
 template <class T, class Tile>
-int queue_packing(const ImplicitParams& params, std::int64_t blocks);
+int queue_packing(const ImplicitParams& params, const PackingPlan<Tile>& plan);
 
 /// A tile seen with its rows and columns exchanged.
 template <class Tile>

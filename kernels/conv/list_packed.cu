@@ -59,7 +59,7 @@ struct PackedConv : ImplicitConv<T, Half2Policy, Tile, 3> {
     }
     params.tile_rows = Divisor(tile_rows);
     params.packing = plan.in(scratch);
-    const int error = queue_packing<T, Tile>(params, plan.blocks());
+    const int error = queue_packing<T>(params, plan);
     return error != 0 ? error : Base::template multiply<true>(params, plan.rest_of(scratch));
   }
 };

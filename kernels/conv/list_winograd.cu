@@ -5,20 +5,8 @@
 namespace cmpshim {
 namespace {
 
-/// Of the GEMM kernels that need no scratch, the one that wastes least on this product.
 const Candidate& gemm_for(const GemmCall& product, int sms) {
-  static const auto& kernels = *new auto([] {  // never destroyed: calls can come during exit
-    std::vector<Candidate> list = float_gemm_candidates();
-    std::ranges::move(half2_f16_gemm_candidates(), std::back_inserter(list));
-    const std::array names{"f32_split_128x64", "f32_split_64x64", "f16_half2_128x64", "f16_half2_64x64"};
-    std::erase_if(list, [&](const Candidate& c) { return std::ranges::find(names, c.name) == names.end(); });
-    return list;
-  }());
-  return *std::ranges::min_element(kernels, {}, [&](const Candidate& c) {
-    if (c.dtype != product.problem.input) return double{INFINITY};
-    const Work work = c.work(product, sms);
-    return std::ranges::max(work.operations.values) / work.efficiency;
-  });
+  return inner_gemm(product, sms, {"f32_split_128x64", "f32_split_64x64", "f16_half2_128x64", "f16_half2_64x64"});
 }
 
 /// Tiles of Deep x Flat x Flat outputs.

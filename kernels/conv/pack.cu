@@ -5,6 +5,17 @@
 
 namespace cmpshim {
 
+/// f(the rows of a line, how many a tile has of them)
+template <class T, class Tile, class F>
+CMPSHIM_DEVICE void with_line(const ImplicitParams& params, int group, int line, Tap* taps, F f) {
+  if (params.conv.call.alpha == 0) return;
+  if (const int of_filter = line - params.tile_rows.value; of_filter < 0) {
+    f(params.input<T>(group, params.first_pixel + line * Tile::kRows, taps), std::integral_constant<int, Tile::kRows>());
+  } else {
+    f(params.filter<T>(group, of_filter * Tile::kCols, taps), std::integral_constant<int, Tile::kCols>());
+  }
+}
+
 template <class T, class Tile>
 CMPSHIM_KERNEL(Tile::kThreads, 1)
 void conv_pack(const ImplicitParams params) {
@@ -12,25 +23,31 @@ void conv_pack(const ImplicitParams params) {
     PackingShared<Tile> packing;
     alignas(16) Tap taps[Tile::kWarps][32];
   };
-  if (params.conv.call.alpha == 0) return;
   auto& shared = shared_memory<Shared>();
-  Tap* taps = shared.taps[thread_index() / 32];
   const PackingJob job(params.packing);
-  if (const int of_filter = job.line - params.tile_rows.value; of_filter < 0) {
-    const auto input = params.input<T>(job.batch, params.first_pixel + job.line * Tile::kRows, taps);
-    job.pack<Tile, Tile::kRows>(input, params.packing, shared.packing);
-  } else {
-    job.pack<Tile, Tile::kCols>(params.filter<T>(job.batch, of_filter * Tile::kCols, taps), params.packing,
-                                shared.packing);
-  }
+  with_line<T, Tile>(params, job.batch, job.line, shared.taps[thread_index() / 32],
+                     [&]<class Rows>(const auto& source, Rows) {
+                       job.pack<Tile, Rows::value>(source, params.packing, shared.packing);
+                     });
 }
 
 template <class T, class Tile>
-int queue_packing(const ImplicitParams& params, std::int64_t blocks) {
-  return launch(conv_pack<T, Tile>, blocks, Tile::kThreads, params.conv.call.stream, params);
+CMPSHIM_KERNEL(Tile::kThreads, 1)
+void conv_fit(const ImplicitParams params) {
+  const FittingJob<Tile> job(params.packing);
+  with_line<T, Tile>(params, job.batch, job.line, nullptr, [&]<class Rows>(const auto& source, Rows) {
+    job.template fit<Rows::value>(source, params.packing, shared_memory<typename FittingJob<Tile>::Shared>());
+  });
 }
 
-template int queue_packing<F16, PackedTile64x64>(const ImplicitParams&, std::int64_t);
-template int queue_packing<BF16, PackedTile64x64>(const ImplicitParams&, std::int64_t);
+template <class T, class Tile>
+int queue_packing(const ImplicitParams& params, const PackingPlan<Tile>& plan) {
+  Stream stream = params.conv.call.stream;
+  const int error = launch(conv_pack<T, Tile>, plan.blocks(), Tile::kThreads, stream, params);
+  return error != 0 ? error : launch(conv_fit<T, Tile>, plan.fitting_blocks(), Tile::kThreads, stream, params);
+}
+
+template int queue_packing<F16>(const ImplicitParams&, const PackingPlan<PackedTile64x64>&);
+template int queue_packing<BF16>(const ImplicitParams&, const PackingPlan<PackedTile64x64>&);
 
 }  // namespace cmpshim

@@ -204,6 +204,7 @@ struct Epilogue {
       });
       barrier();
       constexpr int kAtOnce = Tile::kThreads / Tile::kCols;
+      static_assert(kAtOnce > 0);
       constexpr int kBatch = 8;
       const int col = thread_index() % Tile::kCols;
       const int end = col0 + col < cols ? smaller(rows - row0, Tile::kRows) : 0;

@@ -9,18 +9,26 @@
 
 namespace cmpshim {
 
-/// How some consecutive panels of the same rows were fitted into fp16.
+template <class Tile>
+struct PackingPlan;
+
+/// How some consecutive panels of the same rows were first fitted into fp16.
 struct alignas(8) PanelFit {
   int exponent;    ///< of the scale; the same along all of K
-  float narrowed;  ///< a bound on the sum of any one row's scaled magnitudes
+  float narrowed;  ///< a bound on the sum of any one row's scaled magnitudes, or Inf if some are too large
+};
+
+/// How each of four neighbouring rows was fitted in the end, over all of K.
+struct alignas(16) RowFits {
+  int exponent[4];
+  float narrowed[4];
 };
 
 /// The range guard still reads the original.
 template <class Source>
 struct PackedSource : Source {
   const Chunk* panels;  ///< one for each stage, with no gaps, and zeros past the end of K
-  const PanelFit* fits;
-  int fit_count;
+  const RowFits* fits;
 };
 
 template <bool Packed, class Source>
@@ -30,6 +38,7 @@ using PackedIf = std::conditional_t<Packed, PackedSource<Source>, Source>;
 /// for each tile's rows of B. A line has one fit for each group of stages.
 struct Packing {
   Chunk* panels;
+  RowFits* row_fits;
   PanelFit* fits;
   int stages;
   int group_stages;
@@ -37,10 +46,20 @@ struct Packing {
   Divisor groups, lines;
 
   template <class Tile>
-  CMPSHIM_DEVICE Chunk* panels_of(std::int64_t batch, unsigned line) const {
+  CMPSHIM_DEVICE std::int64_t rows_before(std::int64_t batch, unsigned line) const {
     const std::int64_t of_a = batch * tile_rows + smaller(line, tile_rows);
     const std::int64_t of_b = batch * tile_cols + line - smaller(line, tile_rows);
-    return panels + (of_a * Tile::kRows + of_b * Tile::kCols) * stages * (Tile::kSteps / 4);
+    return of_a * Tile::kRows + of_b * Tile::kCols;
+  }
+
+  template <class Tile>
+  CMPSHIM_DEVICE Chunk* panels_of(std::int64_t batch, unsigned line) const {
+    return panels + rows_before<Tile>(batch, line) * stages * (Tile::kSteps / 4);
+  }
+
+  template <class Tile>
+  CMPSHIM_DEVICE RowFits* row_fits_of(std::int64_t batch, unsigned line) const {
+    return row_fits + (rows_before<Tile>(batch, line) >> 2);
   }
 
   CMPSHIM_DEVICE PanelFit* fits_of(std::int64_t batch, unsigned line) const {
@@ -50,20 +69,10 @@ struct Packing {
   /// A block's share of the line of panels that has `Rows` rows of `original`.
   template <class Tile, int Rows, class Source>
   CMPSHIM_DEVICE PackedSource<Source> source(const Source& original, unsigned batch, unsigned line, int first_k) const {
-    return {original, panels_of<Tile>(batch, line) + std::int64_t{first_k} * (Rows / 8), fits_of(batch, line),
-            groups.value};
+    return {original, panels_of<Tile>(batch, line) + std::int64_t{first_k} * (Rows / 8), 
+            row_fits_of<Tile>(batch, line)};
   }
 };
-
-/// The sum of both operands' bounds. They have equally many fits. All of a warp must call it.
-template <class A, class B>
-CMPSHIM_DEVICE float narrowed_bound(const PackedSource<A>& a, const PackedSource<B>& b) {
-  float sum = 0;
-#pragma unroll 1
-  for (int i = thread_index() % 32; i < a.fit_count; i += 32)
-    sum = add(sum, add(a.fits[i].narrowed, b.fits[i].narrowed));
-  return warp_sum(sum);
-}
 
 template <class Source>
 inline constexpr bool kIsPacked = false;

@@ -100,6 +100,9 @@ CMPSHIM_DEVICE float half2_total(Word pair) {
   return half2_low(half2_add(half2_both_low(pair), half2_both_high(pair)));
 }
 
+/// The sum of two pairs, as an HFMA2 with a factor of 1: unlike HADD2, that has two pipes.
+CMPSHIM_DEVICE Word half2_join(Word a, Word b) { return half2_mul_add(a, 0x3c003c00U, b); }
+
 /// HFMA2 whose two lanes sum the even and the odd k of one output. It needs no operand selector, so it can also issue
 /// as HFMA2.MMA.
 struct Half2Policy {

@@ -1,7 +1,7 @@
 // Keeps fp16's narrow range from spoiling a half2 product.
 //
-// Before the loop, power-of-two scales move a sample of the operands to about 1. That is a guess, made for speed.
-// Correctness rests on the check afterwards, which holds for any input:
+// Before the loop, power-of-two scales move the operands to about 1: a sample of each tile, or for packed operands,
+// each row that needs it. That is done for speed. Correctness rests on the check afterwards, which holds for any input:
 //
 // - Overflow leaves Inf or NaN in the fp32 total.
 // - Underflow costs at most 2^-25 in each HFMA2, and 2^-25 * |b| for each value of A narrowed to fp16, and likewise
@@ -13,6 +13,7 @@
 #pragma once
 
 #include "kernels/core/main_loop.cuh"
+#include "kernels/core/vectors.cuh"
 
 namespace cmpshim {
 
@@ -32,6 +33,8 @@ struct RangeGuard {
   static constexpr int kRows = Tile::kThreadRows;
   static constexpr int kCols = Tile::kThreadCols;
   static constexpr int kMostRepairs = 2 * Tile::kWarps;
+  /// Products of fp16 are aimed so many doublings below 1, since a sample seldom meets the few outlier channels.
+  static constexpr int kRoomForOutliers = 5;
   using Totals = float[kRows][kCols];
   using Cells = std::uint64_t;  ///< bit i * kCols + j stands for a thread's total[i][j]
 
@@ -45,46 +48,39 @@ struct RangeGuard {
   const SourceA& a;
   const SourceB& b;
   Shared& shared;
-  int exponent = 0;  ///< the loop's totals are 2^exponent times the true ones
-  float packed_exposure = 0;
+  int exponent = 0;  ///< the loop's totals are 2^exponent times the true ones, unless the operands are packed
 
   template <class Loop>
   CMPSHIM_DEVICE void choose_scales(Loop& loop) {
-    if constexpr (kIsPacked<SourceA>) {
-      exponent = a.fits->exponent + b.fits->exponent;
-      packed_exposure = narrowed_bound(a, b);
-    } else {
-      sample_scales(loop);
-    }
+    if constexpr (!kIsPacked<SourceA>) sample_scales(loop);
   }
 
   /// Gives the true totals, or returns false on every thread if the tile must be computed again. A total that reaches
   /// `limit` is not trusted, since its error could carry the output over the top of its type.
   template <class Loop>
   CMPSHIM_DEVICE bool settle(Loop& loop, typename Tile::Stage (&stages)[2], float limit, Totals& total) {
-    const float floor = underflow_floor(exposure(loop));
-    const float ceiling = fminf(mul(limit, power_of_two(exponent)), kFloatMax);
+    const Scales scales = scales_of(loop);
+    const float floor = underflow_floor(add(static_cast<float>(a.depth), scales.narrowed));
+    const float ceiling = fminf(limit, kFloatMax);
     float least = kFloatMax;
     float sum = 0;
     for_each_cell<kRows, kCols>([&](int i, int j) {
+      total[i][j] = mul(loop.sums.total[i][j], power_of_two(-scales.of_rows[i] - scales.of_cols[j]));
       least = fminf(least, fabsf(loop.sums.total[i][j]));
-      sum = add(sum, fabsf(loop.sums.total[i][j]));
+      sum = add(sum, fabsf(total[i][j]));
     });
 
     Cells small = 0;
     Cells large = 0;
     if (!(least >= floor && sum < ceiling)) {
       for_each_cell<kRows, kCols>([&](int i, int j) {
-        const float size = fabsf(loop.sums.total[i][j]);
-        if (!(size >= floor)) small |= cell(i, j);
-        if (!(size < ceiling)) large |= cell(i, j);
+        if (!(fabsf(loop.sums.total[i][j]) >= floor)) small |= cell(i, j);
+        if (!(fabsf(total[i][j]) < ceiling)) large |= cell(i, j);
       });
       const Cells real = cells_where([&](int row) { return row < a.rows; }, [&](int col) { return col < b.rows; });
       large &= real;
       small = without_evidence(small & real & ~large, stages, a.depth > Loop::kDepth ? 2 : 1, floor);
     }
-    const float unscale = power_of_two(-exponent);
-    for_each_cell<kRows, kCols>([&](int i, int j) { total[i][j] = mul(loop.sums.total[i][j], unscale); });
     if (!barrier_any((small | large) != 0)) return true;
 
     if (too_many(small | large, shared.doubts[0])) {
@@ -108,7 +104,7 @@ struct RangeGuard {
     const int to_one_b = exponent_to_one(sample[2], sample[3]);
     if constexpr (kIsF16<typename SourceA::Element>) {
       // Only upwards, which is exact; and never far past B's own size, in case A's sample was misleading.
-      exponent = clamped(smaller(to_one_a, 6) + to_one_b, 0, 15);
+      exponent = clamped(smaller(to_one_a, 6) + to_one_b - kRoomForOutliers, 0, 15);
       loop.b.set_scale(exponent);
     } else {
       exponent = to_one_a + to_one_b;
@@ -117,15 +113,43 @@ struct RangeGuard {
     }
   }
 
+  /// Of a thread's outputs. The loop's total is 2^(of_rows[i] + of_cols[j]) times the true one.
+  struct Scales {
+    int of_rows[kRows];
+    int of_cols[kCols];
+    float narrowed;  ///< a bound on the sum of the magnitudes that any of them has had narrowed
+  };
+
+  /// Returns the largest `narrowed`.
+  template <int Count, class Place>
+  static CMPSHIM_DEVICE float read_fits(const RowFits* fits, Place place, int (&exponents)[Count]) {
+    float most = 0;
+#pragma unroll
+    for (int first = 0; first < Count; first += 4) {
+      const RowFits four = fits[place(opaque(thread_index()), first) >> 2];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        exponents[first + i] = four.exponent[i];
+        most = fmaxf(most, four.narrowed[i]);
+      }
+    }
+    return most;
+  }
+
   template <class Loop>
-  CMPSHIM_DEVICE float exposure(const Loop& loop) {
-    float chances = add(static_cast<float>(a.depth), packed_exposure);
+  CMPSHIM_DEVICE Scales scales_of(const Loop& loop) {
+    Scales scales{};
+    if constexpr (kIsPacked<SourceA>) {
+      scales.narrowed = add(read_fits(a.fits, Tile::row, scales.of_rows), read_fits(b.fits, Tile::col, scales.of_cols));
+    } else {
+      fill(scales.of_rows, exponent);
+    }
     if constexpr (decltype(loop.a)::kNarrows) {
       float most[2] = {loop.a.narrowed_bound(), loop.b.narrowed_bound()};
       block_reduce(most, shared.narrowed, LargerOrNan());
-      chances = add(chances, add(most[0], most[1]));
+      scales.narrowed = add(most[0], most[1]);
     }
-    return chances;
+    return scales;
   }
 
   template <class RowTest, class ColTest>

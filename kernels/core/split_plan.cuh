@@ -85,7 +85,8 @@ class SplitPlan {
   static double rounds(std::int64_t blocks, int sms, int resident) {
     const std::int64_t per_sm = ceil_div<std::int64_t>(blocks, sms);
     const std::int64_t last = per_sm % resident;
-    return static_cast<double>(per_sm) + (last * Block::kThreads < 8 * 32 ? static_cast<double>(last) / 3 : 0);
+    const auto missing = static_cast<double>(last == 0 ? 0 : std::max<std::int64_t>(8 * 32 / Block::kThreads - last, 0));
+    return static_cast<double>(per_sm) + missing / 3;
   }
 
   std::int64_t tiles_;

@@ -65,6 +65,18 @@ CMPSHIM_DEVICE void store_vector(void* base, std::int64_t index, const float (&f
   }
 }
 
+/// The first `count` values, to any address.
+template <class T, int Count>
+CMPSHIM_DEVICE void store_some(void* base, std::int64_t index, int count, const float (&from)[Count]) {
+  auto* const to = static_cast<typename T::Bits*>(base) + index;
+  if (count >= Count && is_aligned(to, 0, smaller(Count * sizeof(*to), sizeof(Chunk))))
+    return store_vector<T>(to, 0, from);
+#pragma unroll
+  for (int i = 0; i < Count; ++i) {
+    if (i < count) to[i] = from_float<T>(from[i]);
+  }
+}
+
 /// Eight elements from any address, still in their own type: the first `count`, `stride` apart, and then zeros.
 template <class T>
 struct Octet {

@@ -12,5 +12,10 @@ std::vector<Candidate> half2_scaled_gemm_candidates();
 std::vector<Candidate> packed_gemm_candidates();
 std::vector<Candidate> float_gemm_candidates();
 std::vector<Candidate> skinny_gemm_candidates();
+std::vector<Candidate> low_gemm_candidates();
+
+/// For a product inside another operation: of the named kernels, which need no scratch, the one for its type that
+/// wastes least on it.
+const Candidate& inner_gemm(const GemmCall& product, int sms, std::initializer_list<std::string_view> names);
 
 }  // namespace cmpshim

@@ -79,7 +79,7 @@ struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
     if (plan.bytes() > scratch.bytes) return queue_halves(call, scratch);
     TiledParams params = Base::params_of(call);
     params.packing = plan.in(scratch);
-    const int error = queue_packing<T, Tile>(params, plan.blocks());
+    const int error = queue_packing<T>(params, plan);
     return error != 0 ? error : Base::template multiply<true>(params, plan.rest_of(scratch));
   }
 

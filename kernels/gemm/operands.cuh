@@ -2,9 +2,15 @@
 #pragma once
 
 #include "kernels/core/epilogue.cuh"
-#include "shim/ops/gemm.hpp"
+#include "shim/call/call.hpp"
 
 namespace cmpshim {
+
+/// The same product with its shorter side as the rows.
+inline GemmCall upright(const Call& call) {
+  const auto& gemm = std::get<GemmCall>(call);
+  return gemm.problem.n < gemm.problem.m ? transposed(gemm) : gemm;
+}
 
 CMPSHIM_DEVICE float value_of(const GemmCall& call, const Scalar& scalar) {
   if (scalar.device == nullptr) return scalar.value;

@@ -6,31 +6,49 @@
 
 namespace cmpshim {
 
-template <class T, class Tile>
-CMPSHIM_KERNEL(Tile::kThreads, 1)
-void gemm_pack(const TiledParams params) {
+/// f(the rows of a line, how many a tile has of them, the number of the first)
+template <class T, class Tile, class F>
+CMPSHIM_DEVICE void with_line(const TiledParams& params, int batch, int line, F f) {
   const GemmCall& call = params.call;
   const GemmProblem& p = call.problem;
   if (value_of(call, call.alpha) == 0) return;
-  auto& shared = shared_memory<PackingShared<Tile>>();
-  const PackingJob job(params.packing);
-  if (const int of_b = job.line - static_cast<int>(params.packing.tile_rows); of_b < 0) {
-    const auto a = source_of<T>(input_of<T>(call, call.a, p.a, job.batch), params.a, job.line * Tile::kRows, p.m, p.k);
-    job.pack<Tile, Tile::kRows>(unaligned(a, job.line * Tile::kRows), params.packing, shared);
+  if (const int of_b = line - static_cast<int>(params.packing.tile_rows); of_b < 0) {
+    f(source_of<T>(input_of<T>(call, call.a, p.a, batch), params.a, line * Tile::kRows, p.m, p.k),
+      std::integral_constant<int, Tile::kRows>(), line * Tile::kRows);
   } else {
-    const auto b = source_of<T>(input_of<T>(call, call.b, p.b, job.batch), params.b, of_b * Tile::kCols, p.n, p.k);
-    job.pack<Tile, Tile::kCols>(unaligned(b, of_b * Tile::kCols), params.packing, shared);
+    f(source_of<T>(input_of<T>(call, call.b, p.b, batch), params.b, of_b * Tile::kCols, p.n, p.k),
+      std::integral_constant<int, Tile::kCols>(), of_b * Tile::kCols);
   }
 }
 
 template <class T, class Tile>
-int queue_packing(const TiledParams& params, std::int64_t blocks) {
-  return launch(gemm_pack<T, Tile>, blocks, Tile::kThreads, params.call.stream, params);
+CMPSHIM_KERNEL(Tile::kThreads, 1)
+void gemm_pack(const TiledParams params) {
+  const PackingJob job(params.packing);
+  with_line<T, Tile>(params, job.batch, job.line, [&]<class Rows>(const MatrixSource<T>& source, Rows, int first) {
+    job.pack<Tile, Rows::value>(unaligned(source, first), params.packing, shared_memory<PackingShared<Tile>>());
+  });
 }
 
-template int queue_packing<F16, Half2Tile128x64>(const TiledParams&, std::int64_t);
-template int queue_packing<F16, PackedTile64x64>(const TiledParams&, std::int64_t);
-template int queue_packing<BF16, Half2Tile128x64>(const TiledParams&, std::int64_t);
-template int queue_packing<BF16, PackedTile64x64>(const TiledParams&, std::int64_t);
+template <class T, class Tile>
+CMPSHIM_KERNEL(Tile::kThreads, 1)
+void gemm_fit(const TiledParams params) {
+  const FittingJob<Tile> job(params.packing);
+  with_line<T, Tile>(params, job.batch, job.line, [&]<class Rows>(const MatrixSource<T>& source, Rows, int) {
+    job.template fit<Rows::value>(source, params.packing, shared_memory<typename FittingJob<Tile>::Shared>());
+  });
+}
+
+template <class T, class Tile>
+int queue_packing(const TiledParams& params, const PackingPlan<Tile>& plan) {
+  const int error = launch(gemm_pack<T, Tile>, plan.blocks(), Tile::kThreads, params.call.stream, params);
+  return error != 0 ? error
+                    : launch(gemm_fit<T, Tile>, plan.fitting_blocks(), Tile::kThreads, params.call.stream, params);
+}
+
+template int queue_packing<F16>(const TiledParams&, const PackingPlan<Half2Tile128x64>&);
+template int queue_packing<F16>(const TiledParams&, const PackingPlan<PackedTile64x64>&);
+template int queue_packing<BF16>(const TiledParams&, const PackingPlan<Half2Tile128x64>&);
+template int queue_packing<BF16>(const TiledParams&, const PackingPlan<PackedTile64x64>&);
 
 }  // namespace cmpshim

@@ -32,11 +32,6 @@ struct SkinnyGemm {
   static constexpr int kLargestTeam = 128;
   static constexpr std::int64_t kLongestSum = 16 * kLongestPlainSum;
 
-  static GemmCall upright(const Call& call) {
-    const auto& gemm = std::get<GemmCall>(call);
-    return gemm.problem.n < gemm.problem.m ? transposed(gemm) : gemm;
-  }
-
   static std::int64_t row_blocks(const GemmProblem& p) { return ceil_div<std::int64_t>(p.m, Rows); }
 
   static std::int64_t teams(const GemmProblem& p) {

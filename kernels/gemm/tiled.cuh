@@ -55,7 +55,7 @@ struct TiledParams {
 
 /// Fills `params.packing`. It is in pack.cu, for the tiles that are listed there.
 template <class T, class Tile>
-int queue_packing(const TiledParams& params, std::int64_t blocks);
+int queue_packing(const TiledParams& params, const PackingPlan<Tile>& plan);
 
 template <class T>
 CMPSHIM_DEVICE MatrixSource<T> source_of(const typename T::Bits* matrix, TiledOperand operand, int first_row,

@@ -69,7 +69,6 @@ struct TiledGemm {
     return plan.queue(gemm_tiled<T, Policy, Tile, Packed>, params, scratch.data, params.call.stream);
   }
 
- private:
   static Work work(const GemmProblem& p, int sms, std::size_t scratch) {
     Work work = Traits::work(tiles(p), p.k, sms, scratch);
     work.bytes = least_bytes(p);

@@ -1,1 +1,1 @@
-kernel_sources += files('reference.cu', 'softmax.cu')
+kernel_sources += files('reference.cu', 'softmax.cu', 'staged.cu')

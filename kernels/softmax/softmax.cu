@@ -141,8 +141,10 @@ struct Columns {
 
 }  // namespace
 
+std::vector<Candidate> staged_softmax_candidates();
+
 std::vector<Candidate> softmax_candidates() {
-  std::vector<Candidate> list;
+  std::vector<Candidate> list = staged_softmax_candidates();
   add_for_each_type<WholeRows<Softmax>>(list, Op::softmax, "softmax_rows");
   add_for_each_type<SplitRows<Softmax>>(list, Op::softmax, "softmax_segments");
   add_for_each_type<Columns>(list, Op::softmax, "softmax_columns");

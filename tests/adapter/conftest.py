@@ -22,6 +22,9 @@ FAMILIES = {
     "ffma": ["attention_ffma_128", "attention_ffma_512"],
     "few": ["attention_few"],
     "few_ranges": ["attention_few_ranges"],
+    "short": ["attention_short"],
+    "half2_cross": ["attention_half2_cross"],
+    "staged": ["softmax_staged"],
     "rows": ["norm_rows", "softmax_rows"],
     "segments": ["norm_segments", "softmax_segments"],
     "syev": ["eigh_syev"],
@@ -31,6 +34,7 @@ FAMILIES = {
 
 def pins(family):
     types = ("f32", "f64", "c64", "c128") if family.startswith("syev") else ("f16", "bf16", "f32")
+    types = ("f16",) if family == "half2_cross" else types
     return "".join(f"[[pin]]\nuse = '{dtype}_{name}'\n" for name in FAMILIES[family] for dtype in types)
 
 

@@ -1,6 +1,7 @@
 """scaled_dot_product_attention on each family of kernels."""
 
 import functools
+import itertools
 import math
 
 import pytest
@@ -27,7 +28,7 @@ SHARP_SIZES = {"heads": 4, "queries": 1024, "keys": 4096} if ON_GPU else {"heads
 
 def bound(family, dtype):
     """Twice the typical bound of the level that admits the kernel."""
-    if family == "half2":
+    if family.startswith("half2"):
         return {"float16": 3e-3, "bfloat16": 6e-3, "float32": 6e-3}[dtype]
     return {"float16": 1e-3, "bfloat16": 6e-3, "float32": 2e-5}[dtype]
 
@@ -67,13 +68,14 @@ def inputs(dtype, batch=1, heads=2, kv_heads=None, queries=70, keys=97, dim=64, 
 
 
 def sizes_for(family):
-    return {} if family in TILED else {"queries": 3, "keys": 300}
+    few = {"queries": 3, "keys": 300}
+    return {"few": few, "few_ranges": few, "short": {"queries": 9, "keys": 27}, "half2_cross": {"keys": 77}}.get(family, {})
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize(
     ("dim", "value_dim"),
-    [(40, 40), (64, 64), (80, 80), (128, 128), (160, 160), (512, 512), (192, 128), (5, 259), (33, 7)],
+    [(40, 40), (64, 64), (80, 80), (128, 128), (160, 160), (512, 512), (640, 640), (64, 1024), (192, 128), (5, 259), (33, 7)],
 )
 @pytest.mark.parametrize("family", TILED)
 def test_head_sizes(family, dim, value_dim, dtype):
@@ -90,6 +92,28 @@ def test_decoding(family, dim, value_dim, dtype):
     for heads, kv_heads, queries in [(2, 2, 1), (8, 2, 1), (3, 1, 2)]:
         q, k, v = inputs(dtype, 2, heads, kv_heads, queries, 4097 if ON_GPU else 261, dim, value_dim)
         check(family, q, k, v, enable_gqa=True)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("family", ["short"])
+def test_attention_over_frames(family, dtype):
+    for queries, keys, dim in [(16, 16, 40), (25, 25, 160), (1, 32, 9), (131, 3, 64)]:
+        check(family, *inputs(dtype, 5, 4, 2, queries, keys, dim), enable_gqa=True, is_causal=keys == 25)
+
+
+@pytest.mark.parametrize("deviation", [1, 1.5, 2, 3, 5, 30])
+@pytest.mark.parametrize("family", ["half2_cross"])
+def test_attention_to_a_prompt(family, deviation):
+    for keys, dim in [(77, 64), (80, 40), (17, 33)]:
+        q, k, v = inputs("float16", 2, 2, 1, 2000 if ON_GPU else 200, keys, dim, deviation=deviation)
+        check(family, q, k, v, enable_gqa=True)
+    q, k, v = inputs("float16", keys=77, deviation=deviation)
+    check(family, q, k + normal((64,), "float16", 10), v)
+    # One token stands out, and the padding after it is all the same.
+    which = torch.tensor([0] + [1, 2] * 38, device=DEVICE)
+    check(family, q, k[:, :, which], v[:, :, which])
+    for values in (v * 2e-4, v * 1e4, torch.full_like(v, 65504)):
+        check(family, q, k, values)
 
 
 @pytest.mark.parametrize(("dtype", "expected"), [("float16", "half2"), ("bfloat16", "half2"), ("float32", "split")])
@@ -110,7 +134,7 @@ def test_causal_with_few_queries(family):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges", "short"])
 def test_masks(family, dtype):
     q, k, v = inputs(dtype, batch=2, dim=32, **sizes_for(family))
     queries, keys = q.shape[2], k.shape[2]
@@ -128,7 +152,7 @@ def test_masks(family, dtype):
     )
 
 
-@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges", "short"])
 def test_a_fully_masked_row_is_as_in_pytorchs_fp32(family):
     q, k, v = inputs("bfloat16", **sizes_for(family))
     hidden = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool, device=DEVICE)
@@ -143,13 +167,15 @@ def test_a_fully_masked_row_is_as_in_pytorchs_fp32(family):
 
 
 @pytest.mark.parametrize("scale", [0.03, -0.2, 0.0])
-@pytest.mark.parametrize("family", ["half2", "split", "few"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "short", "half2_cross"])
 def test_scale(family, scale):
     check(family, *inputs("float16", **sizes_for(family)), scale=scale)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges"])
+@pytest.mark.parametrize(
+    ("family", "dtype"),
+    [*itertools.product(["half2", "split", "few", "few_ranges", "short"], ["float16", "float32"]), ("half2_cross", "float16")],
+)
 def test_strided_and_broadcast_inputs(family, dtype):
     q, k, v = inputs(dtype, batch=2, dim=24, **sizes_for(family))
     check(family, *(x.transpose(1, 2).contiguous().transpose(1, 2) for x in (q, k, v)))
@@ -187,9 +213,10 @@ def test_the_result_is_laid_out_as_pytorchs(back_end):
 @pytest.mark.parametrize("deviation", [1.4, 1.7, 2, 3, 5, 30])
 @pytest.mark.parametrize("family", ["half2"])
 def test_sharp_scores(family, deviation, dim, dtype):
-    error = check(family, *inputs(dtype, dim=dim, deviation=deviation, **SHARP_SIZES))
+    tensors = inputs(dtype, dim=dim, deviation=deviation, **SHARP_SIZES)
+    error, exact = check(family, *tensors), reference(*tensors)
     if dtype == "float16" and deviation <= 3:
-        assert error > 3e-4, "it fled to fp32, which is right but slow"
+        assert error > 1.25 * error_of(exact.half(), exact), "it fled to fp32, which is right but slow"
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -212,6 +239,14 @@ def test_sharp_scores_of_other_kinds(family):
     check(family, q, k * 0.1 + normal((2, 64), "float16", 4).repeat(100, 1), v)
     outliers = torch.ones(64, device=DEVICE).index_fill(0, torch.tensor([3, 40], device=DEVICE), 6).half()
     check(family, q * outliers * 0.3, k * outliers * 0.3, v)
+
+
+@pytest.mark.parametrize("family", ["half2"])
+def test_sharp_scores_that_keep_rising_fill_the_notes_and_stay_in_half2(family):
+    q, k, v = inputs("float16", heads=1, queries=64, keys=2048, deviation=2)
+    # A mask keeps all of the keys in one block.
+    error = check(family, q, k, v, attn_mask=torch.linspace(-32, 0, 2048, device=DEVICE)[None])
+    assert error > 3e-4, "it fled to fp32, which is right but slow"
 
 
 @pytest.mark.parametrize("sink", [0, 20])
@@ -245,7 +280,7 @@ def test_equal_scores_over_8192_keys_give_the_mean_of_v(family, mean):
         ) <= bound(family, "float16")
 
 
-@pytest.mark.parametrize("family", ["half2", "split", "few"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "short", "half2_cross"])
 def test_scores_above_65504_before_scaling(family):
     q, k, v = inputs("float16", deviation=100, **sizes_for(family))
     assert (q.float() @ k.float().mT).max() > 65504
@@ -267,7 +302,7 @@ def test_values_far_outside_the_range_of_fp16(family):
 
 
 @pytest.mark.parametrize("value", ["inf", "nan"])
-@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges", "short", "half2_cross"])
 def test_what_is_not_finite_spreads_as_in_float64(family, value):
     for spoiled in range(3):
         tensors = inputs("float16", **sizes_for(family))
@@ -289,7 +324,7 @@ def test_memory_is_linear_and_heads_go_in_pieces(family):
 
 
 @pytest.mark.only_on("gpu")
-@pytest.mark.parametrize("family", ["half2", "few"])
+@pytest.mark.parametrize("family", ["half2", "few", "short", "half2_cross"])
 def test_a_batch_of_70000(family):
     check(family, *inputs("float16", batch=70_000, heads=1, queries=5, keys=9, dim=16))
 
@@ -318,7 +353,7 @@ def test_what_we_do_not_handle_is_pytorchs():
             (q, k.half(), v),
             (q, k, v, q[0, 0, :3]),
             (q, k, v, q[0, 0].int()),
-            inputs("float32", queries=2, keys=2, dim=520),
+            inputs("float32", queries=2, keys=40, dim=1032),
         ]:
             check_close(seeded, *args)
 
@@ -337,7 +372,7 @@ def test_large_channels_that_cancel_are_noticed(family, dim):
             assert error <= bound(family, "float16")
 
 
-@pytest.mark.parametrize("family", [*TILED, "few"])
+@pytest.mark.parametrize("family", [*TILED, "few", "short"])
 def test_a_hidden_score_stays_hidden_even_if_it_is_infinite(family):
     """PyTorch's composite adds -Inf to it, and gives NaN. docs/precision.md lists the difference."""
     q, k, v = (torch.tensor(x, device=DEVICE).half().view(1, 1, 2, 1) for x in ([math.inf, 1], [-1, 1], [2, 2]))

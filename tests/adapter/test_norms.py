@@ -116,7 +116,7 @@ def test_batch_norm_for_inference(shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize(("family", "length"), LENGTHS)
+@pytest.mark.parametrize(("family", "length"), [*LENGTHS, ("staged", 3), ("staged", 77), ("staged", 1023)])
 def test_softmax(family, length, dtype):
     check("softmax", F.softmax, rows_of(length, dtype, 4, 100), -1, name=family)
 
@@ -127,7 +127,7 @@ def test_softmax_along_any_axis(dtype):
     x = normal((6, 21, 37), dtype, 3)
     for dim in (0, 1):
         check("softmax", F.softmax, x, dim, name="columns")
-    check("softmax", F.softmax, x.transpose(1, 2), 2, name="rows")
+    check("softmax", F.softmax, x.transpose(1, 2), 2, name="staged")
 
 
 @pytest.mark.parametrize("dim", [0, 1])

@@ -183,7 +183,7 @@ def test_a_long_quantised_cache_goes_some_heads_and_keys_at_a_time(ggml):
 
 
 def test_attention_that_we_do_not_know_stays_with_ggml(ggml):
-    options = ["options=[8]", "options=[0, 50]", "options=[0, 0, 0, 1]", "extra_inputs=1", "dim=576"]
+    options = ["options=[8]", "options=[0, 50]", "options=[0, 0, 0, 1]", "extra_inputs=1", "dim=1088"]
     run = ggml(", ".join(f"attention(9, 40, {option})" for option in options))
     assert (run.values, run.left) == (["stock"] * 5, {"attention": {"unsupported": 5}})
 

@@ -55,6 +55,27 @@ std::vector<TypedConv> conv_cases() {
          .channels_last = last,
          .bias = true},
         "direct1");
+    add({.name = "depthwise_strided" + layout,
+         .batch = 2,
+         .groups = 3,
+         .in_channels = 1,
+         .out_channels = 2,
+         .size = {1, 37, 9},
+         .filter = {1, 7, 5},
+         .pad = {0, 3, 2},
+         .stride = {1, 2, 2},
+         .channels_last = last,
+         .beta = 1},
+        "depthwise");
+    add({.name = "depthwise_signal" + layout,
+         .groups = 4,
+         .in_channels = 1,
+         .out_channels = 1,
+         .size = {1, 1, 70},
+         .filter = {1, 1, 31},
+         .pad = {0, 0, 15},
+         .channels_last = last},
+        "depthwise");
     add({.name = "upsampler" + layout,
          .size = {1, 6, 6},
          .filter = {1, 4, 4},
@@ -73,6 +94,26 @@ std::vector<TypedConv> conv_cases() {
          .beta = 1,
          .bias = true},
         "fft");
+  }
+  add({.name = "inverse_stft",
+       .batch = 2,
+       .in_channels = 33,
+       .out_channels = 1,
+       .size = {1, 1, 37},
+       .filter = {1, 1, 64},
+       .pad = {},
+       .stride = {1, 1, 16},
+       .transposed = true},
+      "split_fold");
+  for (const bool transposed : {false, true}) {
+    add({.name = transposed ? "tall_upsampler" : "tall_with_two_out",
+         .in_channels = 5,
+         .out_channels = 2,
+         .size = {1, 45, 6},
+         .stride = {1, 2, 1},
+         .transposed = transposed,
+         .beta = 1},
+        "split_fold");
   }
   add({.name = "large_filter_3d",
        .types = {f32},

@@ -75,6 +75,33 @@ TEST_F(PackedGemm, KeepsEveryProductWhereverKEndsInAStage) {
   }
 }
 
+/// Scaled as one, such a tile would overflow or underflow, and come back with fp32's error.
+TEST_F(PackedGemm, StaysInHalf2BesideOutlierChannelsAndTokens) {
+  for (const DType type : {DType::f16, DType::bf16}) {
+    for (const bool tokens : {false, true}) {
+      const Fill a = [=](auto row, auto k, Random& random) {
+        return normal((tokens ? row % 64 == 7 : k % 100 == 37) ? 5000 : 0.05)(row, k, random);
+      };
+      const GemmFixture fixture({.m = 70,
+                                 .n = 64,
+                                 .k = 333,
+                                 .a = a,
+                                 .b = normal(0.02),
+                                 .check = Check::stays_half2,
+                                 .a_along_k = tokens,
+                                 .f32_output = true},
+                                type);
+      for (const Candidate& kernel : kernels_for(type)) {
+        if (!kernel.name.ends_with("_packed")) continue;
+        SCOPED_TRACE(kernel.name + (tokens ? " with tokens" : " with channels"));
+        fixture.reset_output();
+        ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
+        fixture.expect_right({typical_bound(kernel.precision, type), kernel.error_factor(fixture.call()), true});
+      }
+    }
+  }
+}
+
 class EveryGemmKernel : public KernelTest, public testing::WithParamInterface<DType> {};
 
 TEST_P(EveryGemmKernel, RepeatsBitForBit) {
@@ -93,13 +120,14 @@ TEST_P(EveryGemmKernel, RepeatsBitForBit) {
 }
 
 TEST_P(EveryGemmKernel, SplitsALongSumAndAddsItsPartsInOneOrder) {
-  const GemmFixture fixture({.m = 40, .n = 40, .k = 1500, .a = normal(), .b = normal(), .check = Check::typical},
+  const GemmFixture fixture({.m = 16, .n = 64, .k = 3000, .a = normal(), .b = normal(), .check = Check::typical},
                             GetParam());
   int ran = 0;
   for (const Candidate& kernel : kernels_for(GetParam())) {
     if (!kernel.name.ends_with("_splitk")) continue;
     SCOPED_TRACE(kernel.name);
-    EXPECT_GE(kernel.scratch(fixture.call(), SIZE_MAX), 2 * sizeof(float) * 64 * 64) << "the totals of two parts";
+    const int rows = std::stoi(kernel.name.substr(kernel.name.rfind('_', kernel.name.rfind('x')) + 1));
+    EXPECT_GE(kernel.scratch(fixture.call(), SIZE_MAX), 2 * sizeof(float) * rows * 64) << "the totals of two parts";
     ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
     fixture.expect_right({typical_bound(kernel.precision, GetParam()), kernel.error_factor(fixture.call()),
                           kernel.precision != Precision::exact});

@@ -145,8 +145,8 @@ std::optional<Problem> draw_attention(Draw& draw, DType type, const Wanted& want
                   .group = draw.among({1, 1, 2, 5}),
                   .queries = draw.extent(140, 400),
                   .keys = draw.one_in(10) ? draw.extent(600, 9000) : draw.extent(300, 700),
-                  .dim = draw.extent(512, 512)};
-  c.value_dim = draw.one_in(2) ? c.dim : draw.extent(512, 512);
+                  .dim = draw.extent(1024, 1024)};
+  c.value_dim = draw.one_in(2) ? c.dim : draw.extent(1024, 1024);
   const std::int64_t rows = c.units() * c.group * c.queries;
   const double channels = c.dim + c.value_dim;
   if (!draw.affords(rows * c.keys * (channels + 30), (rows + c.units() * c.keys) * channels) || !wanted(c))

@@ -1,0 +1,253 @@
+// Attention over a few keys, as along the frames of a video. It is bound by memory, and computes in fp32.
+//
+// A thread owns two rows, and holds all of their scores. A block takes as many units as have rows for its threads, or
+// some rows of one unit. It passes their K, and then their V, through shared memory, a slab of channels at a time.
+#include "kernels/attention/mask.cuh"
+#include "kernels/core/divisor.cuh"
+#include "kernels/core/streaming.cuh"
+#include "kernels/core/vectors.cuh"
+
+namespace cmpshim {
+
+struct ShortParams {
+  static constexpr int kThreads = 64;
+  static constexpr int kMostKeys = 32;
+  static constexpr int kSharedOctets = 640;
+
+  AttentionCall call;
+  Divisor kv_heads, queries;
+  Divisor team;        ///< the threads of a block that share a unit
+  Divisor row_blocks;  ///< of one unit
+  Divisor keys;        ///< up to a multiple of 4
+  Divisor slab;        ///< in octets
+  int block_units;
+};
+
+template <class T>
+class ShortRows {
+ public:
+  using Scores = float[2][ShortParams::kMostKeys];
+
+  CMPSHIM_DEVICE explicit ShortRows(const ShortParams& params)
+      : params_(params), call_(params.call), first_unit_(static_cast<int>(block_index())) {
+    const int row_block = params.row_blocks.take(first_unit_);
+    first_unit_ *= params.block_units;
+    units_ = smaller(params.block_units, static_cast<int>(call_.units()) - first_unit_);
+    unit_ = thread_index();
+    const int first_row = 2 * (row_block * params.team.value + params.team.take(unit_));
+    real_rows_ = unit_ < units_ ? call_.group * call_.queries - first_row : 0;
+    unit_ = smaller(unit_, units_ - 1);
+    batch_ = first_unit_ + unit_;
+    const int kv_head = params.kv_heads.take(batch_);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      head_[r] = smaller(first_row + r, call_.group * call_.queries - 1);
+      query_[r] = params.queries.take(head_[r]);
+      head_[r] += kv_head * call_.group;
+    }
+  }
+
+  CMPSHIM_DEVICE void score(Scores& scores) const {
+    Octet<T> next[2];
+    const auto fetch = [&](int channel) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r)
+        next[r].load(call_.q.data, start(call_.q, r) + channel * call_.q.col, call_.dim - channel, call_.q.col);
+    };
+    fetch(0);
+    for_each_octet(call_.k, call_.dim, [&](int channel, const Chunk* of_keys) {
+      float q[2][8];
+      for_each_cell<2, 8>([&](int r, int i) { q[r][i] = next[r][i]; });
+      if (channel + 8 < call_.dim) fetch(channel + 8);
+      for_each_value(of_keys,
+                     [&](int r, int key, int i, float k) { scores[r][key] = add(scores[r][key], mul(q[r][i], k)); });
+    });
+  }
+
+  /// Turns scores into weights that sum to 1.
+  CMPSHIM_DEVICE void soften(Scores& scores) const {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float(&row)[ShortParams::kMostKeys] = scores[r];
+      for_each_key([&](int key) { row[key] = key < call_.keys ? mul(row[key], call_.scale) : -kInfinity; });
+      if (call_.mask_kind != MaskKind::none) {
+        for_each_key([&](int key) {
+          row[key] = masked(row[key], mask_term(call_, batch_, head_[r], query_[r], smaller(key, call_.keys - 1)));
+        });
+      }
+      float top = -kInfinity;
+      float sum = 0;
+      for_each_key([&](int key) { top = fmaxf(top, row[key]); });
+      for_each_key([&](int key) {
+        row[key] = approx_exp(add(row[key], -exponent_base(top)));
+        sum = add(sum, row[key]);
+      });
+      const float scale = normaliser(sum);
+      for_each_key([&](int key) { row[key] = mul(row[key], scale); });
+      if (call_.log_sums != nullptr && r < real_rows_)
+        *call_.log_sum_of(batch_, head_[r], query_[r]) = log_sum(top, sum);
+    }
+  }
+
+  CMPSHIM_DEVICE void weigh(const Scores& weights) const {
+    for_each_octet(call_.v, call_.value_dim, [&](int channel, const Chunk* of_keys) {
+      float sums[2][8] = {};
+      for_each_value(of_keys,
+                     [&](int r, int key, int i, float v) { sums[r][i] = add(sums[r][i], mul(weights[r][key], v)); });
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        if (r < real_rows_)
+          store_some<T>(call_.out.data, start(call_.out, r) + channel, call_.value_dim - channel, sums[r]);
+      }
+    });
+  }
+
+ private:
+  CMPSHIM_DEVICE std::int64_t start(const HeadTensor& tensor, int r) const {
+    return tensor.offset(batch_, head_[r], query_[r]);
+  }
+
+  template <class F>
+  CMPSHIM_DEVICE void for_each_key(F f) const {
+#pragma unroll
+    for (int first = 0; first < ShortParams::kMostKeys; first += 4) {
+      if (first >= call_.keys) break;
+#pragma unroll
+      for (int key = first; key < first + 4; ++key) f(key);
+    }
+  }
+
+  /// f(row, key, channel, value), for one octet of each key.
+  template <class F>
+  CMPSHIM_DEVICE void for_each_value(const Chunk* of_keys, F f) const {
+    for_each_key([&](int key) {
+      const Chunk values[2] = {of_keys[2 * key], of_keys[2 * key + 1]};
+      for_each_cell<8, 2>([&](int i, int r) { f(r, key, i, as_float(values[i / 4].word[i % 4])); });
+    });
+  }
+
+  /// Shared memory holds floats as [unit][octet][key], with a gap after each octet's keys to spread them over the banks.
+  CMPSHIM_DEVICE Chunk* staged(int unit, int octet) const {
+    auto& chunks = shared_memory<Chunk[2 * ShortParams::kSharedOctets + ShortParams::kSharedOctets / 4]>();
+    return chunks + (unit * params_.slab.value + octet) * (2 * params_.keys.value + 1);
+  }
+
+  /// f(the first of eight channels, their values for each key of this thread's unit)
+  template <class F>
+  CMPSHIM_DEVICE void for_each_octet(const HeadTensor& tensor, int channels, F f) const {
+#pragma unroll 1
+    for (int channel = 0; channel < channels;) {
+      barrier();
+      stage(tensor, channel, channels);
+      barrier();
+#pragma unroll 1
+      for (int octet = 0; octet < params_.slab.value && channel < channels; ++octet, channel += 8)
+        f(channel, staged(unit_, octet));
+    }
+  }
+
+  /// Keys and channels past the end are zeros.
+  CMPSHIM_DEVICE void stage(const HeadTensor& tensor, int first_channel, int channels) const {
+    constexpr int kAtOnce = 5;
+    const int count = units_ * params_.keys.value * params_.slab.value;
+#pragma unroll 1
+    for (int first = thread_index(); first < count; first += kAtOnce * ShortParams::kThreads) {
+      Octet<T> octets[kAtOnce];
+      Chunk* to[kAtOnce];
+#pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) {
+        int unit = smaller(first + n * ShortParams::kThreads, count - 1);
+        const int octet = params_.slab.take(unit);
+        const int key = params_.keys.take(unit);
+        to[n] = staged(unit, octet) + 2 * key;
+        int batch = first_unit_ + unit;
+        const int kv_head = params_.kv_heads.take(batch);
+        const int channel = first_channel + 8 * octet;
+        octets[n].load(tensor.data, tensor.offset(batch, kv_head, key) + channel * tensor.col,
+                       key < call_.keys ? channels - channel : 0, tensor.col);
+      }
+#pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) {
+        float values[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) values[i] = octets[n][i];
+        if (first + n * ShortParams::kThreads < count) store_vector<F32>(to[n], 0, values);
+      }
+    }
+  }
+
+  const ShortParams& params_;
+  const AttentionCall& call_;
+  int first_unit_, units_;
+  int unit_;  ///< in the block
+  int real_rows_;
+  int batch_, head_[2], query_[2];
+};
+
+template <class T>
+CMPSHIM_KERNEL(ShortParams::kThreads, 6)
+void attention_short(const ShortParams params) {
+  const ShortRows<T> rows(params);
+  typename ShortRows<T>::Scores scores = {};
+  rows.score(scores);
+  rows.soften(scores);
+  rows.weigh(scores);
+}
+
+namespace {
+
+struct ShortAttention {
+  using OpCall = AttentionCall;
+
+  static ShortParams params_of(const AttentionCall& c) {
+    constexpr int kOctets = ShortParams::kSharedOctets;
+    const int pairs = ceil_div(c.group * c.queries, 2);
+    const int team = std::min(pairs, ShortParams::kThreads);
+    const int keys = ceil_div(c.keys, 4) * 4;
+    const int units = std::min(ShortParams::kThreads / team, kOctets / keys);
+    const int octets = ceil_div(std::max(c.dim, c.value_dim), 8);
+    const int slab = ceil_div(octets, ceil_div(octets, kOctets / (units * keys)));
+    return {c,
+            Divisor(c.kv_heads),
+            Divisor(c.queries),
+            Divisor(team),
+            Divisor(ceil_div(pairs, team)),
+            Divisor(keys),
+            Divisor(slab),
+            units};
+  }
+
+  static std::int64_t blocks(const ShortParams& p) {
+    return ceil_div<std::int64_t>(p.call.units(), p.block_units) * p.row_blocks.value;
+  }
+
+  static bool supports(const AttentionCall& c) {
+    return c.keys <= ShortParams::kMostKeys && std::max(c.dim, c.value_dim) <= kLongestPlainSum &&
+           std::int64_t{c.group} * c.queries <= kLargestExtent && blocks(params_of(c)) <= kLargestGrid;
+  }
+
+  static Work work(const AttentionCall& c, int sms) {
+    const ShortParams p = params_of(c);
+    const double threads = static_cast<double>(blocks(p)) * ShortParams::kThreads;
+    Work work = streaming_work(c.least_bytes(), 4 * threads * p.keys.value * (c.dim + c.value_dim + 8));
+    work.efficiency = 0.6 * std::min(1.0, threads / (256.0 * sms));
+    return work;
+  }
+
+  static int queue(const AttentionCall& c, Scratch /*scratch*/) {
+    const ShortParams p = params_of(c);
+    return for_type(c.type,
+                    [&]<class T>(T) { return launch(attention_short<T>, blocks(p), p.kThreads, c.stream, p); });
+  }
+};
+
+}  // namespace
+
+std::vector<Candidate> short_attention_candidates() {
+  std::vector<Candidate> list;
+  add_for_each_type<ShortAttention>(list, Op::attention, "attention_short");
+  for (Candidate& candidate : list) candidate.typical_factor = 2;
+  return of_generation(1, list);
+}
+
+}  // namespace cmpshim

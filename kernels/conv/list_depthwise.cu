@@ -1,0 +1,178 @@
+// Depthwise convolution. It is bound by memory, and computes in fp32.
+//
+// A thread has a strip of outputs along the middle axis, and uses each input for several taps. Neighbouring threads
+// follow the contiguous axis, which is the last or the channels.
+#include "kernels/conv/candidates.hpp"
+#include "kernels/conv/limits.hpp"
+#include "kernels/conv/outputs.cuh"
+#include "kernels/core/streaming.cuh"
+#include "kernels/core/vectors.cuh"
+
+namespace cmpshim {
+
+struct DepthwiseParams {
+  static constexpr int kThreads = 128;
+  static constexpr int kStrip = 8;
+
+  ConvCall call;
+  Grid strips;
+  Divisor inner_channels, outer_channels;  ///< one of them is 1
+  Divisor multiplier;                      ///< the outputs of each input channel
+  int threads;
+};
+
+/// An Epilogue's layout, with a row for each output of a strip.
+struct StripLayout {
+  static constexpr bool kBiasByRow = false;
+  static constexpr bool kStrided = false;
+
+  const ConvProblem& p;
+  std::int64_t in_y, in_z, in_bias;
+
+  CMPSHIM_DEVICE std::int64_t d(int row, int /*col*/) const { return in_y + row * p.y.space[1]; }
+  CMPSHIM_DEVICE std::int64_t c(int row, int /*col*/) const { return in_z + row * p.z.space[1]; }
+  CMPSHIM_DEVICE std::int64_t bias(int /*row*/, int /*col*/) const { return in_bias; }
+};
+
+/// Adds the taps along the middle axis, four at a time. `x` is at `first` on that axis, which may lie in the padding.
+template <class T, int Stride>
+CMPSHIM_DEVICE void add_column(const ConvProblem& p, const typename T::Bits* x, int first, bool inside,
+                               const typename T::Bits* w, float (&sums)[DepthwiseParams::kStrip]) {
+  constexpr int kTaps = 4;
+  constexpr int kSpan = (DepthwiseParams::kStrip - 1) * Stride + 1;
+  const ConvAxis& axis = p.axis[1];
+  const auto rows = static_cast<unsigned>(inside ? axis.in : 0);
+  const auto step = static_cast<int>(p.x.space[1]);
+#pragma unroll 1
+  for (int left = axis.filter; left > 0; left -= kTaps, first += kTaps, x += kTaps * step, w += kTaps * p.w.space[1]) {
+    typename T::Bits inputs[kSpan + kTaps - 1];
+    typename T::Bits weights[kTaps];
+#pragma unroll
+    for (int i = 0; i < kSpan + kTaps - 1; ++i)
+      inputs[i] = static_cast<unsigned>(first + i) < rows && i - kSpan < left - 1 ? load_readonly(x + i * step) : 0;
+#pragma unroll
+    for (int tap = 0; tap < kTaps; ++tap) weights[tap] = tap < left ? load_readonly(w + tap * p.w.space[1]) : 0;
+#pragma unroll
+    for (int tap = 0; tap < kTaps; ++tap) {
+      if (tap >= left) break;
+#pragma unroll
+      for (int i = 0; i < DepthwiseParams::kStrip; ++i)
+        sums[i] = SplitPolicy::mul_add(to_float<T>(inputs[i * Stride + tap]), to_float<T>(weights[tap]), sums[i]);
+    }
+  }
+}
+
+template <class T, int Stride>
+CMPSHIM_KERNEL(DepthwiseParams::kThreads, 8)
+void conv_depthwise(const DepthwiseParams params) {
+  using Bits = typename T::Bits;
+  constexpr int kStrip = DepthwiseParams::kStrip;
+  const ConvCall& call = params.call;
+  const ConvProblem& p = call.problem;
+  int index = static_cast<int>(block_index()) * DepthwiseParams::kThreads + thread_index();
+  if (index >= params.threads) return;
+  int channel = params.inner_channels.take(index);
+  Pixel output = params.strips[index];
+  channel += params.outer_channels.take(output.image);
+  output.at[1] *= kStrip;
+  int group = channel;
+  const int member = params.multiplier.take(group);
+
+  Pixel in = output;
+#pragma unroll
+  for (int a = 0; a < kAxes; ++a) in.at[a] = in.at[a] * p.axis[a].stride - p.axis[a].pad;
+  const Bits* x = static_cast<const Bits*>(call.x) + group * p.x.c + in.offset(p.x);
+  const Bits* w = static_cast<const Bits*>(call.w) + p.w_origin + group * p.w_group + member * p.w.n;
+  float sums[kStrip] = {};
+#pragma unroll 1
+  for (int deep = 0; deep < p.axis[0].filter; ++deep) {
+#pragma unroll 1
+    for (int wide = 0; wide < p.axis[2].filter; ++wide) {
+      const Pixel tap{0, {deep, 0, wide}};
+      const Pixel reach{0, {deep * p.axis[0].dilation, 0, wide * p.axis[2].dilation}};
+      const bool inside = is_inside(p, {0, {in.at[0], 0, in.at[2]}}, reach, &ConvAxis::in);
+      add_column<T, Stride>(p, x + reach.offset(p.x), in.at[1], inside, w + tap.offset(p.w), sums);
+    }
+  }
+
+  const StripLayout layout{p, output.offset(p.y) + channel * p.y.c, output.offset(p.z) + channel * p.z.c,
+                           channel * p.bias_stride};
+  const int rows = p.axis[1].out - output.at[1];
+  const Epilogue<StripLayout> epilogue{call.y,     call.z,    call.bias, layout,      rows,        1,
+                                       call.alpha, call.beta, T::kType,  p.bias_type, p.activation};
+  const bool is_plain = call.beta == 0 && p.activation == Activation::none;
+  const float bias = epilogue.bias_at(0, 0);
+#pragma unroll
+  for (int i = 0; i < kStrip; ++i) {
+    if (i < rows && is_plain) static_cast<Bits*>(call.y)[layout.d(i, 0)] = from_float<T>(add(mul(call.alpha, sums[i]), bias));
+  }
+  if (is_plain) return;
+#pragma unroll
+  for (int i = 0; i < kStrip; ++i) {
+    if (i < rows) epilogue.store(i, 0, sums[i]);
+  }
+}
+
+namespace {
+
+struct Depthwise {
+  using OpCall = ConvCall;
+
+  /// The strips of a signal, or of a very low image, run along its last axis.
+  static ConvProblem with_long_strips(ConvProblem p) {
+    if (p.axis[1].out >= std::min(p.axis[2].out, DepthwiseParams::kStrip / 2)) return p;
+    std::swap(p.axis[1], p.axis[2]);
+    for (TensorStrides* s : {&p.x, &p.w, &p.y, &p.z}) std::swap(s->space[1], s->space[2]);
+    return p;
+  }
+
+  static int strips(const ConvProblem& p) { return ceil_div(p.axis[1].out, DepthwiseParams::kStrip); }
+  static std::int64_t threads(const ConvProblem& p) {
+    return p.pixels() / p.axis[1].out * strips(p) * p.groups * p.out_channels;
+  }
+
+  static bool supports(const ConvCall& call) {
+    if (call.problem.in_channels != 1 || call.problem.transposed || call.alpha == 0 || !is_within_limits(call.problem))
+      return false;
+    const ConvProblem p = with_long_strips(call.problem);
+    return p.axis[1].stride <= 2 && p.axis[1].dilation == 1 && std::abs(p.x.space[1]) <= kLargestExtent / 32 &&
+           p.taps() <= kLongestPlainSum && threads(p) <= kLargestExtent;
+  }
+
+  static Work work(const ConvCall& call, int sms) {
+    const ConvProblem p = with_long_strips(call.problem);
+    Work work = streaming_work(least_bytes(p), 2.0 * DepthwiseParams::kStrip * threads(p) * p.taps());
+    work.efficiency = 0.4 * std::min(1.0, threads(p) / (256.0 * sms));
+    return work;
+  }
+
+  static int queue(ConvCall call, Scratch /*scratch*/) {
+    const ConvProblem& p = call.problem = with_long_strips(call.problem);
+    const int channels = p.groups * p.out_channels;
+    const DepthwiseParams params{call,
+                                 {{Divisor(p.axis[0].out), Divisor(strips(p)), Divisor(p.axis[2].out)}},
+                                 Divisor(p.y.c == 1 ? channels : 1),
+                                 Divisor(p.y.c == 1 ? 1 : channels),
+                                 Divisor(p.out_channels),
+                                 static_cast<int>(threads(p))};
+    return for_type(p.type, [&]<class T>(T) {
+      return launch(p.axis[1].stride == 1 ? conv_depthwise<T, 1> : conv_depthwise<T, 2>,
+                    ceil_div(params.threads, DepthwiseParams::kThreads), DepthwiseParams::kThreads, call.stream, params);
+    });
+  }
+};
+
+}  // namespace
+
+std::vector<Candidate> depthwise_conv_candidates() {
+  std::vector<Candidate> list;
+  add_for_each_type<Depthwise>(list, Op::conv, "conv_split_depthwise");
+  for (Candidate& candidate : list) {
+    candidate.error_factor = [](const Call& call) {
+      return float_error(static_cast<double>(std::get<ConvCall>(call).problem.taps()));
+    };
+  }
+  return of_generation(1, list);
+}
+
+}  // namespace cmpshim
