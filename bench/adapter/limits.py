@@ -93,7 +93,9 @@ def streaming(p: Problem) -> Case:
         x = normal(p, *shape)
         if p.op == "norm":
             return functools.partial(getattr(F, f"{p['kind']}_norm"), x, x.shape[1:], x[0].clone(), eps=1e-5)
-        return functools.partial(F.softmax, x, 1) if p.op == "softmax" else functools.partial(getattr(F, p["function"]), x)
+        return (
+            functools.partial(F.softmax, x, 1) if p.op == "softmax" else functools.partial(getattr(F, p["function"]), x)
+        )
 
     return Case(p, 0, 2 * math.prod(shape), make)
 

@@ -43,7 +43,9 @@ def attention(draw: random.Random) -> str:
     queries = draw.choice((keys, keys, 1, size(draw, 8, 16384)))
     kv_heads, dim = size(draw, 1, 32), draw.choice((32, 40, 64, 64, 72, 80, 96, 128, 128, 160, 256, 512))
     heads, causal = kv_heads * draw.choice((1, 1, 1, 4)), int(queries == keys and draw.random() < 0.3)
-    return f"batch={size(draw, 1, 4096)} heads={heads} kv_heads={kv_heads} q={queries} kv={keys} dim={dim} causal={causal}"
+    return (
+        f"batch={size(draw, 1, 4096)} heads={heads} kv_heads={kv_heads} q={queries} kv={keys} dim={dim} causal={causal}"
+    )
 
 
 def norm(draw: random.Random) -> str:
@@ -56,7 +58,9 @@ def softmax(draw: random.Random) -> str:
 
 
 def activation(draw: random.Random) -> str:
-    return f"function={draw.choice(('silu', 'gelu', 'sigmoid', 'tanh', 'mish'))} elements={size(draw, 1 << 20, 1 << 28)}"
+    return (
+        f"function={draw.choice(('silu', 'gelu', 'sigmoid', 'tanh', 'mish'))} elements={size(draw, 1 << 20, 1 << 28)}"
+    )
 
 
 #: Each has its operation, and draws the fields of a problem.

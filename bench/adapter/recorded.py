@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import matplotlib.cbook
 import matplotlib.image
 import torch
 import transformers
@@ -34,7 +33,7 @@ class Call:
         return functools.partial(self.function, *map(change, self.operands), **self.options)
 
 
-class Recorder(TorchFunctionMode):
+class Recorder(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Call] = []
@@ -54,7 +53,8 @@ def text(source: str) -> Tensor:
 
 def images(_source: str) -> Tensor:
     """Four turns of matplotlib's sample photograph, with 1,024 patches each."""
-    photo = torch.tensor(matplotlib.image.imread(matplotlib.cbook.get_sample_data("grace_hopper.jpg")), device="cuda")
+    file = Path(matplotlib.get_data_path(), "sample_data/grace_hopper.jpg")
+    photo = torch.tensor(matplotlib.image.imread(file), device="cuda")
     square = (photo[:448, 32:480].permute(2, 0, 1) / 255 - 0.45) / 0.225
     return torch.stack([square.rot90(turns, (1, 2)) for turns in range(4)])
 
@@ -65,7 +65,8 @@ MODELS = {"HuggingFaceTB/SmolLM2-135M-Instruct": text, "facebook/dinov2-small": 
 def record(name: str) -> list[Call]:
     source = str(Path(os.environ.get("MODELS", ""), name))
     model = transformers.AutoModel.from_pretrained(source, dtype=torch.float32).cuda()
-    with stock(), Recorder() as recorder:
+    recorder = Recorder()
+    with stock(), recorder:
         model(MODELS[name](source))
     return recorder.calls
 

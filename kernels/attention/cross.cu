@@ -74,8 +74,8 @@ class CrossRows {
 
   CMPSHIM_DEVICE Chunk load(const HeadTensor& tensor, int head, int row, int rows, int channel, int channels) const {
     Octet<F16> octet;
-    octet.load(tensor.data, tensor.offset(batch_, head, row) + channel * tensor.col, row < rows ? channels - channel : 0,
-               tensor.col);
+    octet.load(tensor.data, tensor.offset(batch_, head, row) + channel * tensor.col,
+               row < rows ? channels - channel : 0, tensor.col);
     return octet.chunks[0];
   }
 
@@ -192,7 +192,8 @@ class CrossRows {
       const float scale = mul(normaliser(sum), kWeightSum);
 #pragma unroll
       for (float& score : scores[i]) score = mul(score, scale);
-      if (const int query = first_query + row_ + i; call_.log_sums != nullptr && query < call_.queries && lane_col_ == 0)
+      if (const int query = first_query + row_ + i;
+          call_.log_sums != nullptr && query < call_.queries && lane_col_ == 0)
         *call_.log_sum_of(batch_, head_, query) = log_sum(top, sum);
     }
     warp_barrier();
@@ -218,7 +219,8 @@ class CrossRows {
       weights[j] = approx_exp(add(row[j], -top));
       excess = add(excess, excess_doubt(weights[j] > least ? 0 : mul(weights[j], error), weights[j], kTolerance));
     }
-    if (Shape::along_row(excess, Plus()) > 0) least = mul(kTolerance / CrossParams::kMostKeys, approx_reciprocal(error));
+    if (Shape::along_row(excess, Plus()) > 0)
+      least = mul(kTolerance / CrossParams::kMostKeys, approx_reciprocal(error));
     Word keys = 0;
 #pragma unroll
     for (int j = 0; j < kKeys; ++j) {

@@ -57,14 +57,17 @@ class AttentionPass {
     static constexpr double kSumming = 128.0 / Chunks;
   };
 
+  static_assert(2 * kMostNotes * kAttentionThreads <= AttentionCall::kNoteWords * Shape::kRows);
   static constexpr std::int64_t kOverrun = Shape::kSteps * Shape::kCols;
 
   /// Of queries, the centre, the queries' fits, the keys' fits, the notes, and keys and values.
   [[nodiscard]] std::array<std::int64_t, 6> words_of_unit() const {
     const std::int64_t half2 = Shape::kHalf2 ? 1 : 0;
-    return {query_tiles() * piece_.query_tile_words<Shape>(), half2 * piece_.dim_stages * 2 * Shape::kSteps,
-            half2 * query_tiles() * 2 * Shape::kRows, half2 * 4 * piece_.key_tiles.value,
- half2 * query_tiles() * 2 * kMostNotes * kAttentionThreads,
+    return {query_tiles() * piece_.query_tile_words<Shape>(),
+            half2 * piece_.dim_stages * 2 * Shape::kSteps,
+            half2 * query_tiles() * 2 * Shape::kRows,
+            half2 * 4 * piece_.key_tiles.value,
+            half2 * query_tiles() * 2 * kMostNotes * kAttentionThreads,
             piece_.key_tiles.value * piece_.key_tile_words<Shape>()};
   }
 

@@ -197,8 +197,8 @@ class Repairs {
     weight = mul(weight, piece.key_fits[2 * index + 1].unscale);
     for_each_cell<Chunks, 2>([&](int chunk, int quad) {
       if (chunk >= piece.chunks) return;
-      const Chunk pairs = load_readonly(reinterpret_cast<const Chunk*>(
-          step + chunk * Shape::kKeySteps * Shape::kCols + Shape::column(lane_col, 4 * quad)));
+      const Chunk pairs = load_readonly(reinterpret_cast<const Chunk*>(step + chunk * Shape::kKeySteps * Shape::kCols +
+                                                                       Shape::column(lane_col, 4 * quad)));
 #pragma unroll
       for (int e = 0; e < 4; ++e) {
         const float term = mul(weight, half2_low(pairs.word[e] >> (key % 2 * 16)));

@@ -126,7 +126,8 @@ class ShortRows {
     });
   }
 
-  /// Shared memory holds floats as [unit][octet][key], with a gap after each octet's keys to spread them over the banks.
+  /// Shared memory holds floats as [unit][octet][key], with a gap after each octet's keys to spread them over the
+  /// banks.
   CMPSHIM_DEVICE Chunk* staged(int unit, int octet) const {
     auto& chunks = shared_memory<Chunk[2 * ShortParams::kSharedOctets + ShortParams::kSharedOctets / 4]>();
     return chunks + (unit * params_.slab.value + octet) * (2 * params_.keys.value + 1);
@@ -236,8 +237,7 @@ struct ShortAttention {
 
   static int queue(const AttentionCall& c, Scratch /*scratch*/) {
     const ShortParams p = params_of(c);
-    return for_type(c.type,
-                    [&]<class T>(T) { return launch(attention_short<T>, blocks(p), p.kThreads, c.stream, p); });
+    return for_type(c.type, [&]<class T>(T) { return launch(attention_short<T>, blocks(p), p.kThreads, c.stream, p); });
   }
 };
 

@@ -27,8 +27,8 @@ struct TiledAttention {
 
   static bool supports(const AttentionCall& c) {
     return c.value_dim > Narrower && c.value_dim <= (Lanes == 16 ? kLargestHead : kWidest) && c.dim <= kLargestHead &&
-           c.keys / Shape::kCols < kMostKeyTiles &&
-           c.keys * c.mask.col <= kLargestExtent && c.units() * Pass(c).blocks_to_pack() <= kLargestGrid;
+           c.keys / Shape::kCols < kMostKeyTiles && c.keys * c.mask.col <= kLargestExtent &&
+           c.units() * Pass(c).blocks_to_pack() <= kLargestGrid;
   }
 
   static Work work(const AttentionCall& c, int sms) {
@@ -36,7 +36,8 @@ struct TiledAttention {
     const double pairs =
         c.scores() * padded(c.queries, Shape::kRows) / c.queries * padded(c.keys, Shape::kCols) / c.keys;
     Work work = streaming_work(3 * c.least_bytes(), 6 * pairs, Shape::kHalf2 ? 4 : 2);
-    add_arithmetic<F16, Policy>(work, pairs * (slices(c) * padded(c.dim, 8) + padded(c.value_dim, Shape::kCols / 2)), 40, 0);
+    add_arithmetic<F16, Policy>(work, pairs * (slices(c) * padded(c.dim, 8) + padded(c.value_dim, Shape::kCols / 2)),
+                                40, 0);
     const std::int64_t blocks = c.units() * Pass(c).query_tiles();
     work.efficiency =
         0.7 * static_cast<double>(blocks) / static_cast<double>(ceil_div<std::int64_t>(blocks, sms) * sms);

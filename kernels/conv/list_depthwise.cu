@@ -104,7 +104,8 @@ void conv_depthwise(const DepthwiseParams params) {
   const float bias = epilogue.bias_at(0, 0);
 #pragma unroll
   for (int i = 0; i < kStrip; ++i) {
-    if (i < rows && is_plain) static_cast<Bits*>(call.y)[layout.d(i, 0)] = from_float<T>(add(mul(call.alpha, sums[i]), bias));
+    if (i < rows && is_plain)
+      static_cast<Bits*>(call.y)[layout.d(i, 0)] = from_float<T>(add(mul(call.alpha, sums[i]), bias));
   }
   if (is_plain) return;
 #pragma unroll
@@ -157,7 +158,8 @@ struct Depthwise {
                                  static_cast<int>(threads(p))};
     return for_type(p.type, [&]<class T>(T) {
       return launch(p.axis[1].stride == 1 ? conv_depthwise<T, 1> : conv_depthwise<T, 2>,
-                    ceil_div(params.threads, DepthwiseParams::kThreads), DepthwiseParams::kThreads, call.stream, params);
+                    ceil_div(params.threads, DepthwiseParams::kThreads), DepthwiseParams::kThreads, call.stream,
+                    params);
     });
   }
 };

@@ -146,7 +146,8 @@ struct FoldPlan {
     plain.transposed = false;
     const auto is_simple = [](const ConvAxis& a) { return a.dilation == 1 && a.pad >= 0; };
     return p.groups == 1 && call.alpha != 0 && p.taps() > 1 && is_within_limits(plain) && columns() <= 1 << 30 &&
-           pixel_step() != 0 && (p.transposed ? std::ranges::all_of(p.axis, is_simple) : p.out_channels <= kMostOutChannels);
+           pixel_step() != 0 &&
+           (p.transposed ? std::ranges::all_of(p.axis, is_simple) : p.out_channels <= kMostOutChannels);
   }
 
   /// Neighbouring outputs take neighbouring taps under a long stride, and else neighbouring pixels.
@@ -227,8 +228,9 @@ struct FoldedConv {
     };
     c.error_factor = [](const Call& call) {
       const FoldPlan plan{std::get<ConvCall>(call)};
-      const double of_sums = kIsHalf2<Policy> ? KernelTraits<T, Half2Policy, Tile64x64, 3>::error_factor(plan.p.in_channels)
-                                              : float_error(plan.p.in_channels + 2);
+      const double of_sums = kIsHalf2<Policy>
+                                 ? KernelTraits<T, Half2Policy, Tile64x64, 3>::error_factor(plan.p.in_channels)
+                                 : float_error(plan.p.in_channels + 2);
       return (1 + of_sums) * (1 + float_error(static_cast<double>(plan.p.taps()))) - 1;
     };
     c.scratch = [](const Call& call, std::size_t limit) -> std::size_t {
@@ -252,8 +254,9 @@ struct FoldedConv {
   static const Candidate& gemm_for(const FoldPlan& plan, int sms) {
     const GemmCall product = plan.product(nullptr);
     if (kIsHalf2<Policy>) {
-      return inner_gemm(product, sms,
-                        {"f16_half2_128x64", "f16_half2_64x64", "f16_half2_32x64", "bf16_half2_64x64", "bf16_half2_32x64"});
+      return inner_gemm(
+          product, sms,
+          {"f16_half2_128x64", "f16_half2_64x64", "f16_half2_32x64", "bf16_half2_64x64", "bf16_half2_32x64"});
     }
     return inner_gemm(product, sms,
                       {"f16_split_64x64", "f16_split_32x64", "bf16_split_64x64", "bf16_split_32x64", "f32_split_128x64",

@@ -10,7 +10,8 @@ template <class T, class Tile, class F>
 CMPSHIM_DEVICE void with_line(const ImplicitParams& params, int group, int line, Tap* taps, F f) {
   if (params.conv.call.alpha == 0) return;
   if (const int of_filter = line - params.tile_rows.value; of_filter < 0) {
-    f(params.input<T>(group, params.first_pixel + line * Tile::kRows, taps), std::integral_constant<int, Tile::kRows>());
+    f(params.input<T>(group, params.first_pixel + line * Tile::kRows, taps),
+      std::integral_constant<int, Tile::kRows>());
   } else {
     f(params.filter<T>(group, of_filter * Tile::kCols, taps), std::integral_constant<int, Tile::kCols>());
   }

@@ -69,7 +69,7 @@ struct Packing {
   /// A block's share of the line of panels that has `Rows` rows of `original`.
   template <class Tile, int Rows, class Source>
   CMPSHIM_DEVICE PackedSource<Source> source(const Source& original, unsigned batch, unsigned line, int first_k) const {
-    return {original, panels_of<Tile>(batch, line) + std::int64_t{first_k} * (Rows / 8), 
+    return {original, panels_of<Tile>(batch, line) + std::int64_t{first_k} * (Rows / 8),
             row_fits_of<Tile>(batch, line)};
   }
 };

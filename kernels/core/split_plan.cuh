@@ -85,7 +85,8 @@ class SplitPlan {
   static double rounds(std::int64_t blocks, int sms, int resident) {
     const std::int64_t per_sm = ceil_div<std::int64_t>(blocks, sms);
     const std::int64_t last = per_sm % resident;
-    const auto missing = static_cast<double>(last == 0 ? 0 : std::max<std::int64_t>(8 * 32 / Block::kThreads - last, 0));
+    const auto missing =
+        static_cast<double>(last == 0 ? 0 : std::max<std::int64_t>(8 * 32 / Block::kThreads - last, 0));
     return static_cast<double>(per_sm) + missing / 3;
   }
 

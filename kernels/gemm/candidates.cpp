@@ -16,11 +16,19 @@ std::vector<Candidate> gemm_candidates() {
 
 const Candidate& inner_gemm(const GemmCall& product, int sms, std::initializer_list<std::string_view> names) {
   static const auto& kernels = *new auto(gemm_candidates());  // never destroyed: calls can come during exit
-  return *std::ranges::min_element(kernels, {}, [&](const Candidate& c) {
-    if (c.dtype != product.problem.input || std::ranges::count(names, c.name) == 0) return double{INFINITY};
-    const Work work = c.work(product, sms);
-    return std::ranges::max(work.operations.values) / work.efficiency;
-  });
+  const Candidate* best = nullptr;
+  double least = INFINITY;
+  for (const std::string_view name : names) {
+    const Candidate* kernel = find_candidate(kernels, name);
+    if (kernel->dtype != product.problem.input) continue;
+    const Work work = kernel->work(product, sms);
+    const double cost =
+        kernel->supports(product) ? std::ranges::max(work.operations.values) / work.efficiency : INFINITY;
+    if (best != nullptr && !(cost < least)) continue;
+    best = kernel;
+    least = cost;
+  }
+  return *best;
 }
 
 }  // namespace cmpshim

@@ -11,9 +11,8 @@ struct LowGemm : TiledGemm<T, Policy, Tile, RunStages> {
   using Base = TiledGemm<T, Policy, Tile, RunStages>;
   static constexpr int kMostRows = 96;
 
-  static Candidate candidate(const char* suffix = "") {
+  static Candidate candidate() {
     Candidate c = Base::splitting_k();
-    c.name += suffix;
     c.supports = [](const Call& call) {
       const GemmProblem p = upright(call).problem;
       return p.m <= kMostRows && Base::supports(p);
@@ -32,14 +31,13 @@ struct LowGemm : TiledGemm<T, Policy, Tile, RunStages> {
 
 std::vector<Candidate> low_gemm_candidates() {
   return of_generation(1, {
-      LowGemm<F16, Half2Policy, Tile<16, 64, 4, 4, 32, 6>>::candidate(),
-      LowGemm<F16, Half2Policy, Tile<16, 64, 4, 4, 32, 8>>::candidate("_b8"),
-      LowGemm<F16, Half2Policy, Tile32x64>::candidate(),
-      LowGemm<BF16, Half2Policy, Tile<16, 64, 4, 4, 32, 6>>::candidate(),
-      LowGemm<BF16, Half2Policy, Tile32x64>::candidate(),
-      LowGemm<F32, SplitPolicy, Tile<16, 64, 4, 4, 32, 6>>::candidate(),
-      LowGemm<F32, SplitPolicy, Tile32x64>::candidate(),
-  });
+                              LowGemm<F16, Half2Policy, Tile16x64>::candidate(),
+                              LowGemm<F16, Half2Policy, Tile32x64>::candidate(),
+                              LowGemm<BF16, Half2Policy, Tile16x64>::candidate(),
+                              LowGemm<BF16, Half2Policy, Tile32x64>::candidate(),
+                              LowGemm<F32, SplitPolicy, Tile16x64>::candidate(),
+                              LowGemm<F32, SplitPolicy, Tile32x64>::candidate(),
+                          });
 }
 
 }  // namespace cmpshim

@@ -11,13 +11,14 @@ struct StagedSpan {
   alignas(16) Bits elements[Most + kPerChunk<T>];
 
   CMPSHIM_DEVICE Bits* twin_of(const Bits* global) {
-    return elements + reinterpret_cast<std::uintptr_t>(global) % sizeof(Chunk) / sizeof(Bits);
+    return &elements[reinterpret_cast<std::uintptr_t>(global) / sizeof(Bits) % kPerChunk<T>];
   }
 
   /// Between twins, by all of the block's `Threads`.
   template <int Threads>
   static CMPSHIM_DEVICE void copy(Bits* to, const Bits* from, int count) {
-    const int head = smaller(count, static_cast<int>((0 - reinterpret_cast<std::uintptr_t>(to)) % sizeof(Chunk) / sizeof(Bits)));
+    const int head =
+        smaller(count, static_cast<int>((0 - reinterpret_cast<std::uintptr_t>(to)) % sizeof(Chunk) / sizeof(Bits)));
     const int chunks = (count - head) / kPerChunk<T>;
     constexpr int kEach = Most / kPerChunk<T> / Threads;
     const int lane = thread_index();

@@ -17,6 +17,8 @@ constexpr std::size_t kLeastHalved = std::size_t{2} << 20;
 /// may have lain in the data, so it is not the key's own tuning result.
 std::string after_a_failed_check(const std::string& key) { return key + " check=failed"; }
 
+bool may_tune(const Config& config) { return config.mode != Mode::frozen && config.mode != Mode::record; }
+
 /// FNV-1a. The result is part of file names, so unlike std::hash it must never change.
 std::uint32_t stable_hash(std::string_view text) {
   std::uint32_t hash = 2166136261U;
@@ -118,10 +120,10 @@ Dispatcher::Slot& Dispatcher::slot_for(const Request& request) {
 }
 
 Dispatcher::Standing Dispatcher::standing_of(const TuningResult& stored, const Request& request) const {
+  if (!may_tune(session_.config)) return Standing::lasting;
+  if (stored.quick && session_.config.tune_effort == Effort::full) return Standing::passing;
   const auto is_newer = [&](const Candidate* c) { return c != nullptr && c->generation > stored.generation; };
-  const bool is_too_rough = stored.quick && session_.config.tune_effort == Effort::full;
-  return is_too_rough || std::ranges::any_of(contenders(selection_, request), is_newer) ? Standing::passing
-                                                                                        : Standing::lasting;
+  return std::ranges::any_of(contenders(selection_, request), is_newer) ? Standing::passing : Standing::lasting;
 }
 
 /// The caller holds the lock.
@@ -143,8 +145,7 @@ void Dispatcher::adopt(Slot& slot, const TuningResult& result, const Request& re
 
 bool Dispatcher::is_due(const Slot& slot) const {
   const Config& config = session_.config;
-  return config.mode != Mode::frozen && config.mode != Mode::record && &slot != &overflow_ &&
-         session_.report.tuning_seconds() < config.tune_budget &&
+  return may_tune(config) && &slot != &overflow_ && session_.report.tuning_seconds() < config.tune_budget &&
          slot.retries.is_due(slot.problem->calls.load(kRelaxed));
 }
 

@@ -70,12 +70,13 @@ struct AttentionCall {
     return c;
   }
 
+  static constexpr int kNoteWords = 192;  ///< the most that half2 keeps for a query, beside its packed copy
+
   /// Its scratch can pack one head of K and V and its queries as floats, however they are padded, or many small ones.
   [[nodiscard]] CallInfo info() const {
     constexpr std::int64_t kPadding = 128;
-    constexpr std::int64_t kNotes = 192;  // of a row, under half2
-    const std::int64_t floats =
-        group * (queries + kPadding) * (dim + kPadding + kNotes) + (keys + kPadding) * (dim + value_dim + 2 * kPadding);
+    const std::int64_t floats = group * (queries + kPadding) * (dim + kPadding + kNoteWords) +
+                                (keys + kPadding) * (dim + value_dim + 2 * kPadding);
     const std::int64_t flags = units() * group * (queries / 32 + 2);
     const std::size_t scratch = std::max<std::size_t>(128 << 20, 4 * (floats + flags));
     return {type, type, {queries, keys, dim, units() * group}, stream, scratch, plan};

@@ -69,13 +69,27 @@ def inputs(dtype, batch=1, heads=2, kv_heads=None, queries=70, keys=97, dim=64, 
 
 def sizes_for(family):
     few = {"queries": 3, "keys": 300}
-    return {"few": few, "few_ranges": few, "short": {"queries": 9, "keys": 27}, "half2_cross": {"keys": 77}}.get(family, {})
+    return {"few": few, "few_ranges": few, "short": {"queries": 9, "keys": 27}, "half2_cross": {"keys": 77}}.get(
+        family, {}
+    )
 
 
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize(
     ("dim", "value_dim"),
-    [(40, 40), (64, 64), (80, 80), (128, 128), (160, 160), (512, 512), (640, 640), (64, 1024), (192, 128), (5, 259), (33, 7)],
+    [
+        (40, 40),
+        (64, 64),
+        (80, 80),
+        (128, 128),
+        (160, 160),
+        (512, 512),
+        (640, 640),
+        (64, 1024),
+        (192, 128),
+        (5, 259),
+        (33, 7),
+    ],
 )
 @pytest.mark.parametrize("family", TILED)
 def test_head_sizes(family, dim, value_dim, dtype):
@@ -174,7 +188,10 @@ def test_scale(family, scale):
 
 @pytest.mark.parametrize(
     ("family", "dtype"),
-    [*itertools.product(["half2", "split", "few", "few_ranges", "short"], ["float16", "float32"]), ("half2_cross", "float16")],
+    [
+        *itertools.product(["half2", "split", "few", "few_ranges", "short"], ["float16", "float32"]),
+        ("half2_cross", "float16"),
+    ],
 )
 def test_strided_and_broadcast_inputs(family, dtype):
     q, k, v = inputs(dtype, batch=2, dim=24, **sizes_for(family))
