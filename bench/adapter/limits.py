@@ -15,7 +15,7 @@ from cmpshim._problem import Problem
 from cmpshim._torch._samples import laid_out, normal
 
 from .random_shapes import FAMILIES
-from .timing import TYPES, Peaks, kernel_of, median_seconds, peaks, print_head, print_row
+from .timing import TYPES, LeftToVendor, Peaks, kernel_of, median_seconds, peaks, print_head, print_row
 
 ODD_SHAPES = {
     "inverse STFT": "conv f32 n=2 cin=2049 cout=1 size=340 filter=4096 stride=1024 transposed=1",
@@ -46,7 +46,10 @@ class Case:
 
     def measure(self) -> tuple[str, float]:
         function = self.make()
-        return kernel_of(self.problem.op, function), median_seconds([function])[0]
+        try:
+            return kernel_of(self.problem.op, function), median_seconds([function])[0]
+        except LeftToVendor:
+            return "vendor", math.inf
 
 
 def product(p: Problem) -> Case:
@@ -60,7 +63,9 @@ def product(p: Problem) -> Case:
 
 def convolution(p: Problem) -> Case:
     """The arithmetic is that of a direct convolution, so Winograd and FFT can beat it."""
-    inputs, outputs = (p["n"] * math.prod(p[name]) for name in ("size", "out"))
+    axes = zip(p["size"], p["filter"], p["stride"], p["pad"], strict=True)
+    out = [(n - 1) * s + f - 2 * pad if p["transposed"] else (n + 2 * pad - f) // s + 1 for n, f, s, pad in axes]
+    inputs, outputs = (p["n"] * math.prod(sizes) for sizes in (p["size"], out))
     first, second = (p["cin"], p["cout"]) if p["transposed"] else (p["cout"], p["cin"])
     weights = first, second // p["groups"], *p["filter"]
 

@@ -19,6 +19,10 @@ TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 Function = Callable[[], Any]
 
 
+class LeftToVendor(Exception):
+    pass
+
+
 class Peaks(NamedTuple):
     line: str  # that names the card and its peaks
     hfma2: float
@@ -87,7 +91,7 @@ def kernel_of(op: str, function: Function) -> str:
     function()
     ran = [name for name, calls in cmpshim.report()["ops"][op]["candidates"].items() if calls != before.get(name)]
     if not ran:
-        raise RuntimeError(f"no kernel of ours took this {op}")
+        raise LeftToVendor(f"no kernel of ours took this {op}")
     return str(ran[0])
 
 
