@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from ..models import ncu
 from ..models.projection import TENSOR_FAMILIES, Kernel, Rates, bytes_accessed, operations_in
 
-#: The first and the last layer differ from the rest, so the difference of two models stands for those between.
-COUNTED_LAYERS, LAYERS = (1, 3), 32
+LAYERS = 32
 BYTES_READ = "dram__bytes_read.sum"
 #: Each metric gets a run of its own. Together they need two passes, between which ncu restores the whole model.
 RUNS = {
@@ -33,12 +32,15 @@ def read_kernels(of_opcodes: Iterable[str], of_bytes: Iterable[str]) -> list[Ker
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    shorter: list[Kernel]
+    """The last layer differs from the rest, so the difference of two models stands for those."""
+
+    of_one_layer: list[Kernel]
     longer: list[Kernel]
+    layers: int  # of the longer
 
     def total(self, of: Callable[[Kernel], float]) -> float:
-        first, second = (sum(map(of, kernels)) for kernels in (self.shorter, self.longer))
-        return first + (second - first) * (LAYERS - COUNTED_LAYERS[0]) / (COUNTED_LAYERS[1] - COUNTED_LAYERS[0])
+        first, second = (sum(map(of, kernels)) for kernels in (self.of_one_layer, self.longer))
+        return first + (second - first) * (LAYERS - 1) / (self.layers - 1)
 
     def seconds(self, rates: Rates) -> float:
         return self.total(lambda kernel: kernel.seconds(rates))

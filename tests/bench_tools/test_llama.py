@@ -1,7 +1,7 @@
 """From Nsight Compute's output to llama.cpp's projection."""
 
 import pytest
-from bench.llama.counts import BYTES_READ, COUNTED_LAYERS, Step, read_kernels
+from bench.llama.counts import BYTES_READ, Step, read_kernels
 from bench.models.ncu import OPCODES
 from bench.models.projection import Rates
 
@@ -11,7 +11,7 @@ HEAD = '"1","head","3 (IDP.2A.LO.S16.S8: 1; STG.E: 2)","4,744"'
 
 
 def test_the_layers_are_extended_to_32_and_the_head_counts_once():
-    step = Step(*(read_kernels(*[[*HEADER, *[LAYER] * layers, HEAD]] * 2) for layers in COUNTED_LAYERS))
+    step = Step(*(read_kernels(*[[*HEADER, *[LAYER] * layers, HEAD]] * 2) for layers in (1, 3)), 3)
     assert step.throttled() == [32 * 32_000, 32 * 2048]
     assert step.seconds(Rates({"dp4a": 32e3, "dp2a": 32, "imma": 2048}, 1000, 0, 75)) == pytest.approx(32 * 2 + 5)
 
