@@ -1,7 +1,7 @@
 // Attention in fp16 from many queries to the tokens of a short prompt, in one launch and with no scratch.
 //
-// A block keeps all of one head's K and V in shared memory, as they are. Each warp then takes 16 rows at a time, laid
-// out as in layout.cuh. Where half2 does not do, it computes in fp32 from the same copies.
+// A block keeps all of one head's K and V in shared memory, with K centred as in pack.cu but neither scaled. Each warp
+// then takes 16 rows at a time, laid out as in layout.cuh. Where half2 does not do, it computes again in fp32.
 #include "kernels/attention/layout.cuh"
 #include "kernels/attention/mask.cuh"
 #include "kernels/attention/score_error.cuh"
@@ -28,15 +28,18 @@ class CrossRows {
   static constexpr int kWarps = kAttentionThreads / 32;
 
   CMPSHIM_DEVICE CrossRows(const CrossParams& params, int batch, int head)
-      : params_(params), call_(params.call), batch_(batch), head_(head) {
-    stage_keys_and_values(params.group.quotient(head));
+      : params_(params), call_(params.call), batch_(batch), head_(head), kv_head_(params.group.quotient(head)) {
+    stage_keys_and_values();
   }
 
   CMPSHIM_DEVICE void attend(int first_query) {
     const float size = stage_queries(first_query);
     Scores scores = {};
     score(scores);
-    soften(scores, first_query, size);
+    scale_and_hide(scores);
+    float tops[4];
+    sharpen(scores, size, tops);
+    soften(scores, tops, first_query);
     float output[4][8];
     weigh(output);
     for_each_cell<4, 2>([&](int i, int quad) {
@@ -54,12 +57,14 @@ class CrossRows {
   static constexpr int kKeySteps = CrossParams::kMostKeys / 2;
   /// A row's weights sum to this. What their products then lose to underflow is below the output's last bit.
   static constexpr float kWeightSum = 128;
+  static constexpr float kTolerance = score_tolerance(DType::f16);
   using Scores = float[4][kKeys];
 
   struct Shared {
     alignas(16) Word keys[kDimSteps][CrossParams::kMostKeys + 4];
     alignas(16) Word values[kKeySteps][CrossParams::kWidest];
     alignas(16) Word rows[kWarps][kKeySteps][Shape::kWarpRows];  ///< a warp's queries, and then their weights
+    Chunk centre[Shape::kLanes];
     float key_sizes[kWarps][1];
   };
 
@@ -79,7 +84,23 @@ class CrossRows {
     return octet.chunks[0];
   }
 
-  CMPSHIM_DEVICE void stage_keys_and_values(int kv_head) {
+  /// Eight channels of the mean of a few keys. Any finite vector is right.
+  CMPSHIM_DEVICE Chunk centre_of(int channel) const {
+    constexpr int kTaken = 8;
+    constexpr Word kShare = 0x30003000U;  // an eighth
+    Chunk keys[kTaken];
+#pragma unroll
+    for (int n = 0; n < kTaken; ++n)
+      keys[n] = load(call_.k, kv_head_, (2 * n + 1) * call_.keys / (2 * kTaken), call_.keys, channel, call_.dim);
+    Chunk centre{};
+    for_each_cell<kTaken, 4>(
+        [&](int n, int w) { centre.word[w] = half2_mul_add(keys[n].word[w], kShare, centre.word[w]); });
+#pragma unroll
+    for (Word& pair : centre.word) pair = fabsf(add(half2_low(pair), half2_high(pair))) <= kFloatMax ? pair : 0;
+    return centre;
+  }
+
+  CMPSHIM_DEVICE void stage_keys_and_values() {
     constexpr int kAtOnce = kAttentionThreads / 8;
     constexpr int kValueLoads = ceil_div(kKeySteps, kAtOnce);
     const int line = thread_index() / 8;
@@ -88,14 +109,21 @@ class CrossRows {
     Chunk values[kValueLoads][2];
 #pragma unroll
     for (int n = 0; n < CrossParams::kMostKeys / kAtOnce; ++n)
-      keys[n] = load(call_.k, kv_head, line + n * kAtOnce, call_.keys, channel, call_.dim);
+      keys[n] = load(call_.k, kv_head_, line + n * kAtOnce, call_.keys, channel, call_.dim);
     for_each_cell<kValueLoads, 2>([&](int n, int half) {
-      values[n][half] = load(call_.v, kv_head, 2 * (line + n * kAtOnce) + half, call_.keys, channel, call_.value_dim);
+      values[n][half] = load(call_.v, kv_head_, 2 * (line + n * kAtOnce) + half, call_.keys, channel, call_.value_dim);
     });
+
+    const Chunk centre = centre_of(channel);
+    if (line == 0) shared().centre[channel / 8] = centre;
 
     float largest[1] = {};
 #pragma unroll
     for (int n = 0; n < CrossParams::kMostKeys / kAtOnce; ++n) {
+#pragma unroll
+      for (int w = 0; w < 4; ++w) {
+        if (line + n * kAtOnce < call_.keys) keys[n].word[w] = half2_add(keys[n].word[w], centre.word[w] ^ 0x80008000U);
+      }
       Moments moments;
 #pragma unroll
       for (int i = 0; i < 8; ++i) moments.take(element_of<F16>(keys[n], i));
@@ -131,7 +159,7 @@ class CrossRows {
 
   CMPSHIM_DEVICE void score(Scores& scores) const {
 #pragma unroll 1
-    for (int first = 0; 2 * first < call_.dim; first += 16) {
+    for (int first = 0; 2 * first < call_.dim; first += kScoreRunSteps) {
       Run<Half2Policy, 4, kKeys> run;
       Word* const queries = rows(first) + row_;
       Word* const quads = &shared().keys[first][4 * lane_col_];
@@ -142,8 +170,8 @@ class CrossRows {
       Chunk a[2];
       Word b[2][kKeys];
 #pragma unroll
-      for (int step = -1; step < 16; ++step) {
-        if (const int next = step + 1; next < 16) {
+      for (int step = -1; step < kScoreRunSteps; ++step) {
+        if (const int next = step + 1; next < kScoreRunSteps) {
           const int line = next * (CrossParams::kMostKeys + 4);
           a[next % 2] = quad_at(queries[next * Shape::kWarpRows]);
           const Chunk both[2] = {quad_at(quads[line]), quad_at(quads[line + 32])};
@@ -164,24 +192,76 @@ class CrossRows {
     return Shape::along_row(top, Larger());
   }
 
-  /// Leaves the weights in shared memory. `size` is what stage_queries gave.
-  CMPSHIM_DEVICE void soften(Scores& scores, int first_query, float size) const {
-    constexpr float kTolerance = score_tolerance(DType::f16);
+  CMPSHIM_DEVICE void scale_and_hide(Scores& scores) const {
     for_each_cell<4, kKeys>([&](int i, int j) {
       scores[i][j] = Shape::key(lane_col_, j) < call_.keys ? mul(scores[i][j], call_.scale) : -kInfinity;
     });
+  }
+
+  /// Computes again the scores that half2 has spoiled, and finds each row's top. `size` is what stage_queries gave.
+  CMPSHIM_DEVICE void sharpen(Scores& scores, float size, float (&tops)[4]) const {
+    constexpr int kMostRounds = 56;  // of repair, beyond which all scores at once cost less
     // Below these no sum overflows, and the scale does not bring out what underflows.
     size = mul(size, key_size_);
     size = size < 6e4F && fabsf(call_.scale) <= 64 ? mul(size, params_.spread_of_units) : kInfinity;
+    float variances[4];
+    bool sharp = false;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float top = top_of(scores[i]);
-      const float variance =
-          score_variance(as_float(warp_read(as_word(size), 2 * (row_ + i))), top, params_.inverse_runs);
-      if (warp_ballot(!(variance <= kTolerance * kTolerance)) != 0) [[unlikely]] {
-        repair(scores[i], i, doubtful_keys(scores[i], top, variance));
-        top = top_of(scores[i]);
+      tops[i] = top_of(scores[i]);
+      variances[i] = score_variance(as_float(warp_read(as_word(size), 2 * (row_ + i))), tops[i], params_.inverse_runs);
+      sharp |= !(variances[i] <= kTolerance * kTolerance);
+    }
+    if (warp_ballot(sharp) == 0) return;
+
+    Word keys[4];
+    int count = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      keys[i] = doubtful_keys(scores[i], tops[i], variances[i]);
+      count += count_bits(keys[i]);
+    }
+    if (warp_ballot(Shape::along_row(static_cast<float>(count), Plus()) > kMostRounds) != 0) {
+      score_in_float(scores);
+      scale_and_hide(scores);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) repair(scores[i], i, keys[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) tops[i] = top_of(scores[i]);
+  }
+
+  CMPSHIM_DEVICE void score_in_float(Scores& scores) const {
+    Run<SplitPolicy, 4, kKeys> run;
+#pragma unroll 1
+    for (int channel = 0; channel < call_.dim; channel += 8) {
+      Chunk keys[kKeys];
+#pragma unroll
+      for (int j = 0; j < kKeys; ++j)
+        keys[j] =
+            load(call_.k, kv_head_, smaller(Shape::key(lane_col_, j), call_.keys - 1), call_.keys, channel, call_.dim);
+      const Chunk centre = shared().centre[channel / 8];
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        const Chunk pairs = quad_at(rows(channel / 2 + e / 2)[row_]);
+        Word a[4];
+        Word b[kKeys];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[i] = as_word(element_of<F16>(pairs, 2 * i + e % 2));
+#pragma unroll
+        for (int j = 0; j < kKeys; ++j) b[j] = as_word(add(element_of<F16>(keys[j], e), -element_of<F16>(centre, e)));
+        run.step(a, b);
       }
+    }
+    for_each_cell<4, kKeys>([&](int i, int j) { scores[i][j] = run.value(i, j); });
+  }
+
+  /// Leaves the weights in shared memory.
+  CMPSHIM_DEVICE void soften(Scores& scores, const float (&tops)[4], int first_query) const {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float top = tops[i];
       float sum = 0;
 #pragma unroll
       for (float& score : scores[i]) {
@@ -192,9 +272,12 @@ class CrossRows {
       const float scale = mul(normaliser(sum), kWeightSum);
 #pragma unroll
       for (float& score : scores[i]) score = mul(score, scale);
-      if (const int query = first_query + row_ + i;
-          call_.log_sums != nullptr && query < call_.queries && lane_col_ == 0)
-        *call_.log_sum_of(batch_, head_, query) = log_sum(top, sum);
+      if (call_.log_sums != nullptr) [[unlikely]] {
+        const float taken =
+            product(own_channels(i), [&](int e) { return element_of<F16>(shared().centre[lane_col_], e); });
+        if (const int query = first_query + row_ + i; query < call_.queries && lane_col_ == 0)
+          *call_.log_sum_of(batch_, head_, query) = add(log_sum(top, sum), taken);
+      }
     }
     warp_barrier();
 #pragma unroll
@@ -209,7 +292,6 @@ class CrossRows {
 
   /// As bits. Where the small weights together would spoil the row, far smaller ones count.
   CMPSHIM_DEVICE Word doubtful_keys(const float (&row)[kKeys], float top, float variance) const {
-    constexpr float kTolerance = score_tolerance(DType::f16);
     const float error = root_of(variance);
     float least = least_repaired(variance, kTolerance);
     float weights[kKeys];
@@ -230,23 +312,35 @@ class CrossRows {
     return variance <= kTolerance * kTolerance ? 0 : keys;
   }
 
-  /// The threads of a row compute one score at a time.
-  CMPSHIM_DEVICE void repair(float (&row)[kKeys], int i, Word keys) const {
+  /// This thread's eight of its i-th query.
+  CMPSHIM_DEVICE Chunk own_channels(int i) const {
     Chunk query;
 #pragma unroll
-    for (int w = 0; w < 4; ++w) query.word[w] = rows(lane_col_ + 8 * w)[row_ + i];
+    for (int w = 0; w < 4; ++w) query.word[w] = rows(4 * lane_col_ + w)[row_ + i];
+    return query;
+  }
+
+  /// The scaled product of a query and a vector, which the threads of a row share.
+  template <class Element>
+  CMPSHIM_DEVICE float product(const Chunk& query, Element element) const {
+    float sum = 0;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) sum = SplitPolicy::mul_add(element_of<F16>(query, e), element(e), sum);
+    return mul(Shape::along_row(sum, Plus()), call_.scale);
+  }
+
+  /// The threads of a row compute one score at a time, from the caller's K.
+  CMPSHIM_DEVICE void repair(float (&row)[kKeys], int i, Word keys) const {
+    const Chunk query = own_channels(i);
+    const Chunk centre = shared().centre[lane_col_];
     for (Word waiting = warp_ballot(keys != 0); waiting != 0; waiting = warp_ballot(keys != 0)) {
       waiting &= Shape::row_mates(lane_);
       const int owner = waiting != 0 ? lowest_bit(waiting) : lane_;
       const auto own = static_cast<int>(warp_read(keys != 0 ? lowest_bit(keys) : 0, owner));
-      const int column = column_of(Shape::key(Shape::lane_col(owner), own));
-      Chunk key;
-#pragma unroll
-      for (int w = 0; w < 4; ++w) key.word[w] = shared().keys[lane_col_ + 8 * w][column];
-      float sum = 0;
-#pragma unroll
-      for (int e = 0; e < 8; ++e) sum = SplitPolicy::mul_add(element_of<F16>(query, e), element_of<F16>(key, e), sum);
-      sum = mul(Shape::along_row(sum, Plus()), call_.scale);
+      const Chunk key =
+          load(call_.k, kv_head_, Shape::key(Shape::lane_col(owner), own), call_.keys, 8 * lane_col_, call_.dim);
+      const float sum =
+          product(query, [&](int e) { return add(element_of<F16>(key, e), -element_of<F16>(centre, e)); });
       const Word repaired = lane_ == owner ? keys & (0 - keys) : 0;
       keys ^= repaired;
 #pragma unroll
@@ -303,7 +397,7 @@ class CrossRows {
 
   const CrossParams& params_;
   const AttentionCall& call_;
-  int batch_, head_;
+  int batch_, head_, kv_head_;
   float key_size_ = 0;
   int lane_ = thread_index() % 32;
   int warp_ = pinned(thread_index() / 32);
@@ -361,7 +455,7 @@ struct CrossAttention {
                         Divisor(c.group),
                         Divisor(blocks(c, multiprocessors())),
                         std::abs(c.scale) / std::sqrt(static_cast<float>(c.dim)),
-                        1 / static_cast<float>(ceil_div(c.dim, 32))};
+                        1 / static_cast<float>(ceil_div(c.dim, 2 * kScoreRunSteps))};
     return launch(attention_cross, c.units() * c.group * p.blocks.value, kAttentionThreads, c.stream, p);
   }
 };

@@ -28,13 +28,18 @@ class AttentionPass {
     piece_.key_tiles = Divisor(ceil_div(piece_.call.keys, Shape::kCols));
     piece_.dim_steps = ceil_div(c.dim, Shape::kPerWord);
     piece_.dim_stages = ceil_div(piece_.dim_steps, Shape::kSteps);
-    piece_.inverse_runs = 1 / static_cast<float>(piece_.dim_stages);
+    piece_.inverse_runs = 1 / static_cast<float>(ceil_div(piece_.dim_steps, kScoreRunSteps));
     piece_.spread_of_units = std::abs(c.scale) / std::sqrt(static_cast<float>(c.dim));
     piece_.chunks = ceil_div(c.value_dim, Shape::kCols);
   }
 
   [[nodiscard]] std::int64_t query_tiles() const { return std::int64_t{piece_.call.group} * piece_.query_tiles.value; }
   [[nodiscard]] std::int64_t blocks_to_pack() const { return query_tiles() + 2 * std::int64_t{piece_.key_tiles.value}; }
+
+  /// Of one unit.
+  [[nodiscard]] std::int64_t note_words() const {
+    return Shape::kHalf2 ? query_tiles() * 2 * kMostNotes * kAttentionThreads : 0;
+  }
 
   /// The words of scratch for so many units.
   [[nodiscard]] std::int64_t words(std::int64_t units) const {
@@ -67,7 +72,7 @@ class AttentionPass {
             half2 * piece_.dim_stages * 2 * Shape::kSteps,
             half2 * query_tiles() * 2 * Shape::kRows,
             half2 * 4 * piece_.key_tiles.value,
-            half2 * query_tiles() * 2 * kMostNotes * kAttentionThreads,
+            note_words(),
             piece_.key_tiles.value * piece_.key_tile_words<Shape>()};
   }
 

@@ -37,8 +37,10 @@ CMPSHIM_DEVICE float root_of(float square) {
   return mul(square, approx_inverse_root(square));
 }
 
-/// The expected square of a score's error, in runs of up to 16 steps. `spread` is the deviation that scores of such
-/// norms have when they are random. Both factors follow from adding the variances of a run's roundings.
+inline constexpr int kScoreRunSteps = 16;
+
+/// The expected square of a score's error, in runs of up to so many steps. `spread` is the deviation that scores of
+/// such norms have when they are random. Both factors follow from adding the variances of a run's roundings.
 CMPSHIM_DEVICE float score_variance(float spread, float size, float inverse_runs) {
   return add(mul(4.1e-7F, mul(spread, spread)), mul(mul(1.5e-7F, inverse_runs), mul(size, size)));
 }

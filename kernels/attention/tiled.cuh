@@ -81,15 +81,19 @@ class AttentionRows {
       stages_.advance(stage + 1 < piece_.dim_stages, stage + 1, [&] {
         const int steps = piece_.dim_steps - stage * Shape::kSteps;
         if constexpr (kHalf2) {
+          constexpr int kRunStages = kScoreRunSteps / Shape::kSteps;
           if (steps > Shape::kSteps - 4) {
-            sums = {};
+            if constexpr (kRunStages == 1) sums = {};
             stages_.template score<kUnroll>(sums, 0);
           } else {
-            sums = {};
+            if constexpr (kRunStages == 1) sums = {};
 #pragma unroll 1
             for (int first = 0; first < steps; first += 4) stages_.template score<4>(sums, first);
           }
-          for_each_cell<4, 8>([&](int i, int j) { scores[i][j] = add(scores[i][j], sums.value(i, j)); });
+          if (stage % kRunStages == kRunStages - 1 || steps <= Shape::kSteps) {
+            for_each_cell<4, 8>([&](int i, int j) { scores[i][j] = add(scores[i][j], sums.value(i, j)); });
+            sums = {};
+          }
         } else {
 #pragma unroll 1
           for (int first = 0; first < smaller(steps, Shape::kSteps); first += kUnroll)

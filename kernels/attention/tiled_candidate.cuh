@@ -49,8 +49,11 @@ struct TiledAttention {
   }
 
   static std::size_t scratch(const AttentionCall& c, std::size_t limit) {
+    // What the float pass needs beyond half2's packed operands is the room for sharing out keys.
     const auto bytes = [&](std::int64_t units) {
-      return sizeof(Word) * (flag_words(c) + std::max(Pass(slice(c)).words(units), Redo(slice(c)).words(units)));
+      const Pass pass(slice(c));
+      const std::int64_t with_room = Redo(slice(c)).words(units) + units * pass.note_words();
+      return sizeof(Word) * (flag_words(c) + std::max(pass.words(units), with_room));
     };
     return std::clamp(limit, bytes(1), bytes(c.units()));
   }

@@ -33,13 +33,11 @@ struct RangeGuard {
   static constexpr int kRows = Tile::kThreadRows;
   static constexpr int kCols = Tile::kThreadCols;
   static constexpr int kMostRepairs = 2 * Tile::kWarps;
-  /// Products of fp16 are aimed so many doublings below 1, since a sample seldom meets the few outlier channels.
-  static constexpr int kRoomForOutliers = 5;
   using Totals = float[kRows][kCols];
   using Cells = std::uint64_t;  ///< bit i * kCols + j stands for a thread's total[i][j]
 
   struct Shared {
-    float sample[Tile::kWarps][4];
+    float sample[Tile::kWarps][5];
     float narrowed[Tile::kWarps][2];
     float doubts[2][Tile::kWarps][1];
     bool blank[Tile::kRows + Tile::kCols];
@@ -96,17 +94,24 @@ struct RangeGuard {
 
   template <class Loop>
   CMPSHIM_DEVICE void sample_scales(Loop& loop) {
-    float sample[4] = {};
-    loop.a.sample(sample[0], sample[1]);
-    loop.b.sample(sample[2], sample[3]);
+    float sample[5] = {};
+    int exponents[2] = {};
+    loop.a.sample(sample[0], sample[1], exponents[0]);
+    loop.b.sample(sample[2], sample[3], exponents[1]);
+    sample[4] = static_cast<float>(exponents[0]);
     block_reduce(sample, shared.sample, Plus());
-    const int to_one_a = exponent_to_one(sample[0], sample[1]);
-    const int to_one_b = exponent_to_one(sample[2], sample[3]);
     if constexpr (kIsF16<typename SourceA::Element>) {
-      // Only upwards, which is exact; and never far past B's own size, in case A's sample was misleading.
-      exponent = clamped(smaller(to_one_a, 6) + to_one_b - kRoomForOutliers, 0, 15);
+      // Only upwards, which is exact. The bulk of the products goes to about 2^-4, which leaves room for outlier
+      // channels that the sample has missed; but outlier tokens must not carry their mean past 4. And B never goes far
+      // past its own size, in case A's sample was misleading.
+      const auto mean = [&](int of, int count) { return mul(sample[of], approx_reciprocal(fmaxf(sample[count], 1))); };
+      const float bulk = approx_exp2(fmaxf(add(mean(4, 1), 1.1F), -6));
+      exponent = smaller(-5 - exponent_of(mul(bulk, mean(2, 3))), 1 - exponent_of(mul(mean(0, 1), mean(2, 3))));
+      exponent = sample[3] == 0 ? 0 : clamped(exponent, 0, 15);
       loop.b.set_scale(exponent);
     } else {
+      const int to_one_a = exponent_to_one(sample[0], sample[1]);
+      const int to_one_b = exponent_to_one(sample[2], sample[3]);
       exponent = to_one_a + to_one_b;
       loop.a.set_scale(to_one_a);
       loop.b.set_scale(to_one_b);

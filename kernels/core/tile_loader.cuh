@@ -38,8 +38,8 @@ struct TileLoader {
   /// Must come between a fetch and its `sample` or `store`. It is where the thread waits for the loads.
   CMPSHIM_DEVICE void arrive() { loader.arrive(source); }
 
-  /// Adds up the magnitudes of some of the fetched values, and counts those that are not zero.
-  CMPSHIM_DEVICE void sample(float& sum, float& count) const {
+  /// Adds up the magnitudes of some of the fetched values, and counts those that are not zero and their exponents.
+  CMPSHIM_DEVICE void sample(float& sum, float& count, int& exponents) const {
 #pragma unroll
     for (int c = 0; c < Map::kChunks; ++c) {
 #pragma unroll
@@ -47,6 +47,7 @@ struct TileLoader {
         const float size = fabsf(element_of<T>(loader.chunk(c), i));
         sum = add(sum, size);
         count = add(count, size != 0 ? 1.0F : 0.0F);
+        exponents += size != 0 ? exponent_of(size) : 0;
       }
     }
   }

@@ -92,7 +92,7 @@ TEST_F(PackedGemm, StaysInHalf2BesideOutlierChannelsAndTokens) {
                                  .f32_output = true},
                                 type);
       for (const Candidate& kernel : kernels_for(type)) {
-        if (!kernel.name.ends_with("_packed")) continue;
+        if (!kernel.name.ends_with("_packed") && kernel.name != "f16_half2_64x64") continue;
         SCOPED_TRACE(kernel.name + (tokens ? " with tokens" : " with channels"));
         fixture.reset_output();
         ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
