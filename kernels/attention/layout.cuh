@@ -46,9 +46,6 @@ struct AttentionShape {
     return Lanes == 8 ? 0x5555U << (thread & 17) : 0x55555555U << (thread & 1);
   }
 
-  /// The one of them that has this `lane_col`.
-  static CMPSHIM_DEVICE int row_mate(int thread, int lane_col) { return (thread & (33 - 2 * Lanes)) | lane_col << 1; }
-
   /// Where in a panel a thread's j-th column lies.
   static CMPSHIM_DEVICE int column(int lane_col, int j) { return (j >> 2) * 4 * Lanes + 4 * lane_col + (j & 3); }
 

@@ -28,7 +28,7 @@ class AttentionPass {
     piece_.key_tiles = Divisor(ceil_div(piece_.call.keys, Shape::kCols));
     piece_.dim_steps = ceil_div(c.dim, Shape::kPerWord);
     piece_.dim_stages = ceil_div(piece_.dim_steps, Shape::kSteps);
-    piece_.inverse_runs = 1 / static_cast<float>(ceil_div(piece_.dim_steps, kScoreRunSteps));
+    piece_.inverse_runs = 1 / static_cast<float>(piece_.dim_stages);
     piece_.spread_of_units = std::abs(c.scale) / std::sqrt(static_cast<float>(c.dim));
     piece_.chunks = ceil_div(c.value_dim, Shape::kCols);
   }

@@ -13,9 +13,9 @@
 
 namespace cmpshim {
 
-/// The rounds of repair that a warp may spend. One costs about an eighth of what fp32 would add to a tile of 64 by 64.
-inline constexpr int kRepairsAtFirst = 32;
-inline constexpr int kRepairsPerTile = 8;
+/// The rounds of repair that a warp may spend. One costs about a 24th of what fp32 would add to a tile of 64 by 64.
+inline constexpr int kRepairsAtFirst = 64;
+inline constexpr int kRepairsPerTile = 24;
 
 /// Where a block's rows lie in the call.
 struct QueryTile {
@@ -27,32 +27,25 @@ struct QueryTile {
   }
 };
 
-/// The score of a query and a centred key. It loads `AtOnce` octets of each before it uses any.
-template <class T, class Shape, int AtOnce>
-CMPSHIM_DEVICE float exact_score(const AttentionPiece& piece, const QueryTile& at, int query, int key) {
+/// The score of a query and a centred key. The threads of a row share the work, and all of the warp must call it.
+template <class T, class Shape>
+CMPSHIM_DEVICE float exact_score(const AttentionPiece& piece, const QueryTile& at, int thread, int query, int key) {
   const AttentionCall& call = piece.call;
   const float* centre = piece.centres + std::int64_t{at.unit} * piece.dim_stages * 2 * Shape::kSteps;
-  const std::int64_t of_query = call.q.offset(at.batch, at.head, query);
-  const std::int64_t of_key = call.k.offset(at.batch, at.kv_head, key);
-  float sums[2] = {};
+  float sum = 0;
 #pragma unroll 1
-  for (int first = 0; first < call.dim; first += 8 * AtOnce) {
-    Octet<T> q[AtOnce];
-    Octet<T> k[AtOnce];
+  for (int first = 8 * Shape::lane_col(thread); first < call.dim; first += Shape::kCols) {
+    Octet<T> q;
+    Octet<T> k;
+    Octet<F32> offset;
+    q.load(call.q.data, call.q.offset(at.batch, at.head, query) + first * call.q.col, call.dim - first, call.q.col);
+    k.load(call.k.data, call.k.offset(at.batch, at.kv_head, key) + first * call.k.col, call.dim - first, call.k.col);
+    offset.chunks[0] = load_readonly(reinterpret_cast<const Chunk*>(centre + first));
+    offset.chunks[1] = load_readonly(reinterpret_cast<const Chunk*>(centre + first) + 1);
 #pragma unroll
-    for (int n = 0, channel = first; n < AtOnce; ++n, channel += 8) {
-      q[n].load(call.q.data, of_query + channel * call.q.col, call.dim - channel, call.q.col);
-      k[n].load(call.k.data, of_key + channel * call.k.col, call.dim - channel, call.k.col);
-    }
-#pragma unroll
-    for (int n = 0; n < AtOnce; ++n) {
-      const auto* const from = reinterpret_cast<const Chunk*>(centre + first + 8 * n);
-      const Octet<F32> offset{{load_readonly(from), load_readonly(from + 1)}};
-#pragma unroll
-      for (int i = 0; i < 8; ++i) sums[i % 2] = SplitPolicy::mul_add(q[n][i], add(k[n][i], -offset[i]), sums[i % 2]);
-    }
+    for (int i = 0; i < 8; ++i) sum = SplitPolicy::mul_add(q[i], add(k[i], -offset[i]), sum);
   }
-  return add(mul(add(sums[0], sums[1]), call.scale), mask_term(call, at.batch, at.head, query, key));
+  return add(mul(Shape::along_row(sum, Plus()), call.scale), mask_term(call, at.batch, at.head, query, key));
 }
 
 /// One tile's weights, as the softmax leaves them for each of a thread's rows.
@@ -155,28 +148,34 @@ class Repairs {
     }
     state_ -= count();
 
-    // In a round, each thread scores one of its notes.
+    const AttentionCall& call = piece.call;
+    const int thread = opaque(thread_index());
+    const int lane = thread & 31;
     bool sound = true;
-    for (; warp_ballot(urgent != 0) != 0; urgent &= urgent - 1) {
+    for (Word waiting = warp_ballot(urgent != 0); waiting != 0; waiting = warp_ballot(urgent != 0)) {
       if (state_ < kRound) return false;
       state_ -= kRound;
-      const int thread = opaque(thread_index());
-      Note note{};
-      float change = 0;
-      if (urgent != 0) {
-        note = nth(notes, lowest_bit(urgent));
-        const int query = smaller(at.first_query + Shape::row(thread) + note.row(), piece.call.queries - 1);
-        const int key = note.tile() * Shape::kCols + Shape::key(Shape::lane_col(thread), note.j());
-        float weight = 0;
-        with_type(piece.call.type, [&]<class T>(T) {
-          constexpr int kAtOnce = Chunks > 2 || kIsF32<T> ? 1 : 4;
-          weight = weight_of(exact_score<T, Shape, kAtOnce>(piece, at, query, key), note.row());
-        });
-        sound = sound && weight < 1.5F;
-        change = add(weight, -weight_of(note.score, note.row()));
-        add_to_row(running.sums, note.row(), change);
+      // Threads whose rows have nothing left go through the motions on the first key.
+      waiting &= Shape::row_mates(lane);
+      const int owner = waiting != 0 ? lowest_bit(waiting) : lane;
+      const bool owns = waiting != 0 && lane == owner;
+      Note note = owns ? nth(notes, lowest_bit(urgent)) : Note{};
+      note = {warp_read(note.bits, owner), as_float(warp_read(as_word(note.score), owner))};
+      const int row = note.row();
+      const int query = smaller(at.first_query + Shape::row(thread) + row, call.queries - 1);
+      const int key = waiting != 0 ? note.tile() * Shape::kCols + Shape::key(Shape::lane_col(owner), note.j()) : 0;
+      float weight = 0;
+      with_type(call.type,
+                [&]<class T>(T) { weight = weight_of(exact_score<T, Shape>(piece, at, thread, query, key), row); });
+      if (waiting == 0) continue;
+
+      sound = sound && weight < 1.5F;
+      const float change = add(weight, -weight_of(note.score, row));
+      add_value(piece, at.unit, note.tile(), key % Shape::kCols, Shape::lane_col(thread), row, change, output);
+      if (owns) {
+        add_to_row(running.sums, row, change);
+        urgent &= urgent - 1;
       }
-      add_values(piece, at.unit, thread, note, change, output);
     }
     return sound;
   }
@@ -188,44 +187,28 @@ class Repairs {
   /// A thread's notes lie in its own chunks, as its totals do in a saved part.
   static CMPSHIM_DEVICE Note& nth(Note* notes, int n) { return notes[n / 2 * 2 * kAttentionThreads + n % 2]; }
 
-  /// For each of the threads that share its rows, adds the packed values of that one's key, times its `change`.
+  /// Adds a key's packed values, times `weight`, to a row.
   template <int Chunks>
-  static CMPSHIM_DEVICE void add_values(const AttentionPiece& piece, int unit, int thread, const Note& own,
-                                        float change, float (&output)[Chunks][4][8]) {
-    constexpr int kAtOnce = Chunks == 1 ? 4 : Chunks == 2 ? 2 : 1;
-    const std::int64_t first_tile = std::int64_t{unit} * piece.key_tiles.value;
-    change = change == 0 ? 0 : mul(change, piece.key_fits[2 * (first_tile + own.tile()) + 1].unscale);
-#pragma unroll 1
-    for (int first = 0; first < Shape::kLanes; first += kAtOnce) {
-      Note notes[kAtOnce];  // with the change in place of the score
-      Chunk pairs[kAtOnce][Chunks][2];
+  static CMPSHIM_DEVICE void add_value(const AttentionPiece& piece, int unit, int tile, int key, int lane_col, int row,
+                                       float weight, float (&output)[Chunks][4][8]) {
+    const std::int64_t index = std::int64_t{unit} * piece.key_tiles.value + tile;
+    const Word* const step = piece.keys + index * piece.template key_tile_words<Shape>() +
+                             (piece.dim_stages * Shape::kSteps + key / 2) * Shape::kCols;
+    weight = mul(weight, piece.key_fits[2 * index + 1].unscale);
+    for_each_cell<Chunks, 2>([&](int chunk, int quad) {
+      if (chunk >= piece.chunks) return;
+      const Chunk pairs = load_readonly(reinterpret_cast<const Chunk*>(step + chunk * Shape::kKeySteps * Shape::kCols +
+                                                                       Shape::column(lane_col, 4 * quad)));
 #pragma unroll
-      for (int n = 0; n < kAtOnce; ++n) {
-        const int lane = Shape::row_mate(thread, first + n);
-        notes[n] = {warp_read(own.bits, lane), as_float(warp_read(as_word(change), lane))};
-        const Word* const step =
-            piece.keys + (first_tile + notes[n].tile()) * piece.template key_tile_words<Shape>() +
-            (piece.dim_stages * Shape::kSteps + Shape::key(first + n, notes[n].j()) / 2) * Shape::kCols;
-        for_each_cell<Chunks, 2>([&](int chunk, int quad) {
-          const int place = smaller(chunk, piece.chunks - 1) * Shape::kKeySteps * Shape::kCols +
-                            Shape::column(Shape::lane_col(thread), 4 * quad);
-          pairs[n][chunk][quad] = load_readonly(reinterpret_cast<const Chunk*>(step + place));
-        });
+      for (int e = 0; e < 4; ++e) {
+        const float term = mul(weight, half2_low(pairs.word[e] >> (key % 2 * 16)));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          float& sum = output[chunk][i][4 * quad + e];
+          sum = i == row ? add(sum, term) : sum;
+        }
       }
-#pragma unroll
-      for (int n = 0; n < kAtOnce; ++n) {
-        const int row = notes[n].score == 0 ? -1 : notes[n].row();
-        for_each_cell<Chunks, 8>([&](int chunk, int j) {
-          const float term =
-              mul(notes[n].score, half2_low(pairs[n][chunk][j / 4].word[j % 4] >> (notes[n].j() % 2 * 16)));
-#pragma unroll
-          for (int i = 0; i < 4; ++i) {
-            float& sum = output[chunk][i][j];
-            sum = i == row ? add(sum, term) : sum;
-          }
-        });
-      }
-    }
+    });
   }
 
   /// The count of notes, plus kRound times the rounds that are left. The main loop has one register for both.

@@ -81,19 +81,15 @@ class AttentionRows {
       stages_.advance(stage + 1 < piece_.dim_stages, stage + 1, [&] {
         const int steps = piece_.dim_steps - stage * Shape::kSteps;
         if constexpr (kHalf2) {
-          constexpr int kRunStages = kScoreRunSteps / Shape::kSteps;
           if (steps > Shape::kSteps - 4) {
-            if constexpr (kRunStages == 1) sums = {};
+            sums = {};
             stages_.template score<kUnroll>(sums, 0);
           } else {
-            if constexpr (kRunStages == 1) sums = {};
+            sums = {};
 #pragma unroll 1
             for (int first = 0; first < steps; first += 4) stages_.template score<4>(sums, first);
           }
-          if (stage % kRunStages == kRunStages - 1 || steps <= Shape::kSteps) {
-            for_each_cell<4, 8>([&](int i, int j) { scores[i][j] = add(scores[i][j], sums.value(i, j)); });
-            sums = {};
-          }
+          for_each_cell<4, 8>([&](int i, int j) { scores[i][j] = add(scores[i][j], sums.value(i, j)); });
         } else {
 #pragma unroll 1
           for (int first = 0; first < smaller(steps, Shape::kSteps); first += kUnroll)
