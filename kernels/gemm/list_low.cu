@@ -30,14 +30,12 @@ struct LowGemm : TiledGemm<T, Policy, Tile, RunStages> {
 }  // namespace
 
 std::vector<Candidate> low_gemm_candidates() {
-  return of_generation(1, {
-                              LowGemm<F16, Half2Policy, Tile16x64>::candidate(),
-                              LowGemm<F16, Half2Policy, Tile32x64>::candidate(),
-                              LowGemm<BF16, Half2Policy, Tile16x64>::candidate(),
-                              LowGemm<BF16, Half2Policy, Tile32x64>::candidate(),
-                              LowGemm<F32, SplitPolicy, Tile16x64>::candidate(),
-                              LowGemm<F32, SplitPolicy, Tile32x64>::candidate(),
-                          });
+  const std::vector list{
+      LowGemm<F16, Half2Policy, Tile16x64>::candidate(),  LowGemm<F16, Half2Policy, Tile32x64>::candidate(),
+      LowGemm<BF16, Half2Policy, Tile16x64>::candidate(), LowGemm<BF16, Half2Policy, Tile32x64>::candidate(),
+      LowGemm<F32, SplitPolicy, Tile16x64>::candidate(),  LowGemm<F32, SplitPolicy, Tile32x64>::candidate(),
+  };
+  return of_generation(1, list);
 }
 
 }  // namespace cmpshim
