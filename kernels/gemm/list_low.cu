@@ -31,9 +31,8 @@ struct LowGemm : TiledGemm<T, Policy, Tile, RunStages> {
 
 std::vector<Candidate> low_gemm_candidates() {
   const std::vector list{
-      LowGemm<F16, Half2Policy, Tile16x64>::candidate(),
-      LowGemm<F16, Half2Policy, Tile32x64>::candidate(),
-      LowGemm<F32, SplitPolicy, Tile16x64>::candidate(),
+      LowGemm<F16, Half2Policy, Tile16x64>::candidate(),  LowGemm<F16, Half2Policy, Tile32x64>::candidate(),
+      LowGemm<BF16, Half2Policy, Tile32x64>::candidate(), LowGemm<F32, SplitPolicy, Tile16x64>::candidate(),
       LowGemm<F32, SplitPolicy, Tile32x64>::candidate(),
   };
   return of_generation(1, list);
