@@ -29,9 +29,8 @@ Problem with_data(GemmCall call) {
 
 Problem with_data(const ConvCall& call) {
   const ConvProblem& p = call.problem;
-  require_plain(p.groups == 1, call);
   const Buffer x = random_values(p.type, p.batch * p.x.n, 1);
-  const Buffer w = random_values(p.type, p.w_group, kWeights);
+  const Buffer w = random_values(p.type, p.groups * p.w_group, kWeights);
   const Buffer y = device_bytes(p.batch * p.y.n * size_of(p.type));
   return {ConvCall{p, x.get(), w.get(), y.get()}, 2 * products(p), {x, w, y}};
 }

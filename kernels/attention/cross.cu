@@ -18,8 +18,8 @@ struct CrossParams {
   AttentionCall call;
   Divisor heads, group;
   Divisor blocks;  ///< of one head
-  float spread_of_units;
-  float inverse_runs;
+  unsigned sms;
+  ScoreError score_error;
 };
 
 class CrossRows {
@@ -27,19 +27,22 @@ class CrossRows {
   using Shape = AttentionShape<8, 2>;
   static constexpr int kWarps = kAttentionThreads / 32;
 
-  CMPSHIM_DEVICE CrossRows(const CrossParams& params, int batch, int head)
+  CMPSHIM_DEVICE CrossRows(const CrossParams& params, int batch, int head, int first_query)
       : params_(params), call_(params.call), batch_(batch), head_(head), kv_head_(params.group.quotient(head)) {
+    fetch_queries(first_query);
     stage_keys_and_values();
   }
 
-  CMPSHIM_DEVICE void attend(int first_query) {
-    const float size = stage_queries(first_query);
+  /// The rows that were last fetched. Those from `next_query` on follow them.
+  CMPSHIM_DEVICE void attend(int first_query, int next_query) {
+    const float size = stage_queries();
     Scores scores = {};
     score(scores);
     scale_and_hide(scores);
     float tops[4];
     sharpen(scores, size, tops);
     soften(scores, tops, first_query);
+    if (next_query < call_.queries) fetch_queries(next_query);
     float output[4][8];
     weigh(output);
     for_each_cell<4, 2>([&](int i, int quad) {
@@ -141,25 +144,28 @@ class CrossRows {
     key_size_ = root_of(largest[0]);
   }
 
-  /// Two lanes share a row, and get its size.
-  CMPSHIM_DEVICE float stage_queries(int first_query) const {
-    const int row = lane_ / 2;
-    const int channel = lane_ % 2 * 32;
-    Chunk queries[4];
+  /// Two lanes share a row.
+  CMPSHIM_DEVICE void fetch_queries(int first_query) {
 #pragma unroll
     for (int n = 0; n < 4; ++n)
-      queries[n] = load(call_.q, head_, first_query + row, call_.queries, channel + 8 * n, call_.dim);
+      queries_[n] = load(call_.q, head_, first_query + lane_ / 2, call_.queries, lane_ % 2 * 32 + 8 * n, call_.dim);
+  }
+
+  /// Returns the size of this lane's row.
+  CMPSHIM_DEVICE float stage_queries() const {
+    const int row = lane_ / 2;
+    const int channel = lane_ % 2 * 32;
     Moments moments;
     warp_barrier();
-    for_each_cell<4, 8>([&](int n, int i) { moments.take(element_of<F16>(queries[n], i)); });
-    for_each_cell<4, 4>([&](int n, int w) { rows(channel / 2 + 4 * n + w)[row] = queries[n].word[w]; });
+    for_each_cell<4, 8>([&](int n, int i) { moments.take(element_of<F16>(queries_[n], i)); });
+    for_each_cell<4, 4>([&](int n, int w) { rows(channel / 2 + 4 * n + w)[row] = queries_[n].word[w]; });
     warp_barrier();
     return root_of(moments.squared_size(call_.dim, 2));
   }
 
   CMPSHIM_DEVICE void score(Scores& scores) const {
 #pragma unroll 1
-    for (int first = 0; 2 * first < call_.dim; first += kScoreRunSteps) {
+    for (int first = 0; 2 * first < call_.dim; first += Shape::kSteps) {
       Run<Half2Policy, 4, kKeys> run;
       Word* const queries = rows(first) + row_;
       Word* const quads = &shared().keys[first][4 * lane_col_];
@@ -170,8 +176,8 @@ class CrossRows {
       Chunk a[2];
       Word b[2][kKeys];
 #pragma unroll
-      for (int step = -1; step < kScoreRunSteps; ++step) {
-        if (const int next = step + 1; next < kScoreRunSteps) {
+      for (int step = -1; step < Shape::kSteps; ++step) {
+        if (const int next = step + 1; next < Shape::kSteps) {
           const int line = next * (CrossParams::kMostKeys + 4);
           a[next % 2] = quad_at(queries[next * Shape::kWarpRows]);
           const Chunk both[2] = {quad_at(quads[line]), quad_at(quads[line + 32])};
@@ -203,13 +209,13 @@ class CrossRows {
     constexpr int kMostRounds = 56;  // of repair, beyond which all scores at once cost less
     // Below these no sum overflows, and the scale does not bring out what underflows.
     size = mul(size, key_size_);
-    size = size < 6e4F && fabsf(call_.scale) <= 64 ? mul(size, params_.spread_of_units) : kInfinity;
+    size = size < 6e4F && fabsf(call_.scale) <= 64 ? size : kInfinity;
     float variances[4];
     bool sharp = false;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       tops[i] = top_of(scores[i]);
-      variances[i] = score_variance(as_float(warp_read(as_word(size), 2 * (row_ + i))), tops[i], params_.inverse_runs);
+      variances[i] = params_.score_error.variance(as_float(warp_read(as_word(size), 2 * (row_ + i))), 0, tops[i]);
       sharp |= !(variances[i] <= kTolerance * kTolerance);
     }
     if (warp_ballot(sharp) == 0) return;
@@ -398,6 +404,7 @@ class CrossRows {
   const CrossParams& params_;
   const AttentionCall& call_;
   int batch_, head_, kv_head_;
+  Chunk queries_[4];
   float key_size_ = 0;
   int lane_ = thread_index() % 32;
   int warp_ = pinned(thread_index() / 32);
@@ -411,12 +418,13 @@ void attention_cross(const CrossParams params) {
   auto batch = static_cast<int>(block_index());
   const int block = params.blocks.take(batch);
   const int head = params.heads.take(batch);
-  CrossRows rows(params, batch, head);
+  // The warps that have a turn more are others in each block, which spreads them over an SM's schedulers.
+  const int warp = (thread_index() / 32 + static_cast<int>(block_index() / params.sms)) % CrossRows::kWarps;
+  const int step = params.blocks.value * Shape::kRows;
+  int first = (warp * params.blocks.value + block) * Shape::kWarpRows;
+  CrossRows rows(params, batch, head, first);
 #pragma unroll 1
-  for (int first = block * Shape::kRows + thread_index() / 32 * Shape::kWarpRows; first < params.call.queries;
-       first += params.blocks.value * Shape::kRows) {
-    rows.attend(first);
-  }
+  for (; first < params.call.queries; first += step) rows.attend(first, first + step);
 }
 
 namespace {
@@ -430,16 +438,16 @@ struct CrossAttention {
            std::max(c.dim, c.value_dim) <= CrossParams::kWidest && c.queries <= 1 << 30;
   }
 
-  /// The blocks of one head. Each takes equally many tiles of rows, and few enough that the last wave is short.
+  /// The blocks of one head: as many as run at once, unless each would have so many rows that a last wave is long.
   static int blocks(const AttentionCall& c, int sms) {
-    constexpr std::int64_t kMostTiles = 4;
+    if (getenv("BLOCKS")) return atoi(getenv("BLOCKS"));
+    constexpr int kMostTiles = 4;
     const int tiles = ceil_div(c.queries, kRows);
-    const std::int64_t resident = std::int64_t{sms} * CrossParams::kBlocksPerSm;
-    return ceil_div(tiles, static_cast<int>(std::min(kMostTiles, ceil_div(c.units() * c.group * tiles, resident))));
+    const auto at_once = static_cast<int>(std::int64_t{sms} * CrossParams::kBlocksPerSm / (c.units() * c.group));
+    return std::clamp(at_once, ceil_div(tiles, kMostTiles), tiles);
   }
 
   static Work work(const AttentionCall& c, int sms) {
-    const auto padded = [](int size, int step) { return static_cast<double>(ceil_div(size, step) * step); };
     const double heads = static_cast<double>(c.units()) * c.group;
     const double rows = heads * padded(c.queries, kRows);
     Work work = streaming_work(c.least_bytes(), 8 * rows * CrossParams::kMostKeys);
@@ -454,8 +462,8 @@ struct CrossAttention {
                         Divisor(c.heads()),
                         Divisor(c.group),
                         Divisor(blocks(c, multiprocessors())),
-                        std::abs(c.scale) / std::sqrt(static_cast<float>(c.dim)),
-                        1 / static_cast<float>(ceil_div(c.dim, 2 * kScoreRunSteps))};
+                        static_cast<unsigned>(multiprocessors()),
+                        ScoreError::in_float(c.dim, ceil_div(c.dim, 2 * CrossRows::Shape::kSteps), c.scale)};
     return launch(attention_cross, c.units() * c.group * p.blocks.value, kAttentionThreads, c.stream, p);
   }
 };

@@ -1,7 +1,7 @@
 // Attention for a few queries, as in decoding. It is bound by reading K and V, and computes in fp32.
 //
 // A block takes up to `Rows` queries that share a head of K and V, over a range of keys. A team of lanes takes one key
-// at a time, eight channels to a lane, and keeps an online softmax of its own. The teams are merged at the end; and so
+// at a time, eight or sixteen channels to a lane, and keeps an online softmax of its own. The teams are merged at the end; and so
 // are the ranges, by a second kernel, if the keys are split to fill the card.
 #include <bit>
 
@@ -12,7 +12,6 @@
 namespace cmpshim {
 
 inline constexpr int kFewThreads = 128;
-inline constexpr int kKeysAtOnce = 4;
 
 struct FewQueriesParams {
   AttentionCall call;
@@ -61,51 +60,65 @@ CMPSHIM_DEVICE void store_output(const AttentionCall& c, const QueryRow& row, in
   if (c.log_sums != nullptr && column == 0) *c.log_sum_of(row.batch, row.head, row.query) = log_sum(all.top, all.sum);
 }
 
-template <class T, int Rows>
+/// A lane's channels of one row. Its octets are as far apart as the team is wide.
+template <class T, int Octets>
+struct LaneChannels {
+  Octet<T> octets[Octets];
+
+  CMPSHIM_DEVICE void load(const HeadTensor& tensor, std::int64_t row, int channels, int team) {
+#pragma unroll
+    for (int n = 0; n < Octets; ++n) {
+      const int channel = 8 * (thread_index() % team + n * team);
+      octets[n].load(tensor.data, row + channel * tensor.col, channels - channel, tensor.col);
+    }
+  }
+
+  CMPSHIM_DEVICE float operator[](int i) const { return octets[i / 8][i % 8]; }
+};
+
+template <class T, int Rows, int Octets>
 CMPSHIM_KERNEL(kFewThreads, 2)
 void attention_few_queries(const FewQueriesParams params) {
+  constexpr int kKeysAtOnce = 4 / Octets;
+  constexpr int kChannels = 8 * Octets;
   const AttentionCall& c = params.call;
   const auto block = static_cast<int>(block_index());
   const int first_row = block % params.row_blocks * Rows;
   const int split = block / params.row_blocks % params.splits;
   const int unit = block / params.row_blocks / params.splits;
   const int teams = kFewThreads / params.team;
-  const int channel = thread_index() % params.team * 8;
 
   QueryRow rows[Rows];
-  float q[Rows][8];
-  float output[Rows][8] = {};
+  float q[Rows][kChannels];
+  float output[Rows][kChannels] = {};
   float top[Rows];
   float sum[Rows] = {};
   fill(top, -kInfinity);
 #pragma unroll
   for (int r = 0; r < Rows; ++r) {
     rows[r] = QueryRow(c, unit, smaller(first_row + r, params.rows() - 1));
-    Octet<T> octet;
-    octet.load(c.q.data, c.q.offset(rows[r].batch, rows[r].head, rows[r].query) + channel * c.q.col, c.dim - channel,
-               c.q.col);
+    LaneChannels<T, Octets> own;
+    own.load(c.q, c.q.offset(rows[r].batch, rows[r].head, rows[r].query), c.dim, params.team);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) q[r][i] = octet[i];
+    for (int i = 0; i < kChannels; ++i) q[r][i] = own[i];
   }
 
   const int end = split * params.split_keys + smaller(params.split_keys, c.keys - split * params.split_keys);
 #pragma unroll 1
   for (int first = split * params.split_keys; first < end; first += teams * kKeysAtOnce) {
-    Octet<T> k[kKeysAtOnce];
-    Octet<T> v[kKeysAtOnce];
+    LaneChannels<T, Octets> k[kKeysAtOnce];
+    LaneChannels<T, Octets> v[kKeysAtOnce];
     const auto key_of = [&](int u) { return first + u * teams + thread_index() / params.team; };
 #pragma unroll
     for (int u = 0; u < kKeysAtOnce; ++u) {
       const int key = smaller(key_of(u), end - 1);
-      k[u].load(c.k.data, c.k.offset(rows[0].batch, rows[0].kv_head, key) + channel * c.k.col, c.dim - channel,
-                c.k.col);
-      v[u].load(c.v.data, c.v.offset(rows[0].batch, rows[0].kv_head, key) + channel * c.v.col,
-                key_of(u) < end ? c.value_dim - channel : 0, c.v.col);
+      k[u].load(c.k, c.k.offset(rows[0].batch, rows[0].kv_head, key), c.dim, params.team);
+      v[u].load(c.v, c.v.offset(rows[0].batch, rows[0].kv_head, key), key_of(u) < end ? c.value_dim : 0, params.team);
     }
     float scores[Rows][kKeysAtOnce] = {};
     for_each_cell<Rows, kKeysAtOnce>([&](int r, int u) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) scores[r][u] = SplitPolicy::mul_add(q[r][i], k[u][i], scores[r][u]);
+      for (int i = 0; i < kChannels; ++i) scores[r][u] = SplitPolicy::mul_add(q[r][i], k[u][i], scores[r][u]);
     });
     for (int distance = params.team / 2; distance > 0; distance /= 2) {
       for_each_cell<Rows, kKeysAtOnce>(
@@ -135,22 +148,23 @@ void attention_few_queries(const FewQueriesParams params) {
         const float weight = approx_exp(add(scores[r][u], -base));
         sum[r] = add(sum[r], weight);
 #pragma unroll
-        for (int i = 0; i < 8; ++i) output[r][i] = SplitPolicy::mul_add(weight, v[u][i], output[r][i]);
+        for (int i = 0; i < kChannels; ++i) output[r][i] = SplitPolicy::mul_add(weight, v[u][i], output[r][i]);
       }
     }
   }
 
-  auto& shares = shared_memory<float[Rows][10][kFewThreads]>();
-  for_each_cell<Rows, 10>([&](int r, int i) {
-    shares[r][i][thread_index()] = i < 8 ? output[r][i % 8] : i == 8 ? top[r] : sum[r];
+  auto& shares = shared_memory<float[Rows][kChannels + 2][kFewThreads]>();
+  for_each_cell<Rows, kChannels + 2>([&](int r, int i) {
+    shares[r][i][thread_index()] = i < kChannels ? output[r][i % kChannels] : i == kChannels ? top[r] : sum[r];
   });
   barrier();
   for (int at = thread_index(); at < smaller(Rows, params.rows() - first_row) * c.value_dim; at += kFewThreads) {
     const int r = at / c.value_dim;
     const int column = at % c.value_dim;
     const Partial all = merged(teams, [&](int team) {
-      const int thread = team * params.team + column / 8;
-      return Partial{shares[r][column % 8][thread], shares[r][8][thread], shares[r][9][thread]};
+      const int thread = team * params.team + (column / 8 & (params.team - 1));
+      const int own = column % 8 + (column / 8 < params.team ? 0 : 8);
+      return Partial{shares[r][own][thread], shares[r][kChannels][thread], shares[r][kChannels + 1][thread]};
     });
     if (params.partials == nullptr) {
       store_output(c, QueryRow(c, unit, first_row + r), column, all);
@@ -186,12 +200,14 @@ struct FewQueries {
 
   static int rows_at_once(const AttentionCall& c) { return c.group * c.queries == 1 ? 1 : 4; }
 
+  static int octets(const AttentionCall& c) { return ceil_div(std::max(c.dim, c.value_dim), 256); }
+
   static FewQueriesParams params_of(const AttentionCall& c) {
     constexpr std::int64_t kEnoughBlocks = 256;
     constexpr int kLeastKeys = 128;
     FewQueriesParams p{
         c,
-        static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(std::max(c.dim, c.value_dim), 8)))),
+        static_cast<int>(std::bit_ceil(static_cast<unsigned>(ceil_div(std::max(c.dim, c.value_dim), 8 * octets(c))))),
         ceil_div(c.group * c.queries, rows_at_once(c)),
         1,
         c.keys,
@@ -207,14 +223,14 @@ struct FewQueries {
   }
 
   static bool supports(const AttentionCall& c) {
-    if (c.queries > 32 || std::max(c.dim, c.value_dim) > 256 || c.units() * c.group * c.queries > 1 << 24) return false;
+    if (c.queries > 32 || octets(c) > 2 || c.units() * c.group * c.queries > 1 << 24) return false;
     const FewQueriesParams p = params_of(c);
     return (!Split || p.splits > 1) && p.split_keys <= 4 * kLongestPlainSum;
   }
 
   static Work work(const AttentionCall& c, int sms) {
     const FewQueriesParams p = params_of(c);
-    const double products = static_cast<double>(c.units()) * p.row_blocks * rows_at_once(c) * p.call.keys * 16 * p.team;
+    const double products = static_cast<double>(c.units()) * p.row_blocks * rows_at_once(c) * p.call.keys * 16 * octets(c) * p.team;
     const double busy = std::min(1.0, static_cast<double>(c.units()) * p.row_blocks * p.splits / (2 * sms));
     Work work = streaming_work(c.least_bytes() / busy, 3 * products, Split ? 2 : 1);
     work.efficiency = 0.7 * busy;
@@ -225,7 +241,9 @@ struct FewQueries {
     FewQueriesParams p = params_of(c);
     p.partials = Split ? static_cast<float*>(scratch.data) : nullptr;
     const int error = for_type(c.type, [&]<class T>(T) {
-      return launch(rows_at_once(c) == 1 ? attention_few_queries<T, 1> : attention_few_queries<T, 4>,
+      const auto of_one_row = octets(c) == 1 ? attention_few_queries<T, 1, 1> : attention_few_queries<T, 1, 2>;
+      const auto of_four = octets(c) == 1 ? attention_few_queries<T, 4, 1> : attention_few_queries<T, 4, 2>;
+      return launch(rows_at_once(c) == 1 ? of_one_row : of_four,
                     c.units() * p.row_blocks * p.splits, kFewThreads, c.stream, p);
     });
     return error != 0 || !Split ? error

@@ -1,16 +1,19 @@
 // How tiled attention shares out its work, and how its operands lie in scratch.
 //
 // A block takes a tile of queries through every tile of keys. A warp owns whole rows, so the softmax needs only
-// shuffles; a thread holds 4 rows by 8 keys of the scores, and 4 rows by 8 columns of each chunk of the output.
+// shuffles; a thread computes 4 rows by 8 keys of the scores at once, and 4 rows by 8 columns of a chunk of the output.
 //
 // Q, K and V are first packed into the very panels that the block reads, whatever their type and strides:
 //
 //   a tile of queries:  [step along dim][row]
 //   a tile of keys:     [step along dim][column]   then, for each chunk of V's columns,   [step along keys][column]
 //
+// In half2 a tile of keys is twice as long, and K's part is that of each half in turn.
+//
 // A step is one word: a float, or a pair of fp16. A stage is `kSteps` of them, and the last is padded with zeros.
 #pragma once
 
+#include "kernels/attention/score_error.cuh"
 #include "kernels/core/split_k.cuh"
 #include "shim/ops/attention.hpp"
 
@@ -19,9 +22,13 @@ namespace cmpshim {
 inline constexpr int kAttentionThreads = 128;
 inline constexpr int kLargestHead = 1024;
 
-/// For sharpness.cuh: how many notes a thread can keep, and the tiles of keys that they can name.
-inline constexpr int kMostNotes = 24;
-inline constexpr int kMostKeyTiles = 1 << 21;
+/// For sharpness.cuh: how many notes four rows can have, and the keys that they can name.
+inline constexpr int kMostNotes = 192;
+inline constexpr int kMostNotedKeys = 1 << 24;
+
+/// Packing for half2 brings the norms of Q's rows and of K's below these powers of two.
+inline constexpr int kQueryExponent = 5;
+inline constexpr int kKeyExponent = 6;
 
 /// `Lanes` threads share a row.
 template <int Lanes, int PerWord>
@@ -31,10 +38,12 @@ struct AttentionShape {
   static constexpr bool kHalf2 = PerWord == 2;
   static constexpr int kWarpRows = 4 * 32 / Lanes;
   static constexpr int kRows = kWarpRows * kAttentionThreads / 32;
-  static constexpr int kCols = 8 * Lanes;  ///< keys in a tile, and columns in a chunk of V
+  static constexpr int kCols = 8 * Lanes;  ///< keys in a panel of K, and columns in a chunk of V
+  static constexpr int kThreadKeys = 8 * PerWord;
+  static constexpr int kKeys = kThreadKeys * Lanes;  ///< in a tile
   /// Wide tiles have short stages, to fit the registers, and two blocks the shared memory of sm_75.
   static constexpr int kSteps = Lanes == 16 ? 8 : 16;
-  static constexpr int kKeySteps = kCols / PerWord;
+  static constexpr int kKeySteps = kKeys / PerWord;
 
   // As in Tile, lane bits 0 and 1 go to different axes.
   static CMPSHIM_DEVICE int lane_row(int thread) { return 4 * ((thread & 1) | (Lanes == 8 ? (thread >> 3) & 2 : 0)); }
@@ -71,6 +80,16 @@ struct alignas(8) Fit {
   float size;  ///< at least the largest norm of a row
 };
 
+/// Where a block's rows lie in the call.
+struct QueryTile {
+  int unit, batch, kv_head, head, first_query;
+
+  /// For a cold path, whose addresses should not be worked out ahead of the loop and held in registers.
+  CMPSHIM_DEVICE QueryTile afresh() const {
+    return {opaque(unit), opaque(batch), opaque(kv_head), opaque(head), opaque(first_query)};
+  }
+};
+
 /// Some consecutive heads of K and V, which are called units, and their place in scratch.
 struct AttentionPiece {
   AttentionCall call;
@@ -85,25 +104,71 @@ struct AttentionPiece {
   Fit* query_fits;
   Fit* key_fits;   ///< two for a tile: K's and V's
   float* centres;  ///< what was taken off each unit's keys
-  Chunk* notes;    ///< for each tile of queries
+  Chunk* workspaces;  ///< for each tile of queries
   float tolerance;
-  float inverse_runs;     ///< of a score
-  float spread_of_units;  ///< the deviation of random scores between a query and a key of norm 1
-  SplitK split;           ///< of the keys
+  ScoreError score_error;
+  float lanes, inverse_lanes;  ///< of all of a score's runs
+  SplitK split;                ///< of the keys
 
   /// For every unit of the call, and for each of their tiles of queries: whether half2 gave up. Where they are set, a
   /// float kernel computes only those.
   Word* unit_redone;
   Word* tile_redone;
 
+  CMPSHIM_DEVICE Word* tile_redone_of(const QueryTile& at) const {
+    constexpr int kRows = AttentionShape<8, 2>::kRows;
+    return tile_redone + (std::int64_t{at.batch} * call.heads() + at.head) * ceil_div(call.queries, kRows) + at.first_query / kRows;
+  }
+
+  template <class Shape>
+  CMPSHIM_DEVICE float* centre_of(int unit) const {
+    return centres + std::int64_t{unit} * dim_stages * Shape::kSteps * Shape::kPerWord;
+  }
+
   template <class Shape>
   [[nodiscard]] constexpr std::int64_t query_tile_words() const {
     return dim_stages * Shape::kSteps * Shape::kRows;
   }
 
+  /// K's part of a tile of keys.
+  template <class Shape>
+  [[nodiscard]] constexpr std::int64_t key_words() const {
+    return dim_stages * Shape::kSteps * Shape::kKeys;
+  }
+
   template <class Shape>
   [[nodiscard]] constexpr std::int64_t key_tile_words() const {
-    return (dim_stages * Shape::kSteps + chunks * Shape::kKeySteps) * Shape::kCols;
+    return key_words<Shape>() + chunks * Shape::kKeySteps * Shape::kCols;
+  }
+};
+
+/// The tile of queries that has a place in the grid.
+template <class Shape>
+struct PlacedTile {
+  QueryTile at;
+  int index;  ///< in the piece
+
+  /// Blocks that run together share their keys in L2. Under a causal mask the longest of all heads start first.
+  CMPSHIM_DEVICE PlacedTile(const AttentionPiece& piece, unsigned place) {
+    const AttentionCall& call = piece.call;
+    const int heads = piece.units * call.group;
+    int unit = static_cast<int>(place);
+    int tile = 0;
+    if (call.mask_kind == MaskKind::causal) {
+      tile = piece.query_tiles.value - 1 - unit / heads;
+      unit %= heads;
+    } else {
+      tile = piece.query_tiles.take(unit);
+    }
+    index = unit * piece.query_tiles.value + tile;
+    const int member = piece.group.take(unit);
+    int batch = piece.first_unit + unit;
+    const int kv_head = piece.kv_heads.take(batch);
+    at = {unit, batch, kv_head, kv_head * call.group + member, tile * Shape::kRows};
+  }
+
+  CMPSHIM_DEVICE int keys_seen(const AttentionCall& call) const {
+    return call.mask_kind == MaskKind::causal ? smaller(call.keys, at.first_query + Shape::kRows) : call.keys;
   }
 };
 

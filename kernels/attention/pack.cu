@@ -1,6 +1,7 @@
 // Packs Q, K and V into the panels of layout.cuh, one block for each tile of each.
 //
-// For half2, powers of two bring a row of Q to a norm below 2^7, a tile of K to norms below 2^8, and a tile of V to
+// For half2, Q takes in the scale, so that scores come in units of ln 2. Powers of two then bring a row of Q and a tile
+// of K to the norms that layout.cuh names, and a tile of V to
 // values below 2^8. No sum can then overflow, and what underflows is far below its rounding. K is also centred, which
 // the softmax does not notice: an offset that all keys share would only add to the error of every score.
 #include "kernels/attention/layout.cuh"
@@ -34,31 +35,39 @@ struct Packer {
     const std::int64_t index = (std::int64_t{unit} * call.group + member) * piece.query_tiles.value + tile;
     const Row<kParts> source{call.q, call.q.offset(batch, kv_head * call.group + member, query),
                              query < call.queries ? call.dim : 0, nullptr};
-    float scale = 1;
+    // The kernels take the largest score before they apply a factor, so that must not be negative.
+    float scale = copysignf(1, call.scale);
     if constexpr (kHalf2) {
-      const Fit fit = fit_below(7, root_of(source.squared_size()));
-      scale = approx_reciprocal(fit.unscale);
+      scale = mul(call.scale, kLog2E);
+      const Fit fit = fit_below(kQueryExponent, mul(root_of(source.squared_size()), fabsf(scale)));
+      scale = mul(scale, approx_reciprocal(fit.unscale));
       piece.query_fits[index * Shape::kRows + row] = {fit.unscale, query < call.queries ? fit.size : 0};
     }
-    // The kernel takes the largest score before it applies the scale, so that must not be negative.
-    source.write(piece.queries + index * piece.template query_tile_words<Shape>() + row, Shape::kRows, padded_dim(),
-                 copysignf(scale, call.scale));
+    source.write(piece.queries + index * piece.template query_tile_words<Shape>() + row, Shape::kRows, padded_dim(), scale);
   }
 
   CMPSHIM_DEVICE void keys(int tile) const {
     constexpr int kParts = kAttentionThreads / Shape::kCols;
     const int column = thread_index() / kParts;
-    const int key = tile * Shape::kCols + Shape::key_at(column);
-    const Row<kParts> source{call.k, call.k.offset(batch, kv_head, key), key < call.keys ? call.dim : 0, shared.centre};
+    const auto source = [&](int half) {
+      const int key = tile * Shape::kKeys + half * Shape::kCols + Shape::key_at(column);
+      return Row<kParts>{call.k, call.k.offset(batch, kv_head, key), key < call.keys ? call.dim : 0, shared.centre};
+    };
     float scale = 1;
     if constexpr (kHalf2) {
       find_centre(tile == 0);
-      const Fit fit = fit_below(8, root_of(largest_of(source.squared_size())));
+      float largest = 0;
+#pragma unroll 1
+      for (int half = 0; half < halves_of(tile); ++half) largest = larger_or_nan(largest, source(half).squared_size());
+      const Fit fit = fit_below(kKeyExponent, root_of(largest_of(largest)));
       scale = approx_reciprocal(fit.unscale);
       if (thread_index() == 0) piece.key_fits[2 * tile_index(tile)] = fit;
       if (thread_index() == 0 && tile == 0) piece.unit_redone[piece.first_unit + unit] = 0;
     }
-    source.write(tile_start(tile) + column, Shape::kCols, padded_dim(), scale);
+#pragma unroll 1
+    for (int half = 0; half < halves_of(tile); ++half) {
+      source(half).write(tile_start(tile) + half * piece.dim_stages * Shape::kSteps * Shape::kCols + column, Shape::kCols, padded_dim(), scale);
+    }
   }
 
   CMPSHIM_DEVICE void values(int tile) const {
@@ -74,7 +83,7 @@ struct Packer {
     }
 
     float counts[2] = {};  // of values that are not zero: the faint, and all
-    Word* const start = tile_start(tile) + piece.dim_stages * Shape::kSteps * Shape::kCols;
+    Word* const start = tile_start(tile) + piece.template key_words<Shape>();
     for_each_step_of_values(tile, [&](const Octet<T>(&rows)[Shape::kPerWord], int step, int column) {
       Chunk quads[2];
 #pragma unroll
@@ -96,7 +105,7 @@ struct Packer {
       // A whole key or channel that is 2^17 below the rest would lose its digits, and may be all that a query wants.
       // And near the top of its type, a rounding could make an output infinite.
       block_reduce(counts, shared.counts, Plus());
-      const bool too_wide = counts[0] >= 8 && mul(counts[0], 2.0F * Shape::kCols) > counts[1];
+      const bool too_wide = counts[0] >= 8 && mul(counts[0], 2.0F * Shape::kKeys) > counts[1];
       if (too_wide || fit.size > (kIsF16<T> ? 6e4F : 1e30F)) fit.size = kInfinity;
       if (thread_index() == 0) piece.key_fits[2 * tile_index(tile) + 1] = fit;
     }
@@ -152,6 +161,8 @@ struct Packer {
     return {power_of_two(clamped(exponent_of(size) + 1 - exponent, -120, 120)), size};
   }
 
+  /// A second half that has no key is neither packed nor read.
+  CMPSHIM_DEVICE int halves_of(int tile) const { return kHalf2 && call.keys - tile * Shape::kKeys > Shape::kCols ? 2 : 1; }
   CMPSHIM_DEVICE int padded_dim() const { return piece.dim_stages * Shape::kSteps * Shape::kPerWord; }
   CMPSHIM_DEVICE std::int64_t tile_index(int tile) const { return std::int64_t{unit} * piece.key_tiles.value + tile; }
   CMPSHIM_DEVICE Word* tile_start(int tile) const {
@@ -179,7 +190,7 @@ struct Packer {
                   to_float<T>(load_readonly(column + std::int64_t{2 * i + 1} * call.keys / (2 * kTaken) * call.k.row)));
       }
       shared.centre[channel] = mul(sum, 1.0F / kTaken);
-      if (publish) piece.centres[std::int64_t{unit} * padded_dim() + channel] = shared.centre[channel];
+      if (publish) piece.template centre_of<Shape>(unit)[channel] = shared.centre[channel];
     }
     barrier();
   }
@@ -190,12 +201,12 @@ struct Packer {
     for (int chunk = 0; chunk < piece.chunks; ++chunk) {
       const int column = chunk * Shape::kCols + thread_index() % Shape::kLanes * 8;
 #pragma unroll 2
-      for (int step = thread_index() / Shape::kLanes; step < Shape::kKeySteps;
+      for (int step = thread_index() / Shape::kLanes; step < halves_of(tile) * Shape::kCols / Shape::kPerWord;
            step += kAttentionThreads / Shape::kLanes) {
         Octet<T> rows[Shape::kPerWord];
 #pragma unroll
         for (int r = 0; r < Shape::kPerWord; ++r) {
-          const int key = tile * Shape::kCols + step * Shape::kPerWord + r;
+          const int key = tile * Shape::kKeys + step * Shape::kPerWord + r;
           rows[r].load(call.v.data, call.v.offset(batch, kv_head, key) + column * call.v.col,
                        key < call.keys ? call.value_dim - column : 0, call.v.col);
         }

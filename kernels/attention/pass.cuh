@@ -2,11 +2,11 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <numeric>
 #include <span>
 
-#include "kernels/attention/tiled.cuh"
+#include "kernels/attention/float.cuh"
+#include "kernels/attention/half2.cuh"
 #include "kernels/core/split_plan.cuh"
 #include "kernels/core/streaming.cuh"
 
@@ -25,11 +25,12 @@ class AttentionPass {
     piece_.query_tiles = Divisor(ceil_div(c.queries, Shape::kRows));
     // Keys past the last query are never seen under a causal mask.
     if (c.mask_kind == MaskKind::causal) piece_.call.keys = std::min(c.keys, c.queries);
-    piece_.key_tiles = Divisor(ceil_div(piece_.call.keys, Shape::kCols));
+    piece_.key_tiles = Divisor(ceil_div(piece_.call.keys, Shape::kKeys));
     piece_.dim_steps = ceil_div(c.dim, Shape::kPerWord);
     piece_.dim_stages = ceil_div(piece_.dim_steps, Shape::kSteps);
-    piece_.inverse_runs = 1 / static_cast<float>(piece_.dim_stages);
-    piece_.spread_of_units = std::abs(c.scale) / std::sqrt(static_cast<float>(c.dim));
+    piece_.lanes = static_cast<float>(2 * piece_.dim_stages);
+    piece_.inverse_lanes = 1 / piece_.lanes;
+    piece_.score_error = ScoreError::in_half2(c.dim, piece_.dim_stages);
     piece_.chunks = ceil_div(c.value_dim, Shape::kCols);
   }
 
@@ -37,8 +38,8 @@ class AttentionPass {
   [[nodiscard]] std::int64_t blocks_to_pack() const { return query_tiles() + 2 * std::int64_t{piece_.key_tiles.value}; }
 
   /// Of one unit.
-  [[nodiscard]] std::int64_t note_words() const {
-    return Shape::kHalf2 ? query_tiles() * 2 * kMostNotes * kAttentionThreads : 0;
+  [[nodiscard]] std::int64_t workspace_words() const {
+    return Shape::kHalf2 ? query_tiles() * 4 * Workspace::size(Chunks == kAnyChunks ? piece_.chunks : 0) : 0;
   }
 
   /// The words of scratch for so many units.
@@ -53,26 +54,25 @@ class AttentionPass {
   /// For a SplitPlan, whose K is the keys.
   struct Block {
     static constexpr int kThreads = kAttentionThreads;
-    static constexpr int kBlocksPerSm = Chunks == 1 ? 3 : 2;
-    static constexpr int kDepth = Shape::kCols;
-    static constexpr int kShortestPart = 2 * kDepth;
-    static constexpr std::size_t kPartialBytes =
-        sizeof(Chunk) * AttentionTotals<Shape, Chunks>::kSavedChunks * kThreads;
+    static constexpr int kBlocksPerSm = Chunks <= 1 ? 3 : 2;
+    static constexpr int kDepth = Shape::kKeys;
+    static constexpr int kShortestPart = kDepth;
+    static constexpr std::size_t kPartialBytes = 1;  ///< so that scratch is counted in parts
     static constexpr int kSharedBytes = sizeof(AttentionShared<Shape>);
-    static constexpr double kSumming = 128.0 / Chunks;
+    static constexpr double kSumming = Chunks == 1 ? 128 : 48;
   };
 
-  static_assert(2 * kMostNotes * kAttentionThreads <= AttentionCall::kNoteWords * Shape::kRows);
+  static_assert(4 * Workspace::size(1) - 32 * kAttentionThreads <= AttentionCall::kNoteWords * Half2Shape::kRows);
   static constexpr std::int64_t kOverrun = Shape::kSteps * Shape::kCols;
 
-  /// Of queries, the centre, the queries' fits, the keys' fits, the notes, and keys and values.
+  /// Of queries, the centre, the queries' fits, the keys' fits, the workspaces, and keys and values.
   [[nodiscard]] std::array<std::int64_t, 6> words_of_unit() const {
     const std::int64_t half2 = Shape::kHalf2 ? 1 : 0;
     return {query_tiles() * piece_.query_tile_words<Shape>(),
             half2 * piece_.dim_stages * 2 * Shape::kSteps,
             half2 * query_tiles() * 2 * Shape::kRows,
             half2 * 4 * piece_.key_tiles.value,
-            note_words(),
+            workspace_words(),
             piece_.key_tiles.value * piece_.key_tile_words<Shape>()};
   }
 
@@ -95,8 +95,8 @@ int AttentionPass<Policy, Lanes, Chunks>::queue(std::span<Word> scratch, Word* r
   piece_.centres = reinterpret_cast<float*>(piece_.queries + at_once * parts[0]);
   piece_.query_fits = reinterpret_cast<Fit*>(piece_.centres + at_once * parts[1]);
   piece_.key_fits = piece_.query_fits + at_once * parts[2] / 2;
-  piece_.notes = reinterpret_cast<Chunk*>(piece_.key_fits + at_once * parts[3] / 2);
-  piece_.keys = reinterpret_cast<Word*>(piece_.notes) + at_once * parts[4];
+  piece_.workspaces = reinterpret_cast<Chunk*>(piece_.key_fits + at_once * parts[3] / 2);
+  piece_.keys = reinterpret_cast<Word*>(piece_.workspaces) + at_once * parts[4];
 
   int error = 0;
   for (std::int64_t first = 0; first < c.units() && error == 0; first += at_once) {
@@ -110,18 +110,17 @@ int AttentionPass<Policy, Lanes, Chunks>::queue(std::span<Word> scratch, Word* r
 
 template <class Policy, int Lanes, int Chunks>
 int AttentionPass<Policy, Lanes, Chunks>::attend(std::span<Word> spare) const {
-  const auto kernel = attention_tiled<Policy, Lanes, Chunks, Block::kBlocksPerSm>;
   const std::int64_t tiles = piece_.units * query_tiles();
   const AttentionCall& c = piece_.call;
   if constexpr (Shape::kHalf2) {
     // Under a causal mask the last blocks are short already. A part that a large finite term hides whole would take
     // its rounded scores for the top ones, and give up.
     const bool may_split = c.mask_kind == MaskKind::none || c.mask_kind == MaskKind::boolean;
-    const std::size_t bytes = may_split ? spare.size_bytes() : 0;
-    const auto plan = SplitPlan<Block>::for_this_device(tiles, piece_.key_tiles.value * Shape::kCols, bytes);
-    return plan.queue(kernel, piece_, spare.data(), c.stream, attention_join<Lanes, Chunks>);
+    const std::size_t parts = may_split ? spare.size() / (4 * Workspace::size(piece_.chunks)) : 0;
+    return SplitPlan<Block>::for_this_device(tiles, c.keys, parts)
+        .queue(attention_half2<Chunks, Block::kBlocksPerSm>, piece_, spare.data(), c.stream, attention_join<Shape>);
   } else {
-    return launch(kernel, tiles, kAttentionThreads, c.stream, piece_);
+    return launch(attention_tiled<Policy, Lanes, Chunks, Block::kBlocksPerSm>, tiles, kAttentionThreads, c.stream, piece_);
   }
 }
 

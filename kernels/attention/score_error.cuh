@@ -37,13 +37,47 @@ CMPSHIM_DEVICE float root_of(float square) {
   return mul(square, approx_inverse_root(square));
 }
 
-inline constexpr int kScoreRunSteps = 16;
+/// A score is summed in runs of up to 16 steps, each in two lanes. So many runs are joined before their lanes are.
+inline constexpr int kRunsAtOnce = 4;
 
-/// The expected square of a score's error, in runs of up to so many steps. `spread` is the deviation that scores of
-/// such norms have when they are random. Both factors follow from adding the variances of a run's roundings.
-CMPSHIM_DEVICE float score_variance(float spread, float size, float inverse_runs) {
-  return add(mul(4.1e-7F, mul(spread, spread)), mul(mul(1.5e-7F, inverse_runs), mul(size, size)));
-}
+/// The expected square of a score's error, from the sum of the variances of its roundings.
+struct ScoreError {
+  float of_norms;  ///< of the part of each partial sum that is random
+  float of_runs;   ///< of the part that grows evenly along a run
+  float of_end;    ///< the same, and along the joins
+
+  /// The runs are joined in fp32, but for the two lanes of each.
+  static ScoreError in_float(int dim, int runs, float scale) {
+    const float of_end = 1.5e-7F / static_cast<float>(runs);
+    return {4.1e-7F * scale * scale / static_cast<float>(dim), of_end, of_end};
+  }
+
+  /// All joins are in fp16. Q and K have been rounded once, and their norms give scores in units of ln 2.
+  static ScoreError in_half2(int dim, int runs) {
+    constexpr double kOfRounding = 4.3e-8;  // over the square of its result
+    const double of_runs = 2.92 / runs;
+    double random = 8.5 + 2;
+    double of_joins = 0;
+    const auto count_join = [&](double share, int lanes) {
+      random += share;
+      of_joins += share * share / lanes;
+    };
+    for (int run = 1; run <= runs; ++run) {
+      const double in_group = (run - 1) % kRunsAtOnce + 1;
+      if (in_group > 1) count_join(in_group / runs, 2);
+      if (in_group < kRunsAtOnce && run < runs) continue;
+      count_join(in_group / runs, 1);
+      if (run > kRunsAtOnce) count_join(1.0 * run / runs, 1);
+    }
+    return {static_cast<float>(kOfRounding * random / (kLog2E * kLog2E * static_cast<float>(dim))),
+            static_cast<float>(kOfRounding * of_runs), static_cast<float>(kOfRounding * (of_runs + of_joins))};
+  }
+
+  /// `norms` is the product of the query's and the key's. Together the runs go from `-start` to `end`.
+  CMPSHIM_DEVICE float variance(float norms, float start, float end) const {
+    return add(add(mul(mul(of_norms, norms), norms), mul(mul(of_runs, start), add(start, -end))), mul(mul(of_end, end), end));
+  }
+};
 
 /// Beyond it, half2 cannot even tell which keys matter.
 inline constexpr float kHopelessVariance = 0x1p-4F;

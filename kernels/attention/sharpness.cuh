@@ -1,11 +1,12 @@
 // Keeps the error of half2 scores out of tiled attention, as score_error.cuh lays out.
 //
-// Most weights that matter when they come are outweighed by later keys. So a thread only notes them, in scratch. After
-// the last keys, or when the notes are full, it computes those that still matter in fp32 from the caller's tensors, and
-// adds the difference to the output. A block gives up, and leaves its tile to the float kernel, if that would be the
-// slower way.
+// Most weights that matter when they come are outweighed by later keys. So they are only noted, in scratch, in one list
+// for the eight lanes that share four rows. After the last keys, or when a list is full, those that still matter are
+// computed in fp32 from the caller's tensors, and the difference is added to the output. A block gives up, and leaves
+// its tile to the float kernel, if that would be the slower way.
 #pragma once
 
+#include "kernels/attention/half2_output.cuh"
 #include "kernels/attention/mask.cuh"
 #include "kernels/attention/score_error.cuh"
 #include "kernels/attention/stages.cuh"
@@ -13,206 +14,217 @@
 
 namespace cmpshim {
 
-/// The rounds of repair that a warp may spend. One costs about a 24th of what fp32 would add to a tile of 64 by 64.
-inline constexpr int kRepairsAtFirst = 64;
-inline constexpr int kRepairsPerTile = 24;
-
-/// Where a block's rows lie in the call.
-struct QueryTile {
-  int unit, batch, kv_head, head, first_query;
-
-  /// For a cold path, whose addresses should not be worked out ahead of the loop and held in registers.
-  CMPSHIM_DEVICE QueryTile afresh() const {
-    return {opaque(unit), opaque(batch), opaque(kv_head), opaque(head), opaque(first_query)};
-  }
-};
-
-/// The score of a query and a centred key. The threads of a row share the work, and all of the warp must call it.
-template <class T, class Shape>
-CMPSHIM_DEVICE float exact_score(const AttentionPiece& piece, const QueryTile& at, int thread, int query, int key) {
-  const AttentionCall& call = piece.call;
-  const float* centre = piece.centres + std::int64_t{at.unit} * piece.dim_stages * 2 * Shape::kSteps;
-  float sum = 0;
-#pragma unroll 1
-  for (int first = 8 * Shape::lane_col(thread); first < call.dim; first += Shape::kCols) {
-    Octet<T> q;
-    Octet<T> k;
-    Octet<F32> offset;
-    q.load(call.q.data, call.q.offset(at.batch, at.head, query) + first * call.q.col, call.dim - first, call.q.col);
-    k.load(call.k.data, call.k.offset(at.batch, at.kv_head, key) + first * call.k.col, call.dim - first, call.k.col);
-    offset.chunks[0] = load_readonly(reinterpret_cast<const Chunk*>(centre + first));
-    offset.chunks[1] = load_readonly(reinterpret_cast<const Chunk*>(centre + first) + 1);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) sum = SplitPolicy::mul_add(q[i], add(k[i], -offset[i]), sum);
-  }
-  return add(mul(Shape::along_row(sum, Plus()), call.scale), mask_term(call, at.batch, at.head, query, key));
-}
-
-/// One tile's weights, as the softmax leaves them for each of a thread's rows.
+/// One tile's weights of a row, as its keeper has them.
 struct TileWeights {
-  float top[4];       ///< the score whose weight is 1 in this tile
-  float share[4];     ///< what that weight is against the row's largest so far
-  float sums[4];      ///< of this thread's
-  float variance[4];  ///< of a score, or 0 if that is tolerated
+  float top;    ///< the score whose weight is 1 in this tile
+  float share;  ///< what that weight is against the row's largest so far
+  float error;  ///< of a score, as a Note holds it; or 0 if that is tolerated
 };
 
 /// A weight that may need repair.
 struct alignas(8) Note {
-  /// From the lowest bit: the thread's row in 2 bits, its key in 3, the tile in 21, and the variance in 6.
+  /// From the lowest bit: the error in 6 bits, the thread's row in 2, and the key.
   Word bits;
   float score;  ///< whose exponential the output has been given
 
-  /// The variance keeps the first bits that it has in fp16, rounded up.
-  static CMPSHIM_DEVICE Note of(int row, int j, int tile, float variance, float score) {
-    return {row | j << 2 | tile << 5 | ((half2_from(mul(variance, 256.0F), 0) >> 9) + 1) << 26, score};
+  /// Errors lie between the least tolerance and the root of kHopelessVariance.
+  static constexpr Word kLeastError = (127 - 9) << 23;
+  static constexpr int kDroppedBits = 20;
+
+  static CMPSHIM_DEVICE float rounded_up(float error) {
+    return as_float(((as_word(error) >> kDroppedBits) + 1) << kDroppedBits);
   }
 
-  CMPSHIM_DEVICE int row() const { return static_cast<int>(bits & 3); }
-  CMPSHIM_DEVICE int j() const { return static_cast<int>(bits >> 2 & 7); }
-  CMPSHIM_DEVICE int tile() const { return static_cast<int>(bits >> 5) & (kMostKeyTiles - 1); }
-  CMPSHIM_DEVICE float variance() const { return mul(half2_low(bits >> 26 << 9), 1.0F / 256); }
+  static CMPSHIM_DEVICE Note of(int row, int key, float error, float score) {
+    return {(as_word(error) - kLeastError) >> kDroppedBits | row << 6 | static_cast<Word>(key) << 8, score};
+  }
+
+  CMPSHIM_DEVICE float error() const { return as_float(((bits & 63) << kDroppedBits) + kLeastError); }
+  CMPSHIM_DEVICE int row() const { return static_cast<int>(bits >> 6 & 3); }
+  CMPSHIM_DEVICE int key() const { return static_cast<int>(bits >> 8); }
 };
 
-/// For a row that is known only at run time.
-CMPSHIM_DEVICE float of_row(const float (&values)[4], int row) {
-  return row < 2 ? (row == 0 ? values[0] : values[1]) : (row == 2 ? values[2] : values[3]);
-}
-
-CMPSHIM_DEVICE void add_to_row(float (&values)[4], int row, float term) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) values[i] = i == row ? add(values[i], term) : values[i];
-}
-
-/// One thread's notes, and its warp's rounds of repair.
-template <class Shape>
-class Repairs {
- public:
-  /// Counts the tile's weights as doubts. Returns those that matter so far, with bit 16 * (j % 2) + 4 * (j / 2) + row.
-  template <class Stages>
-  static CMPSHIM_DEVICE Word find(const Stages& stages, const TileWeights& tile, float tolerance,
-                                  RunningSoftmax& running) {
-    Word cells = 0;
-    Word margins[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const float doubt = mul(mul(tile.sums[i], tile.share[i]), root_of(tile.variance[i]));
-      running.doubts[i] = add(running.doubts[i], doubt);
-      // Positive halves compare as integers. With this added, one that is larger reaches its top bit.
-      const float least = fminf(least_repaired(mul(tile.variance[i], tile.share[i]), tolerance), 2);
-      margins[i] = 0x7fff7fffU - half2_from(least, least);
-    }
-#pragma unroll
-    for (int j = 0; j < 8; j += 2) {
-      const Chunk pairs = stages.own_weights(j);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) cells = cells >> 1 | ((pairs.word[i] + margins[i]) & 0x80008000U);
-    }
-    return cells;
-  }
-
-  /// Takes from `cells` as many as there is room for. Their doubts go with them.
-  template <class Stages>
-  CMPSHIM_DEVICE void note(Word& cells, Note* notes, const Stages& stages, int key_tile, const TileWeights& tile,
-                           RunningSoftmax& running) {
-#pragma unroll 1
-    for (; cells != 0 && count() < kMostNotes; cells &= cells - 1, ++state_) {
-      const int bit = lowest_bit(cells);
-      const int row = bit % 4;
-      const int j = bit / 4 % 4 * 2 + bit / 16;
-      const float weight = half2_low(stages.own_weights(j).word[row] >> (bit & 16));
-      const float variance = of_row(tile.variance, row);
-      add_to_row(running.doubts, row, -mul(mul(weight, of_row(tile.share, row)), root_of(variance)));
-      nth(notes, count()) = Note::of(row, j, key_tile, variance, log_sum(of_row(tile.top, row), weight));
-    }
-  }
-
-  CMPSHIM_DEVICE void earn_a_tiles_rounds() {
-    if (state_ < 1 << 30) state_ += kRound * (kRepairsPerTile * Shape::kCols / 64);
-  }
-
-  CMPSHIM_DEVICE int count() const { return state_ & (kRound - 1); }
-
-  /// Empties the notes. All of the warp must call it. Returns false if the block must give up.
-  template <int Chunks>
-  CMPSHIM_DEVICE bool settle(const AttentionPiece& piece, const QueryTile& at, Note* notes, RunningSoftmax& running,
-                             float (&output)[Chunks][4][8]) {
-    const auto weight_of = [&](float score, int row) { return approx_exp(add(score, -of_row(running.top, row))); };
-    Word urgent = 0;
+/// The score of a query and a centred key.
+template <class T>
+CMPSHIM_DEVICE float exact_score(const AttentionPiece& piece, const QueryTile& at, int query, int key) {
+  const AttentionCall& call = piece.call;
+  const float* centre = piece.centre_of<Half2Shape>(at.unit);
+  const auto* q = static_cast<const typename T::Bits*>(call.q.data) + call.q.offset(at.batch, at.head, query);
+  const auto* k = static_cast<const typename T::Bits*>(call.k.data) + call.k.offset(at.batch, at.kv_head, key);
+  float sums[2] = {};
+  int first = 0;
+  if (call.q.col == 1 && call.k.col == 1 && is_aligned(q, 0, sizeof(Chunk)) && is_aligned(k, 0, sizeof(Chunk))) {
 #pragma unroll 4
-    for (int n = 0; n < count(); ++n) {
-      const Note note = nth(notes, n);
-      const float weight = weight_of(note.score, note.row());
-      const bool matters = weight > least_repaired(note.variance(), piece.tolerance);
-      urgent |= matters ? 1U << n : 0;
-      add_to_row(running.doubts, note.row(), matters ? 0 : mul(weight, root_of(note.variance())));
-    }
-    state_ -= count();
-
-    const AttentionCall& call = piece.call;
-    const int thread = opaque(thread_index());
-    const int lane = thread & 31;
-    bool sound = true;
-    for (Word waiting = warp_ballot(urgent != 0); waiting != 0; waiting = warp_ballot(urgent != 0)) {
-      if (state_ < kRound) return false;
-      state_ -= kRound;
-      // Threads whose rows have nothing left go through the motions on the first key.
-      waiting &= Shape::row_mates(lane);
-      const int owner = waiting != 0 ? lowest_bit(waiting) : lane;
-      const bool owns = waiting != 0 && lane == owner;
-      Note note = owns ? nth(notes, lowest_bit(urgent)) : Note{};
-      note = {warp_read(note.bits, owner), as_float(warp_read(as_word(note.score), owner))};
-      const int row = note.row();
-      const int query = smaller(at.first_query + Shape::row(thread) + row, call.queries - 1);
-      const int key = waiting != 0 ? note.tile() * Shape::kCols + Shape::key(Shape::lane_col(owner), note.j()) : 0;
-      float weight = 0;
-      with_type(call.type,
-                [&]<class T>(T) { weight = weight_of(exact_score<T, Shape>(piece, at, thread, query, key), row); });
-      if (waiting == 0) continue;
-
-      sound = sound && weight < 1.5F;
-      const float change = add(weight, -weight_of(note.score, row));
-      add_value(piece, at.unit, note.tile(), key % Shape::kCols, Shape::lane_col(thread), row, change, output);
-      if (owns) {
-        add_to_row(running.sums, row, change);
-        urgent &= urgent - 1;
+    for (; first + kPerChunk<T> <= call.dim; first += kPerChunk<T>) {
+      const Chunk of_q = load_readonly(reinterpret_cast<const Chunk*>(q + first));
+      const Chunk of_k = load_readonly(reinterpret_cast<const Chunk*>(k + first));
+#pragma unroll
+      for (int quad = 0; quad < kPerChunk<T>; quad += 4) {
+        const Chunk offsets = load_readonly(reinterpret_cast<const Chunk*>(centre + first + quad));
+#pragma unroll
+        for (int e = 0; e < 4; ++e) {
+          const float centred = add(element_of<T>(of_k, quad + e), -as_float(offsets.word[e]));
+          sums[e % 2] = SplitPolicy::mul_add(element_of<T>(of_q, quad + e), centred, sums[e % 2]);
+        }
       }
     }
+  }
+#pragma unroll 2
+  for (; first < call.dim; ++first) {
+    const float centred = add(to_float<T>(load_readonly(k + first * call.k.col)), -centre[first]);
+    sums[0] = SplitPolicy::mul_add(to_float<T>(load_readonly(q + first * call.q.col)), centred, sums[0]);
+  }
+  return add(mul(add(sums[0], sums[1]), call.scale), mask_term(call, at.batch, at.head, query, key));
+}
+
+/// One list of notes, and its warp's rounds of repair. All of the warp must call each function.
+class Repairs {
+  using Shape = Half2Shape;
+  using Stages = AttentionStages<Half2Policy, Shape>;
+
+ public:
+  /// A thread's weights of one tile, two rows to a word: bit 16 * (j % 2) + 8 * (row % 2) + j / 2 stands for its j-th.
+  struct Cells {
+    Word of_rows[2] = {};
+    CMPSHIM_DEVICE bool any() const { return (of_rows[0] | of_rows[1]) != 0; }
+  };
+
+  /// The weights that matter so far.
+  static CMPSHIM_DEVICE Cells find(const Stages& stages, const TileWeights& tile, float tolerance) {
+    Cells cells;
+    const float least = fminf(least_repaired(mul(mul(tile.error, tile.error), tile.share), tolerance), 2);
+    if (warp_ballot(least < 1) == 0) return cells;
+    // Positive halves compare as integers. With this added, one that is larger reaches its top bit.
+    Word margins[4];
+    from_keepers(0x7fff7fffU - half2_from(least, least), margins);
+    Word found[4] = {};
+#pragma unroll
+    for (int j = 0; j < Shape::kThreadKeys; j += 2) {
+      const Chunk pairs = stages.own_weights(j);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) found[i] = found[i] >> 1 | ((pairs.word[i] + margins[i]) & 0x80008000U);
+    }
+    return {{found[0] >> 8 | found[1], found[2] >> 8 | found[3]}};
+  }
+
+  /// Takes from `cells` as many as there is room for. Returns whether any of the warp's are left.
+  CMPSHIM_DEVICE bool note(Cells& cells, Workspace workspace, const Stages& stages, int first_key,
+                           const TileWeights& tile) {
+    Note* const list = list_in(workspace);
+#pragma unroll 1
+    for (Word takers = warp_ballot(cells.any()); takers != 0; takers = warp_ballot(cells.any())) {
+      if (warp_ballot(count_ > kMostNotes - Shape::kLanes) != 0) return true;
+      const bool is_upper = cells.of_rows[0] == 0;
+      const int bit = lowest_bit(is_upper ? cells.of_rows[1] : cells.of_rows[0]) & 31;
+      const int row = (is_upper ? 2 : 0) + (bit >> 3 & 1);
+      const int pair = 2 * (bit & 7);
+      const float weight = half2_low(stages.own_weights(pair).word[row] >> (bit & 16));
+      const int key = first_key + Shape::key(Shape::lane_col(thread_index()), pair) + (bit >> 4);
+      append(list, takers,
+             Note::of(row, key, from_keeper(tile.error, row), log_sum(from_keeper(tile.top, row), weight)));
+      cells.of_rows[1] &= cells.of_rows[1] - (is_upper ? 1 : 0);
+      cells.of_rows[0] &= cells.of_rows[0] - 1;
+    }
+    return false;
+  }
+
+  CMPSHIM_DEVICE bool holds_more_than(int count) const { return warp_ballot(count_ > count) != 0; }
+
+  /// Drops the notes that later keys have outweighed.
+  CMPSHIM_DEVICE void weed(Workspace workspace, const RowSoftmax& softmax, float tolerance) {
+    Note* const list = list_in(workspace);
+    const int end = count_;
+    count_ = 0;
+    const auto read = [&](int place) { return place < end ? list[place] : Note{0, -kInfinity}; };
+    warp_barrier();
+    int place = Shape::lane_col(thread_index());
+    Note note = read(place);
+#pragma unroll 1
+    while (warp_ballot(place < end) != 0) {
+      const Note next = read(place += Shape::kLanes);
+      const float weight = approx_exp(add(note.score, -from_keeper(softmax.top, note.row())));
+      append(list, warp_ballot(weight > least_repaired(mul(note.error(), note.error()), tolerance)), note);
+      note = next;
+    }
+    warp_barrier();
+  }
+
+  /// Empties the list, after so many tiles of keys. Returns false, on some thread, if the block must give up.
+  template <class Output>
+  CMPSHIM_DEVICE bool settle(const AttentionPiece& piece, const QueryTile& at, Workspace workspace, int tiles,
+                             RowSoftmax& softmax, Output& output) {
+    const Note* const list = list_in(workspace);
+    const int thread = opaque(thread_index());
+    bool sound = true;
+#pragma unroll 1
+    for (int first = 0; holds_more_than(first); first += Shape::kLanes) {
+      if (warp_ballot(++rounds_ > kRoundsPerTile * (tiles + 1)) != 0) return false;
+      // Each lane scores a note. Those without one go through the motions on the first key.
+      const bool has_one = first + Shape::lane_col(thread) < count_;
+      const Note note = has_one ? list[first + Shape::lane_col(thread)] : Note{};
+      const int query = smaller(at.first_query + Shape::row(thread) + note.row(), piece.call.queries - 1);
+      float score = 0;
+      with_type(piece.call.type, [&]<class T>(T) { score = exact_score<T>(piece, at, query, note.key()); });
+      const float top = from_keeper(softmax.top, note.row());
+      const float given = has_one ? approx_exp(add(note.score, -top)) : 0;
+      const float right = has_one ? approx_exp(add(score, -top)) : 0;
+      sound = sound && right < 1.5F;
+
+      const float change = add(right, -given);
+      softmax.sum = add(softmax.sum, sum_for_keeper(change, note.row()));
+      softmax.doubt = add(softmax.doubt, -sum_for_keeper(mul(given, note.error()), note.row()));
+      add_values(piece, at.unit, note, change, output);
+    }
+    count_ = 0;
+    warp_barrier();
     return sound;
   }
 
  private:
-  static constexpr int kRound = 32;
-  static_assert(kMostNotes < kRound);
+  /// A round repairs eight scores of each list, and costs about a 20th of what fp32 takes for a tile.
+  static constexpr int kRoundsPerTile = 10;
 
-  /// A thread's notes lie in its own chunks, as its totals do in a saved part.
-  static CMPSHIM_DEVICE Note& nth(Note* notes, int n) { return notes[n / 2 * 2 * kAttentionThreads + n % 2]; }
-
-  /// Adds a key's packed values, times `weight`, to a row.
-  template <int Chunks>
-  static CMPSHIM_DEVICE void add_value(const AttentionPiece& piece, int unit, int tile, int key, int lane_col, int row,
-                                       float weight, float (&output)[Chunks][4][8]) {
-    const std::int64_t index = std::int64_t{unit} * piece.key_tiles.value + tile;
-    const Word* const step = piece.keys + index * piece.template key_tile_words<Shape>() +
-                             (piece.dim_stages * Shape::kSteps + key / 2) * Shape::kCols;
-    weight = mul(weight, piece.key_fits[2 * index + 1].unscale);
-    for_each_cell<Chunks, 2>([&](int chunk, int quad) {
-      if (chunk >= piece.chunks) return;
-      const Chunk pairs = load_readonly(reinterpret_cast<const Chunk*>(step + chunk * Shape::kKeySteps * Shape::kCols +
-                                                                       Shape::column(lane_col, 4 * quad)));
-#pragma unroll
-      for (int e = 0; e < 4; ++e) {
-        const float term = mul(weight, half2_low(pairs.word[e] >> (key % 2 * 16)));
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          float& sum = output[chunk][i][4 * quad + e];
-          sum = i == row ? add(sum, term) : sum;
-        }
-      }
-    });
+  static CMPSHIM_DEVICE Note* list_in(Workspace workspace) {
+    return reinterpret_cast<Note*>(workspace.notes()) + Shape::row(thread_index()) / 4 * kMostNotes;
   }
 
-  /// The count of notes, plus kRound times the rounds that are left. The main loop has one register for both.
-  int state_ = kRound * kRepairsAtFirst;
+  /// The notes of the lanes that are among `takers`, in their order.
+  CMPSHIM_DEVICE void append(Note* list, Word takers, Note note) {
+    const int lane = thread_index() & 31;
+    takers &= Shape::row_mates(lane);
+    if ((takers >> lane & 1) != 0) list[count_ + count_bits(takers & ((1U << lane) - 1))] = note;
+    count_ += count_bits(takers);
+  }
+
+  static CMPSHIM_DEVICE float sum_for_keeper(float term, int row) {
+    return to_keepers({row == 0 ? term : 0, row == 1 ? term : 0, row == 2 ? term : 0, row == 3 ? term : 0}, Plus());
+  }
+
+  /// Adds the packed values of each lane's key, times its `change`, to its row.
+  template <class Output>
+  static CMPSHIM_DEVICE void add_values(const AttentionPiece& piece, int unit, Note own, float change, Output& output) {
+    const std::int64_t first_tile = std::int64_t{unit} * piece.key_tiles.value;
+    change = mul(change, piece.key_fits[2 * (first_tile + own.key() / Shape::kKeys) + 1].unscale);
+    const Word* const values = piece.keys + first_tile * piece.key_tile_words<Shape>() + piece.key_words<Shape>() +
+                               4 * Shape::lane_col(thread_index());
+#pragma unroll 2
+    for (int n = 0; n < Shape::kLanes; ++n) {
+      const int owner = (thread_index() & 17) | n << 1;
+      const Note note{warp_read(own.bits, owner), 0};
+      const float weight = as_float(warp_read(as_word(change), owner));
+      const Word* const step = values + note.key() / Shape::kKeys * piece.key_tile_words<Shape>() +
+                               note.key() % Shape::kKeys / 2 * Shape::kCols;
+      output.add_to_row(piece.chunks, note.row(), [&](int chunk, int quad, float (&terms)[4]) {
+        const Chunk pairs = load_readonly(reinterpret_cast<const Chunk*>(
+            step + chunk * Shape::kKeySteps * Shape::kCols + Shape::column(0, 4 * quad)));
+#pragma unroll
+        for (int e = 0; e < 4; ++e) terms[e] = mul(weight, half2_low(pairs.word[e] >> (note.key() % 2 * 16)));
+      });
+    }
+  }
+
+  int count_ = 0;
+  int rounds_ = 0;
 };
 
 }  // namespace cmpshim

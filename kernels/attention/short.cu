@@ -23,10 +23,10 @@ struct ShortParams {
   int block_units;
 };
 
-template <class T>
+template <class T, int MostKeys>
 class ShortRows {
  public:
-  using Scores = float[2][ShortParams::kMostKeys];
+  using Scores = float[2][MostKeys];
 
   CMPSHIM_DEVICE explicit ShortRows(const ShortParams& params)
       : params_(params), call_(params.call), first_unit_(static_cast<int>(block_index())) {
@@ -60,7 +60,7 @@ class ShortRows {
       for_each_cell<2, 8>([&](int r, int i) { q[r][i] = next[r][i]; });
       if (channel + 8 < call_.dim) fetch(channel + 8);
       for_each_value(of_keys,
-                     [&](int r, int key, int i, float k) { scores[r][key] = add(scores[r][key], mul(q[r][i], k)); });
+                     [&](int r, int key, int i, float k) { scores[r][key] = SplitPolicy::mul_add(q[r][i], k, scores[r][key]); });
     });
   }
 
@@ -68,7 +68,7 @@ class ShortRows {
   CMPSHIM_DEVICE void soften(Scores& scores) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float(&row)[ShortParams::kMostKeys] = scores[r];
+      float(&row)[MostKeys] = scores[r];
       for_each_key([&](int key) { row[key] = key < call_.keys ? mul(row[key], call_.scale) : -kInfinity; });
       if (call_.mask_kind != MaskKind::none) {
         for_each_key([&](int key) {
@@ -93,7 +93,7 @@ class ShortRows {
     for_each_octet(call_.v, call_.value_dim, [&](int channel, const Chunk* of_keys) {
       float sums[2][8] = {};
       for_each_value(of_keys,
-                     [&](int r, int key, int i, float v) { sums[r][i] = add(sums[r][i], mul(weights[r][key], v)); });
+                     [&](int r, int key, int i, float v) { sums[r][i] = SplitPolicy::mul_add(weights[r][key], v, sums[r][i]); });
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         if (r < real_rows_)
@@ -110,7 +110,7 @@ class ShortRows {
   template <class F>
   CMPSHIM_DEVICE void for_each_key(F f) const {
 #pragma unroll
-    for (int first = 0; first < ShortParams::kMostKeys; first += 4) {
+    for (int first = 0; first < MostKeys; first += 4) {
       if (first >= call_.keys) break;
 #pragma unroll
       for (int key = first; key < first + 4; ++key) f(key);
@@ -185,11 +185,11 @@ class ShortRows {
   int batch_, head_[2], query_[2];
 };
 
-template <class T>
-CMPSHIM_KERNEL(ShortParams::kThreads, 6)
+template <class T, int MostKeys>
+CMPSHIM_KERNEL(ShortParams::kThreads, MostKeys == ShortParams::kMostKeys ? 6 : 8)
 void attention_short(const ShortParams params) {
-  const ShortRows<T> rows(params);
-  typename ShortRows<T>::Scores scores = {};
+  const ShortRows<T, MostKeys> rows(params);
+  typename ShortRows<T, MostKeys>::Scores scores = {};
   rows.score(scores);
   rows.soften(scores);
   rows.weigh(scores);
@@ -237,7 +237,9 @@ struct ShortAttention {
 
   static int queue(const AttentionCall& c, Scratch /*scratch*/) {
     const ShortParams p = params_of(c);
-    return for_type(c.type, [&]<class T>(T) { return launch(attention_short<T>, blocks(p), p.kThreads, c.stream, p); });
+    return for_type(c.type, [&]<class T>(T) {
+      constexpr int kMost = ShortParams::kMostKeys;
+      return launch(c.keys <= kMost / 2 && !getenv("OLD") ? attention_short<T, kMost / 2> : attention_short<T, kMost>, blocks(p), p.kThreads, c.stream, p); });
   }
 };
 

@@ -5,25 +5,16 @@
 
 namespace cmpshim {
 
-/// The online softmax of a thread's rows.
+/// The online softmax of a thread's rows, in the float kernel.
 struct alignas(16) RunningSoftmax {
   float top[4];
-  float sums[4];    ///< of this thread's weights alone
-  float doubts[4];  ///< the same sums, each weight times the error that is left in it
+  float sums[4];  ///< of this thread's weights alone
 
-  static CMPSHIM_DEVICE RunningSoftmax empty() { return {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}, {}, {}}; }
+  static CMPSHIM_DEVICE RunningSoftmax empty() { return {{-kInfinity, -kInfinity, -kInfinity, -kInfinity}, {}}; }
 };
-
-template <int Rows>
-struct QueryFits {
-  alignas(16) float unscales[Rows];
-  alignas(16) float sizes[Rows];
-};
-
-struct NoFits {};
 
 template <class Shape>
-struct AttentionPanels : std::conditional_t<Shape::kHalf2, QueryFits<Shape::kRows>, NoFits> {
+struct AttentionPanels {
   struct Stage {
     Chunk queries[Shape::kSteps][Shape::kRows / 4];
     Chunk other[Shape::kSteps][Shape::kCols / 4];  ///< of K or V
@@ -51,52 +42,51 @@ class AttentionStages {
  public:
   using Sums = Run<Policy, 4, 8>;
 
-  CMPSHIM_DEVICE AttentionStages(AttentionShared<Shape>& shared, const Word* queries, const Word* keys)
-      : shared_(shared),
-        queries_(opaque(reinterpret_cast<const Chunk*>(queries) + thread_index())),
-        next_(opaque(reinterpret_cast<const Chunk*>(keys) + thread_index())) {
-    advance(true, 0, [] {});
+  CMPSHIM_DEVICE AttentionStages(const AttentionPiece& piece, const PlacedTile<Shape>& tile, int first_key_tile)
+      : queries_(own_chunks<kQueryChunks>(piece.queries + tile.index * piece.template query_tile_words<Shape>())),
+        keys_(own_chunks<kOtherChunks>(piece.keys + (std::int64_t{tile.at.unit} * piece.key_tiles.value + first_key_tile) * piece.template key_tile_words<Shape>())) {
+    advance_with_queries(0, 0, [] {});
     barrier();
   }
 
-  /// Calls `work` on the current stage while the next is fetched, with a stage of Q if that is wanted. A barrier must
-  /// follow.
+  /// Calls `work` on the current stage while the panel that is `step` further on is fetched. A barrier must follow.
   template <class Work>
-  CMPSHIM_DEVICE void advance(bool with_queries, int query_stage, Work work) {
-    with_queries = with_queries && !has_queries_ && (kQueryChunks >= kAttentionThreads || thread_ < kQueryChunks);
-    Chunk queries[kQueryLoads];
+  CMPSHIM_DEVICE void advance(int step, Work work) {
+    panel_ += step;
     Chunk other[kOtherLoads];
 #pragma unroll
-    for (int i = 0; i < kOtherLoads; ++i) other[i] = load_readonly(next_ + i * kAttentionThreads);
-#pragma unroll
-    for (int i = 0; i < kQueryLoads; ++i) {
-      if (with_queries) queries[i] = load_readonly(queries_ + query_stage * kQueryChunks + i * kAttentionThreads);
-    }
-    next_ += kOtherLoads * kAttentionThreads;
+    for (int i = 0; i < kOtherLoads; ++i)
+      other[i] = load_readonly(&keys_[panel_][i * kAttentionThreads]);
     work();
-    current_ ^= 1;
-    auto& stage = shared_.stages[current_];
+    current_ = static_cast<int>(sizeof(Stage)) - current_;
 #pragma unroll
-    for (int i = 0; i < kOtherLoads; ++i) (&stage.other[0][0] + thread_)[i * kAttentionThreads] = other[i];
+    for (int i = 0; i < kOtherLoads; ++i) (&stage().other[0][0] + thread_)[i * kAttentionThreads] = other[i];
+  }
+
+  /// The same with a stage of Q. V has an even number of stages, so what the last of K fetches is in place for the next tile.
+  template <class Work>
+  CMPSHIM_DEVICE void advance_with_queries(int step, int query_stage, Work work) {
+    static_assert(Shape::kKeySteps / Shape::kSteps % (2 * Shape::kPerWord) == 0);
+    const bool loads = loads_queries_ && (kQueryChunks >= kAttentionThreads || thread_ < kQueryChunks);
+    Chunk queries[kQueryLoads];
 #pragma unroll
     for (int i = 0; i < kQueryLoads; ++i) {
-      if (with_queries) (&stage.queries[0][0] + thread_)[i * kAttentionThreads] = queries[i];
+      if (loads) queries[i] = load_readonly(&queries_[query_stage][i * kAttentionThreads]);
+    }
+    advance(step, work);
+#pragma unroll
+    for (int i = 0; i < kQueryLoads; ++i) {
+      if (loads) (&stage().queries[0][0] + thread_)[i * kAttentionThreads] = queries[i];
     }
   }
 
-  /// After a tile's scores. V has an even number of stages, so if Q has two, they are where every tile needs them.
-  CMPSHIM_DEVICE void keep_queries(int dim_stages) {
-    static_assert(Shape::kKeySteps / Shape::kSteps % 2 == 0);
-    has_queries_ = dim_stages == 2;
-  }
-
-  /// Of this thread's four rows, from an array with a value for each of the block's.
-  CMPSHIM_DEVICE Chunk own_rows(const float* values) const { return reinterpret_cast<const Chunk*>(values)[row_quad_]; }
+  /// After a tile's scores. If Q has no more stages than shared memory, they are now where every tile needs them.
+  CMPSHIM_DEVICE void keep_queries(int dim_stages) { loads_queries_ = dim_stages > 2; }
 
   /// Adds `Steps` steps of Q times K, from `first` on.
   template <int Steps>
   CMPSHIM_DEVICE void score(Sums& sums, int first) const {
-    multiply<Steps, 8, Shape::kRows / 4>(sums, &shared_.stages[current_].queries[first][0] + row_quad_, first);
+    multiply<Steps, 8, Shape::kRows / 4>(sums, &stage().queries[first][0] + row_quad_, first);
   }
 
   /// The same for the weights, from their step `key_step` on, times the first `Cols` of this thread's columns of V.
@@ -105,21 +95,13 @@ class AttentionStages {
   CMPSHIM_DEVICE void weigh(Sums& sums, int key_step, int first) const {
     constexpr int kStride = Shape::kWarpRows / 4;
     if constexpr (Shape::kHalf2) {
-      constexpr int kAtOnce = Shape::kLanes == 16 ? 4 : Cols;  // wide heads leave few registers
-#pragma unroll
-      for (int part = 0; part < Cols / kAtOnce; ++part) {
-        Sums run;
-        const auto take = [&](int step, const Word(&a)[4], const Word(&b)[kAtOnce]) {
-          run.step(a, b);
-          if (step % 8 != 7) return;
-          for_each_cell<4, kAtOnce>([&](int i, int j) {
-            Word& sum = sums.sums[i][part * kAtOnce + j];
-            sum = half2_join(run.sums[i][j], sum);
-          });
-          run = {};
-        };
-        for_each_step<Steps, kAtOnce, kStride>(&weights(key_step + first), first, part, take);
-      }
+      Sums run;
+      for_each_step<Steps, Cols, kStride>(&weights(key_step + first), first, [&](int step, const auto& a, const auto& b) {
+        run.step(a, b);
+        if (step % 8 != 7) return;
+        for_each_cell<4, Cols>([&](int i, int j) { sums.sums[i][j] = half2_join(run.sums[i][j], sums.sums[i][j]); });
+        run = {};
+      });
     } else {
       multiply<Steps, Cols, kStride>(sums, &weights(key_step + first), first);
     }
@@ -132,21 +114,36 @@ class AttentionStages {
   CMPSHIM_DEVICE Chunk& own_weights(int j) const { return weights(Shape::key(col_quad_, j) / Shape::kPerWord); }
 
  private:
+  using Stage = typename AttentionPanels<Shape>::Stage;
+  template <int Chunks>
+  using Panels = const Chunk (*)[Chunks];
+
   static constexpr int kQueryChunks = Shape::kSteps * Shape::kRows / 4;
   static constexpr int kQueryLoads = ceil_div(kQueryChunks, kAttentionThreads);
-  static constexpr int kOtherLoads = Shape::kSteps * Shape::kCols / 4 / kAttentionThreads;
+  static constexpr int kOtherChunks = Shape::kSteps * Shape::kCols / 4;
+  static constexpr int kOtherLoads = kOtherChunks / kAttentionThreads;
+
+  /// Panels, each seen from this thread's first chunk.
+  template <int Chunks>
+  static CMPSHIM_DEVICE Panels<Chunks> own_chunks(const Word* first) {
+    return reinterpret_cast<Panels<Chunks>>(opaque(reinterpret_cast<const Chunk*>(first) + thread_index()));
+  }
+
+  CMPSHIM_DEVICE Stage& stage() const {
+    return *reinterpret_cast<Stage*>(reinterpret_cast<char*>(shared_.stages) + current_);
+  }
 
   template <int Steps, int Cols, int Stride>
   CMPSHIM_DEVICE void multiply(Sums& sums, const Chunk* rows, int first) const {
-    for_each_step<Steps, Cols, Stride>(rows, first, 0,
+    for_each_step<Steps, Cols, Stride>(rows, first,
                                        [&](int, const Word(&a)[4], const Word(&b)[Cols]) { sums.step(a, b); });
   }
 
   /// f(step, the words of the rows, those of the columns). They are read a step ahead where there are the registers.
   template <int Steps, int Cols, int Stride, class F>
-  CMPSHIM_DEVICE void for_each_step(const Chunk* rows, int first, int first_quad, F f) const {
-    constexpr int kAhead = Shape::kHalf2 && Shape::kLanes == 8 ? 1 : 0;
-    const Chunk* cols = &shared_.stages[current_].other[first][first_quad * Shape::kLanes] + col_quad_;
+  CMPSHIM_DEVICE void for_each_step(const Chunk* rows, int first, F f) const {
+    constexpr int kAhead = Shape::kHalf2 ? 1 : 0;
+    const Chunk* cols = &stage().other[first][0] + col_quad_;
     Chunk a[2];
     Word b[2][Cols];
 #pragma unroll
@@ -164,11 +161,12 @@ class AttentionStages {
     }
   }
 
-  AttentionShared<Shape>& shared_;
-  const Chunk* queries_;
-  const Chunk* next_;
-  int current_ = 1;
-  bool has_queries_ = false;
+  AttentionShared<Shape>& shared_ = shared_memory<AttentionShared<Shape>>();
+  Panels<kQueryChunks> queries_;
+  Panels<kOtherChunks> keys_;
+  int panel_ = 0;
+  int current_ = sizeof(Stage);  ///< in bytes
+  bool loads_queries_ = true;
   int thread_ = pinned(thread_index());
   int row_quad_ = pinned(Shape::row(thread_index()) / 4);
   int col_quad_ = pinned(Shape::lane_col(thread_index()));

@@ -9,16 +9,17 @@ namespace cmpshim {
 template <class Policy, int Lanes, int Chunks, int Narrower>
 struct TiledAttention {
   using OpCall = AttentionCall;
-  using Pass = AttentionPass<Policy, Lanes, Chunks>;
-  using Redo = AttentionPass<SplitPolicy, Lanes, Chunks>;
+  static constexpr bool kHalf2 = kIsHalf2<Policy>;
+  static constexpr int kWidest = Chunks * 8 * Lanes;
+  using Pass = std::conditional_t<kHalf2 && Lanes == 16, AttentionPass<Policy, 8, kAnyChunks>, AttentionPass<Policy, Lanes, Chunks>>;
+  using FloatPass = AttentionPass<std::conditional_t<kHalf2, SplitPolicy, Policy>, Lanes, Chunks>;
   using Shape = typename Pass::Shape;
-  static constexpr int kWidest = Chunks * Shape::kCols;
 
-  /// The widest kernels take still wider values in slices, and compute the scores again for each.
+  /// The widest float kernels take still wider values in slices, and compute the scores again for each.
   static int slices(const AttentionCall& c) { return ceil_div(c.value_dim, kWidest); }
 
   static AttentionCall slice(AttentionCall c, int number = 0) {
-    const int width = ceil_div(c.value_dim, slices(c) * Shape::kCols) * Shape::kCols;
+    const int width = ceil_div(c.value_dim, slices(c) * 8 * Lanes) * 8 * Lanes;
     advance(c.v.data, number * width * c.v.col * size_of(c.type));
     advance(c.out.data, std::int64_t{number} * width * size_of(c.type));
     c.value_dim = std::min(width, c.value_dim - number * width);
@@ -27,48 +28,41 @@ struct TiledAttention {
 
   static bool supports(const AttentionCall& c) {
     return c.value_dim > Narrower && c.value_dim <= (Lanes == 16 ? kLargestHead : kWidest) && c.dim <= kLargestHead &&
-           c.keys / Shape::kCols < kMostKeyTiles && c.keys * c.mask.col <= kLargestExtent &&
-           c.units() * Pass(c).blocks_to_pack() <= kLargestGrid;
+           c.keys <= (kHalf2 ? kMostNotedKeys : kLargestExtent) && c.keys * c.mask.col <= kLargestExtent &&
+           c.units() * FloatPass(c).blocks_to_pack() <= kLargestGrid;
   }
 
   static Work work(const AttentionCall& c, int sms) {
-    const auto padded = [](int size, int step) { return static_cast<double>(ceil_div(size, step) * step); };
     const double pairs =
         c.scores() * padded(c.queries, Shape::kRows) / c.queries * padded(c.keys, Shape::kCols) / c.keys;
-    Work work = streaming_work(3 * c.least_bytes(), 6 * pairs, Shape::kHalf2 ? 4 : 2);
-    add_arithmetic<F16, Policy>(work, pairs * (slices(c) * padded(c.dim, 8) + padded(c.value_dim, Shape::kCols / 2)),
-                                40, 0);
+    Work work = streaming_work(3 * c.least_bytes(), (kHalf2 ? 1.5 : 6) * pairs, kHalf2 ? 4 : 2);
+    const double channels = (kHalf2 ? 1 : slices(c)) * padded(c.dim, 8) + padded(c.value_dim, Shape::kCols / 2);
+    add_arithmetic<F16, Policy>(work, pairs * channels, 256, 0);
     const std::int64_t blocks = c.units() * Pass(c).query_tiles();
     work.efficiency =
-        0.7 * static_cast<double>(blocks) / static_cast<double>(ceil_div<std::int64_t>(blocks, sms) * sms);
+        0.72 * static_cast<double>(blocks) / static_cast<double>(ceil_div<std::int64_t>(blocks, sms) * sms);
     return work;
   }
 
   static std::int64_t flag_words(const AttentionCall& c) {
-    return Shape::kHalf2 ? ceil_div<std::int64_t>(c.units() * (Pass(c).query_tiles() + 1), 4) * 4 : 0;
+    return kHalf2 ? ceil_div<std::int64_t>(c.units() * (Pass(c).query_tiles() + 1), 4) * 4 : 0;
   }
 
   static std::size_t scratch(const AttentionCall& c, std::size_t limit) {
     // What the float pass needs beyond half2's packed operands is the room for sharing out keys.
     const auto bytes = [&](std::int64_t units) {
-      const Pass pass(slice(c));
-      const std::int64_t with_room = Redo(slice(c)).words(units) + units * pass.note_words();
-      return sizeof(Word) * (flag_words(c) + std::max(pass.words(units), with_room));
+      const std::int64_t with_room = FloatPass(slice(c)).words(units) + units * Pass(c).workspace_words();
+      return sizeof(Word) * (flag_words(c) + std::max(kHalf2 ? Pass(c).words(units) : 0, with_room));
     };
     return std::clamp(limit, bytes(1), bytes(c.units()));
   }
 
   static int queue(const AttentionCall& c, Scratch scratch) {
-    const std::span all(static_cast<Word*>(scratch.data), scratch.bytes / sizeof(Word));
-    int error = 0;
-    for (int number = 0; number < slices(c) && error == 0; ++number) error = queue_slice(slice(c, number), all);
+    Word* const flags = kHalf2 ? static_cast<Word*>(scratch.data) : nullptr;
+    const auto rest = std::span(static_cast<Word*>(scratch.data), scratch.bytes / sizeof(Word)).subspan(flag_words(c));
+    int error = kHalf2 ? Pass(c).queue(rest, flags, score_tolerance(c.type)) : 0;
+    for (int number = 0; number < slices(c) && error == 0; ++number) error = FloatPass(slice(c, number)).queue(rest, flags, 0);
     return error;
-  }
-
-  static int queue_slice(const AttentionCall& c, std::span<Word> all) {
-    if constexpr (!Shape::kHalf2) return Pass(c).queue(all, nullptr, 0);
-    const int error = Pass(c).queue(all.subspan(flag_words(c)), all.data(), score_tolerance(c.type));
-    return error != 0 ? error : Redo(c).queue(all.subspan(flag_words(c)), all.data(), 0);
   }
 
   static void add_to(std::vector<Candidate>& list) {
@@ -77,7 +71,7 @@ struct TiledAttention {
           Op::attention, type,
           std::string("attention_") + PolicyTraits<Policy>::kName + "_" + std::to_string(kWidest)));
       c.needs = families({PolicyTraits<Policy>::kFamily});
-      c.precision = !Shape::kHalf2 ? Precision::exact : type == DType::f32 ? Precision::fast : Precision::balanced;
+      c.precision = !kHalf2 ? Precision::exact : type == DType::f32 ? Precision::fast : Precision::balanced;
       c.typical_factor = 2;
     }
   }

@@ -14,6 +14,7 @@ std::vector<Candidate> direct_conv_candidates();
 std::vector<Candidate> winograd_conv_candidates();
 std::vector<Candidate> fft_conv_candidates();
 std::vector<Candidate> folded_conv_candidates();
+std::vector<Candidate> patch_conv_candidates();
 std::vector<Candidate> depthwise_conv_candidates();
 
 }  // namespace cmpshim

@@ -1,25 +1,16 @@
 // Depthwise convolution. It is bound by memory, and computes in fp32.
 //
-// A thread has a strip of outputs along the middle axis, and uses each input for several taps. Neighbouring threads
-// follow the contiguous axis, which is the last or the channels.
+// For filters that depthwise_window.cuh does not take, a thread has a strip of outputs along the middle axis, and uses
+// each input for several taps.
 #include "kernels/conv/candidates.hpp"
+#include "kernels/conv/depthwise_window.cuh"
 #include "kernels/conv/limits.hpp"
-#include "kernels/conv/outputs.cuh"
 #include "kernels/core/streaming.cuh"
 #include "kernels/core/vectors.cuh"
 
 namespace cmpshim {
 
-struct DepthwiseParams {
-  static constexpr int kThreads = 128;
-  static constexpr int kStrip = 8;
-
-  ConvCall call;
-  Grid strips;
-  Divisor inner_channels, outer_channels;  ///< one of them is 1
-  Divisor multiplier;                      ///< the outputs of each input channel
-  int threads;
-};
+inline constexpr int kStrip = 8;
 
 /// An Epilogue's layout, with a row for each output of a strip.
 struct StripLayout {
@@ -37,9 +28,9 @@ struct StripLayout {
 /// Adds the taps along the middle axis, four at a time. `x` is at `first` on that axis, which may lie in the padding.
 template <class T, int Stride>
 CMPSHIM_DEVICE void add_column(const ConvProblem& p, const typename T::Bits* x, int first, bool inside,
-                               const typename T::Bits* w, float (&sums)[DepthwiseParams::kStrip]) {
+                               const typename T::Bits* w, float (&sums)[kStrip]) {
   constexpr int kTaps = 4;
-  constexpr int kSpan = (DepthwiseParams::kStrip - 1) * Stride + 1;
+  constexpr int kSpan = (kStrip - 1) * Stride + 1;
   const ConvAxis& axis = p.axis[1];
   const auto rows = static_cast<unsigned>(inside ? axis.in : 0);
   const auto step = static_cast<int>(p.x.space[1]);
@@ -56,7 +47,7 @@ CMPSHIM_DEVICE void add_column(const ConvProblem& p, const typename T::Bits* x, 
     for (int tap = 0; tap < kTaps; ++tap) {
       if (tap >= left) break;
 #pragma unroll
-      for (int i = 0; i < DepthwiseParams::kStrip; ++i)
+      for (int i = 0; i < kStrip; ++i)
         sums[i] = SplitPolicy::mul_add(to_float<T>(inputs[i * Stride + tap]), to_float<T>(weights[tap]), sums[i]);
     }
   }
@@ -66,23 +57,11 @@ template <class T, int Stride>
 CMPSHIM_KERNEL(DepthwiseParams::kThreads, 8)
 void conv_depthwise(const DepthwiseParams params) {
   using Bits = typename T::Bits;
-  constexpr int kStrip = DepthwiseParams::kStrip;
   const ConvCall& call = params.call;
   const ConvProblem& p = call.problem;
-  int index = static_cast<int>(block_index()) * DepthwiseParams::kThreads + thread_index();
+  const int index = static_cast<int>(block_index()) * DepthwiseParams::kThreads + thread_index();
   if (index >= params.threads) return;
-  int channel = params.inner_channels.take(index);
-  Pixel output = params.strips[index];
-  channel += params.outer_channels.take(output.image);
-  output.at[1] *= kStrip;
-  int group = channel;
-  const int member = params.multiplier.take(group);
-
-  Pixel in = output;
-#pragma unroll
-  for (int a = 0; a < kAxes; ++a) in.at[a] = in.at[a] * p.axis[a].stride - p.axis[a].pad;
-  const Bits* x = static_cast<const Bits*>(call.x) + group * p.x.c + in.offset(p.x);
-  const Bits* w = static_cast<const Bits*>(call.w) + p.w_origin + group * p.w_group + member * p.w.n;
+  const auto [channel, output, in, x, w] = DepthwisePlace<T>(params, index, 1);
   float sums[kStrip] = {};
 #pragma unroll 1
   for (int deep = 0; deep < p.axis[0].filter; ++deep) {
@@ -121,13 +100,13 @@ struct Depthwise {
 
   /// The strips of a signal, or of a very low image, run along its last axis.
   static ConvProblem with_long_strips(ConvProblem p) {
-    if (p.axis[1].out >= std::min(p.axis[2].out, DepthwiseParams::kStrip / 2)) return p;
+    if (p.axis[1].out >= std::min(p.axis[2].out, kStrip / 2)) return p;
     std::swap(p.axis[1], p.axis[2]);
     for (TensorStrides* s : {&p.x, &p.w, &p.y, &p.z}) std::swap(s->space[1], s->space[2]);
     return p;
   }
 
-  static int strips(const ConvProblem& p) { return ceil_div(p.axis[1].out, DepthwiseParams::kStrip); }
+  static int strips(const ConvProblem& p) { return ceil_div(p.axis[1].out, kStrip); }
   static std::int64_t threads(const ConvProblem& p) {
     return p.pixels() / p.axis[1].out * strips(p) * p.groups * p.out_channels;
   }
@@ -137,30 +116,64 @@ struct Depthwise {
       return false;
     const ConvProblem p = with_long_strips(call.problem);
     return p.axis[1].stride <= 2 && p.axis[1].dilation == 1 && std::abs(p.x.space[1]) <= kLargestExtent / 32 &&
-           p.taps() <= kLongestPlainSum && threads(p) <= kLargestExtent;
+           p.taps() <= kLongestPlainSum && threads(p) <= kLargestExtent / 2;
   }
 
   static Work work(const ConvCall& call, int sms) {
     const ConvProblem p = with_long_strips(call.problem);
-    Work work = streaming_work(least_bytes(p), 2.0 * DepthwiseParams::kStrip * threads(p) * p.taps());
+    Work work = streaming_work(least_bytes(p), 2.0 * kStrip * threads(p) * p.taps());
     work.efficiency = 0.4 * std::min(1.0, threads(p) / (256.0 * sms));
     return work;
   }
 
+  using Kernel = void (*)(DepthwiseParams);
+
+  /// Null for a call that has none.
+  template <class T>
+  static Kernel window_kernel(const ConvCall& call) {
+    const ConvProblem& p = call.problem;
+    const auto& [first, rows, columns] = p.axis;
+    const std::int64_t longest = std::max({std::abs(p.x.space[2]), std::abs(p.w.space[1]), std::abs(p.w.space[2])});
+    if (call.beta != 0 || p.activation != Activation::none || first.filter != 1 || first.pad != 0 || first.out > ceil_div(first.in, first.stride) ||
+        rows.filter != columns.filter || rows.stride != columns.stride || columns.dilation != 1 || longest > kLargestExtent / 32)
+      return nullptr;
+    const bool steps = rows.stride == 2;
+    if (rows.filter == 3) return steps ? depthwise_window<T, 3, 2> : depthwise_window<T, 3, 1>;
+    if (rows.filter == 4) return steps ? depthwise_window<T, 4, 2> : depthwise_window<T, 4, 1>;
+    if (rows.filter == 5) return steps ? depthwise_window<T, 5, 2> : depthwise_window<T, 5, 1>;
+    return rows.filter == 7 && !steps ? depthwise_window<T, 7, 1> : nullptr;
+  }
+
+  /// More strips spare loads of the weights, as long as there are threads to fill the card.
+  static int rows_of_window(const ConvProblem& p) {
+    const int strip = window_rows(p.axis[1].filter, p.axis[1].stride);
+    const int strips = ceil_div(p.axis[1].out, strip);
+    const auto most = static_cast<int>(std::clamp<std::int64_t>(threads(p) / (4096 * multiprocessors()), 1, 4));
+    return strip * ceil_div(strips, ceil_div(strips, most));
+  }
+
   static int queue(ConvCall call, Scratch /*scratch*/) {
     const ConvProblem& p = call.problem = with_long_strips(call.problem);
+    return for_type(p.type, [&]<class T>(T) {
+      if (const Kernel window = window_kernel<T>(call)) return queue(window, call, rows_of_window(p), kWindowColumns);
+      return queue(p.axis[1].stride == 1 ? conv_depthwise<T, 1> : conv_depthwise<T, 2>, call, kStrip, 1);
+    });
+  }
+
+  /// With so many outputs for a thread.
+  static int queue(Kernel kernel, const ConvCall& call, int rows, int columns) {
+    const ConvProblem& p = call.problem;
     const int channels = p.groups * p.out_channels;
+    const int down = ceil_div(p.axis[1].out, rows);
+    const int across = ceil_div(p.axis[2].out, columns);
     const DepthwiseParams params{call,
-                                 {{Divisor(p.axis[0].out), Divisor(strips(p)), Divisor(p.axis[2].out)}},
+                                 {{Divisor(p.axis[0].out), Divisor(down), Divisor(across)}},
                                  Divisor(p.y.c == 1 ? channels : 1),
                                  Divisor(p.y.c == 1 ? 1 : channels),
                                  Divisor(p.out_channels),
-                                 static_cast<int>(threads(p))};
-    return for_type(p.type, [&]<class T>(T) {
-      return launch(p.axis[1].stride == 1 ? conv_depthwise<T, 1> : conv_depthwise<T, 2>,
-                    ceil_div(params.threads, DepthwiseParams::kThreads), DepthwiseParams::kThreads, call.stream,
-                    params);
-    });
+                                 rows,
+                                 p.batch * channels * p.axis[0].out * down * across};
+    return launch(kernel, ceil_div(params.threads, DepthwiseParams::kThreads), DepthwiseParams::kThreads, call.stream, params);
   }
 };
 

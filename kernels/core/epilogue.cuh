@@ -48,6 +48,16 @@ struct Epilogue {
     store_element(d, type, layout.d(row, col), activate(activation, value));
   }
 
+  /// Only `store` takes care at the top of fp16. Below 256, a total's error is less than the rounding there.
+  template <class T, class Policy, int R, int C>
+  CMPSHIM_DEVICE bool needs_care(const float (&total)[R][C]) const {
+    float largest = 0;
+    if (kIsHalf2<Policy> && kIsF16<T> && (beta != 0 || bias != nullptr)) {
+      for_each_cell<R, C>([&](int i, int j) { largest = fmaxf(largest, fabsf(total[i][j])); });
+    }
+    return mul(largest, fabsf(alpha)) >= 256;
+  }
+
   /// Whether this thread's totals can go by `store_quads`.
   template <class T, class Policy, int R, int C>
   CMPSHIM_DEVICE bool takes_quads(const float (&total)[R][C]) const {
@@ -118,16 +128,6 @@ struct Epilogue {
     using Bits = typename T::Bits;
     return type == T::kType && cols % 4 == 0 &&
            layout.fits_quads(static_cast<const Bits*>(d), beta == 0 ? nullptr : static_cast<const Bits*>(c));
-  }
-
-  /// Only `store` takes care at the top of fp16. Below 256, a total's error is less than the rounding there.
-  template <class T, class Policy, int R, int C>
-  CMPSHIM_DEVICE bool needs_care(const float (&total)[R][C]) const {
-    float largest = 0;
-    if (kIsHalf2<Policy> && kIsF16<T> && (beta != 0 || bias != nullptr)) {
-      for_each_cell<R, C>([&](int i, int j) { largest = fmaxf(largest, fabsf(total[i][j])); });
-    }
-    return mul(largest, fabsf(alpha)) >= 256;
   }
 
   /// f(row, col, the first of four values), for those of this thread that start inside the matrix.

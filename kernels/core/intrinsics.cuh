@@ -23,6 +23,13 @@ struct alignas(16) Chunk {
   Word word[4];
 };
 
+/// Turing's shared memory holds fewer blocks, which may then have more registers.
+#if __CUDA_ARCH__ == 750
+inline constexpr bool kForTuring = true;
+#else
+inline constexpr bool kForTuring = false;
+#endif
+
 // Threads
 
 CMPSHIM_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
@@ -61,6 +68,13 @@ CMPSHIM_DEVICE Chunk load_streaming(const Chunk* from) {
                : "=r"(c.word[0]), "=r"(c.word[1]), "=r"(c.word[2]), "=r"(c.word[3])
                : "l"(from));
   return c;
+}
+
+/// `from` moved by `count` steps of so many bytes. The compiler would take up to four instructions for it.
+template <class T>
+CMPSHIM_DEVICE T* stepped(T* from, int count, int bytes) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(from) : "r"(count), "r"(bytes));
+  return from;
 }
 
 CMPSHIM_DEVICE void atomic_or(Word* target, Word bits) { atomicOr(target, bits); }
@@ -148,6 +162,24 @@ CMPSHIM_DEVICE Word half2_add(Word a, Word b) {
 
 CMPSHIM_DEVICE Word half2_abs(Word a) {
   asm("abs.f16x2 %0, %0;" : "+r"(a));
+  return a;
+}
+
+/// Which of a NaN and a number it gives depends on the chip.
+CMPSHIM_DEVICE Word half2_max(Word a, Word b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+#else
+  Word is_larger;
+  asm("set.gt.u32.f16x2 %0, %1, %2;" : "=r"(is_larger) : "r"(a), "r"(b));
+  return (a & is_larger) | (b & ~is_larger);
+#endif
+}
+
+/// Within about one ulp, and it keeps subnormal results.
+CMPSHIM_DEVICE Word half2_exp2(Word a) {
+  asm("ex2.approx.f16x2 %0, %0;" : "+r"(a));
   return a;
 }
 

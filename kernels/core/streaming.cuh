@@ -8,6 +8,8 @@ namespace cmpshim {
 /// For kernels whose error is not bounded by a factor of their terms' magnitudes.
 inline double no_error_factor(const Call& /*call*/) { return INFINITY; }
 
+inline double padded(int size, int step) { return static_cast<double>(ceil_div(size, step)) * step; }
+
 inline Work streaming_work(double bytes, double operations, int launches = 1) {
   Work work{{}, bytes};
   work.operations[Family::fmul_fadd] = operations;

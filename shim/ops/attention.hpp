@@ -70,12 +70,12 @@ struct AttentionCall {
     return c;
   }
 
-  static constexpr int kNoteWords = 192;  ///< the most that half2 keeps for a query, beside its packed copy
+  static constexpr int kNoteWords = 192;  ///< the most that half2 keeps for a query, beside its copy and its outputs
 
   /// Its scratch can pack one head of K and V and its queries as floats, however they are padded, or many small ones.
   [[nodiscard]] CallInfo info() const {
     constexpr std::int64_t kPadding = 128;
-    const std::int64_t floats = group * (queries + kPadding) * (dim + kPadding + kNoteWords) +
+    const std::int64_t floats = group * (queries + kPadding) * (dim + value_dim + 2 * kPadding + kNoteWords) +
                                 (keys + kPadding) * (dim + value_dim + 2 * kPadding);
     const std::int64_t flags = units() * group * (queries / 32 + 2);
     const std::size_t scratch = std::max<std::size_t>(128 << 20, 4 * (floats + flags));
@@ -122,7 +122,7 @@ struct AttentionCall {
     return units() * (1.0 * group * queries + keys) * (dim + value_dim) * size_of(type);
   }
 
-  [[nodiscard]] std::int64_t heads() const { return std::int64_t{kv_heads} * group; }
+  [[nodiscard]] constexpr std::int64_t heads() const { return std::int64_t{kv_heads} * group; }
 
   [[nodiscard]] constexpr float* log_sum_of(int at_batch, int at_head, int at_row) const {
     return log_sums + (std::int64_t{at_batch} * kv_heads * group + at_head) * queries + at_row;

@@ -1,4 +1,6 @@
 // Every convolution kernel on named cases.
+#include <fmt/format.h>
+
 #include <cmath>
 
 #include "kernels/candidates.hpp"
@@ -76,6 +78,35 @@ std::vector<TypedConv> conv_cases() {
          .pad = {0, 0, 15},
          .channels_last = last},
         "depthwise");
+    for (const auto& [filter, stride] : {std::pair{3, 2}, {4, 1}, {4, 2}, {5, 1}, {5, 2}, {7, 1}}) {
+      add({.name = fmt::format("depthwise_{}_by_{}{}", filter, stride, layout),
+           .groups = 3,
+           .in_channels = 1,
+           .out_channels = 2,
+           .size = {2, 37, 9},
+           .filter = {1, filter, filter},
+           .pad = {0, filter / 2, 1},
+           .stride = {1, stride, stride},
+           .channels_last = last,
+           .alpha = 2,
+           .bias = true},
+          "depthwise");
+    }
+    for (const int filter : {3, 4, 5}) {
+      add({.name = fmt::format("narrow_upsampler_{}{}", filter, layout),
+           .batch = 2,
+           .in_channels = filter,
+           .out_channels = 11,
+           .size = {1, 5, 7},
+           .filter = {1, filter, filter},
+           .pad = {0, 1, filter / 2},
+           .more_at_end = {0, 1, filter % 2},
+           .stride = {1, 2, 2},
+           .transposed = true,
+           .channels_last = last,
+           .bias = true},
+          "patch");
+    }
     add({.name = "upsampler" + layout,
          .size = {1, 6, 6},
          .filter = {1, 4, 4},
@@ -227,6 +258,9 @@ std::vector<TypedConv> conv_cases() {
   add({.name = "one_inf", .x = one_inf}, "winograd");
   add({.name = "one_inf_and_a_large_filter", .types = {f32}, .in_channels = 1, .filter = {1, 7, 7}, .x = one_inf},
       "fft");
+  add({.name = "one_inf_beside_the_padding_of_a_phase", .stride = {1, 2, 2}, .transposed = true, .x = one_inf}, "patch");
+  const Fill half_blank = [](auto place, auto channel, Random& random) { return place < 72 ? 0 : normal()(place, channel, random); };
+  add({.name = "half_blank", .in_channels = 20, .out_channels = 16, .x = half_blank, .w = normal(), .check = typical}, "patch");
   add({.name = "max0_drops_nan", .x = constant(NAN), .activation = Activation::max0});
 
   add({.name = "video_vae",

@@ -68,6 +68,11 @@ void draw_geometry(Draw& draw, ConvCase& s) {
     s.pad[a] = used ? draw.among({0, s.filter[a] / 2, s.filter[a] / 2, 3}) : 0;
     s.more_at_end[a] = used && draw.one_in(4) ? 1 : 0;
   }
+  if (kind == any && draw.one_in(8)) {  // few outputs of long sums, whose K is split
+    s.in_channels = draw.between(100, 700);
+    s.out_channels = draw.between(1, 12);
+    for (int& size : s.size) size = std::min(size, 5);
+  }
 }
 
 }  // namespace

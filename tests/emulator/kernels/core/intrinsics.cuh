@@ -24,6 +24,8 @@
 
 namespace cmpshim {
 
+inline constexpr bool kForTuring = false;
+
 using Word = std::uint32_t;
 
 struct alignas(16) Chunk {
@@ -62,6 +64,11 @@ T load_readonly(const T* from) {
 
 inline Chunk load_streaming(const Chunk* from) { return load_readonly(from); }
 inline void atomic_or(Word* target, Word bits) { *target |= bits; }
+
+template <class T>
+T* stepped(T* from, int count, int bytes) {
+  return from + std::int64_t{count} * bytes / static_cast<int>(sizeof(T));
+}
 
 template <class T>
 T opaque(T value) {
@@ -118,6 +125,11 @@ CMPSHIM_INLINE inline Word half2_both_high(Word a) { return high_halves(a, a); }
 CMPSHIM_INLINE inline float half2_low(Word a) { return widened(a)[0]; }
 CMPSHIM_INLINE inline float half2_high(Word a) { return widened(a)[1]; }
 CMPSHIM_INLINE inline Word half2_from(float low, float high) { return rounded(Lanes{low, high}); }
+inline Word half2_exp2(Word a) { return half2_from(std::exp2(half2_low(a)), std::exp2(half2_high(a))); }
+
+inline Word half2_max(Word a, Word b) {
+  return half2_from(std::fmax(half2_low(a), half2_low(b)), std::fmax(half2_high(a), half2_high(b)));
+}
 
 inline Word bf16_pair_from(float low, float high) {
   const auto one = [](float x) {
