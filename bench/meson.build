@@ -21,9 +21,19 @@ overhead_benchmark = alias_target(
     ),
     shared_module('idle_vendor', 'idle_vendor.cpp', include_directories: root, dependencies: dl, build_by_default: false),
 )
+turing_link_args = ['-Wl,--wrap=__cudaRegisterFatBinary,--wrap=cudaLaunchKernel,--wrap=cudaDeviceGetAttribute']
 alias_target(
     'benchmarks',
     rates,
+    shared_module(
+        'turing_core',
+        'turing.cpp',
+        objects: core.extract_all_objects(recursive: false),
+        dependencies: [decoders_dep, kernels_dep, rewrite_dep, dl],
+        link_args: core_link_args + turing_link_args,
+        link_language: 'cpp',
+        build_by_default: false,
+    ),
     executable(
         'gemm',
         'gemm.cpp',
@@ -53,7 +63,7 @@ alias_target(
         'sweep.cpp',
         'turing.cpp',
         link_with: harness,
-        link_args: '-Wl,--wrap=__cudaRegisterFatBinary,--wrap=cudaLaunchKernel,--wrap=cudaDeviceGetAttribute',
+        link_args: turing_link_args,
         dependencies: [kernels_dep, rewrite_dep],
         link_language: 'cpp',
         build_by_default: false,

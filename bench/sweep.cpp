@@ -5,6 +5,7 @@
 #include "bench/problems.hpp"
 #include "kernels/candidates.hpp"
 #include "kernels/device/cuda_device.hpp"
+#include "kernels/device/runtime.hpp"
 
 namespace cmpshim::bench {
 namespace {
@@ -26,7 +27,7 @@ void sweep(const Shape& shape, const SelectionContext& selection, Device& device
   const std::vector<double> seconds = time_each(runs);
   const auto share = [&](std::size_t i) { return 100 * problem.flops / seconds[i] / peaks.of(shape.type); };
   for (std::size_t i = 0; i < candidates.size(); ++i) {
-    const double predicted = predicted_seconds(candidates[i]->work(call, selection.rates.sms), device.measured_rates());
+    const double predicted = projected_seconds(selection, call, candidates[i]);
     fmt::print(stderr, "{} {}: {:.1f} µs, {:.1f}%, predicted over measured {:.2f}, error {:.1e}\n", shape.name,
                candidates[i]->name, 1e6 * seconds[i], share(i), predicted / seconds[i],
                sampled_error(device, call, runs[i]));
@@ -46,7 +47,15 @@ int main(int argc, char** argv) try {
   const std::unique_ptr<Device> device = open_current_device();
   const Config config = custom_on_50hx();
   const std::vector<Candidate> candidates = all_candidates();
-  const SelectionContext selection(config, candidates, device->info(), {});
+  // A 50HX's kernels are chosen, for the rates and the residency of what they are timed on.
+  SelectionContext selection(config, candidates, device->info(), {});
+  const Rates measured = device->measured_rates();
+  selection.rates.per_sm = measured.per_sm;
+  selection.rates.bytes_per_second = measured.bytes_per_second;
+  int shared_bytes = 0;
+  check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, 0));
+  if (shared_bytes > selection.rates.multiprocessors().shared_bytes)
+    selection.rates.compute_capability = measured.compute_capability;
   const Peaks peaks = measure_peaks(device->info());
   fmt::print("| shape | best kernel | share | predicted kernel | its time over the best |\n|---|---|---|---|---|\n");
   for (const Op op : {Op::gemm, Op::conv, Op::attention}) {

@@ -18,7 +18,7 @@ int main(int argc, char** argv) try {
     const Candidate* choice = decide(selection, make_request(selection, call), nullptr).candidate;
     const Work vendor = vendor_work(call, card);
     fmt::print("{} {} {}\n", name_of(choice), 1e6 * predicted_seconds(vendor, card),
-               1e6 * predicted_seconds(choice == nullptr ? vendor : choice->work(call, card.sms), card));
+               1e6 * predicted_seconds(choice == nullptr ? vendor : choice->work(call, card.multiprocessors()), card));
   }
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -11,3 +11,9 @@ COMPILED = ["flux-compiled"]
 
 #: What is counted: PyTorch on the routes that it takes on Turing, without cmpshim and with our kernels forced.
 SIDES = ["stock", "ours"]
+
+#: Also counted: the kernels that are predicted for this card, whose slow FMUL and FADD call for others.
+OTHER_CARD = "90hx"
+
+#: Also timed: our side on the stand-in of bench/turing.cpp.
+STAND_IN = "turing"

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import MODELS, ROOT, SIDES
+from . import MODELS, OTHER_CARD, ROOT, SIDES
 from .counting import count
 from .results import Results
 from .tables import all_tables
@@ -46,7 +46,8 @@ def parse_options() -> argparse.Namespace:
     about = "; ".join(f"{part}: {text}" for part, text in PARTS.items())
     parser.add_argument("--measure", nargs="+", choices=PARTS, default=[], help=about)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES, help="those to count")
+    sides = [*SIDES, OTHER_CARD]
+    parser.add_argument("--sides", nargs="+", choices=sides, default=sides, help="those to count")
     parser.add_argument("--jobs", type=positive, default=4, help="processes that count at once (%(default)s)")
     parser.add_argument("--copies", type=several, default=2, help="processes of stock, and of auto (%(default)s)")
     parser.add_argument("--seconds", type=float, default=10, help="of rounds for each model (%(default)s)")

@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from . import ROOT
+from . import OTHER_CARD, ROOT, STAND_IN
 
 WORKER = [sys.executable, "-m", f"{__package__}.worker"]
 
@@ -24,13 +25,23 @@ def environment(**settings: object) -> dict[str, str]:
     return variables
 
 
+def preload_of_stand_in(folder: Path) -> Path:
+    """The preload takes the core library that is beside it."""
+    home = folder / STAND_IN
+    shutil.copytree(ROOT / "build/python", home / "python", dirs_exist_ok=True)
+    shutil.copy(ROOT / "build/bench/libturing_core.so", home / "libcmpshim_core.so")
+    return Path(shutil.copy(ROOT / "build/libcmpshim.so", home))
+
+
 def environment_of(side: str, folder: Path, rewrites: bool) -> dict[str, str]:
     """The table stays in the folder, so that the kernels that are counted are those that were timed."""
     if side == "stock":
         return environment()
-    return environment(
-        mode="custom", assume_card="50hx", cache_dir=folder / "table", rewrite="auto" if rewrites else "off"
-    )
+    table = folder / ("table" if side == "ours" else f"table-{side}")
+    settings = {"mode": "custom", "assume_card": "50hx", "cache_dir": table, "rewrite": "auto" if rewrites else "off"}
+    if side == OTHER_CARD:
+        settings |= {"assume_card": side, "tune_budget": 0}
+    return environment(**settings) | ({"LD_PRELOAD": str(preload_of_stand_in(folder))} if side == STAND_IN else {})
 
 
 class Process:

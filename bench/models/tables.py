@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from . import MODELS, SIDES
+from . import MODELS, OTHER_CARD, SIDES, STAND_IN
 from .projection import TENSOR_FAMILIES, Counts, Kernel, Rates, seconds_in_auto
 from .results import Results
 from .timing import speed_over
@@ -25,8 +25,20 @@ class Counted:
     sides: dict[str, Counts]
     traces: dict[str, dict[str, Any]] | None
 
-    def in_auto(self, rates: Rates, slowdown: float = 1) -> float:
-        return seconds_in_auto(self.sides["ours"], self.sides["stock"], rates, slowdown)
+    def in_auto(self, rates: Rates, slowdown: float = 1, card: str = CARD) -> float:
+        return seconds_in_auto(self.sides.get(card, self.sides["ours"]), self.sides["stock"], rates, slowdown)
+
+    def formula(self, side: str, gpu: Rates) -> float:
+        """For the GPU at hand. The stand-in has only the plain HFMA2."""
+        if side != STAND_IN:
+            return self.sides[side].seconds(gpu)
+        operations = gpu.operations | {"hfma2_mma": gpu.operations["hfma2"]}
+        return self.sides["ours"].seconds(dataclasses.replace(gpu, operations=operations))
+
+    def slowdown(self, side: str, gpu: Rates) -> float | None:
+        """By which the formula falls short of a side's measured time."""
+        trace = (self.traces or {}).get(side)
+        return None if trace is None else max(trace["seconds"] / self.formula(side, gpu), 1)
 
     def ffma_share(self, ffmas: int, rates: Rates) -> float:
         return ffmas / rates.operations["ffma"] / self.in_auto(rates)
@@ -74,20 +86,20 @@ def check_rows(models: list[Counted], gpu: Rates) -> Rows:
     yield "model", "side", "kernels counted", "kernels traced", "formula, ms", "measured, ms", "measured over formula"
     for model in models:
         for side, trace in (model.traces or {}).items():
-            counts = model.sides[side]
-            formula, measured = counts.seconds(gpu), trace["seconds"]
+            counts = model.sides.get(side, model.sides["ours"])
+            formula, measured = model.formula(side, gpu), trace["seconds"]
             times = figure(1e3 * formula), figure(1e3 * measured), f"{measured / formula:.2f}"
             yield model.name, side, counts.launches(), trace["launches"], *times
 
 
 def projection_rows(models: list[Counted], cards: dict[str, Rates], gpu: Rates) -> Rows:
-    yield "model", "card", "stock, ms", "ours, ms", "speed-up", "cautious speed-up"
+    yield "model", "card", "stock, ms", "ours, ms", "speed-up", "at Hopper's share", "at the stand-in's share"
     for model in models:
-        slowdown = model.traces["ours"]["seconds"] / model.sides["ours"].seconds(gpu) if model.traces else None
+        slowdowns = [model.slowdown(side, gpu) for side in ("ours", STAND_IN)]
         for name, card in cards.items():
-            stock, ours = model.sides["stock"].seconds(card), model.in_auto(card)
-            cautious = "-" if slowdown is None else f"{stock / model.in_auto(card, max(slowdown, 1)):.1f}"
-            yield model.name, name.upper(), figure(1e3 * stock), figure(1e3 * ours), f"{stock / ours:.1f}", cautious
+            stock, ours = model.sides["stock"].seconds(card), model.in_auto(card, 1, name)
+            slowed = ("-" if by is None else f"{stock / model.in_auto(card, by, name):.1f}" for by in slowdowns)
+            yield model.name, name.upper(), figure(1e3 * stock), figure(1e3 * ours), f"{stock / ours:.1f}", *slowed
 
 
 def healthy_rows(models: dict[str, Any]) -> Rows:
@@ -123,9 +135,9 @@ def all_tables(results: Results) -> str:
     gpu, cards = Rates(**machine["gpu"]), {name: Rates(**rates) for name, rates in machine["cards"].items()}
     counted = []
     for model in MODELS:
-        sides = {side: results.load("counts", model, side) for side in SIDES}
-        if all(sides.values()):
-            counts = {side: Counts(calls) for side, calls in sides.items()}
+        sides = {side: results.load("counts", model, side) for side in (*SIDES, OTHER_CARD)}
+        if all(sides[side] for side in SIDES):
+            counts = {side: Counts(calls) for side, calls in sides.items() if calls}
             counted.append(Counted(model, counts, results.load("kernels", model)))
     healthy = {model: result for model in MODELS if (result := results.load("healthy", model))}
     parts = [

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import COMPILED, SIDES
+from . import COMPILED, SIDES, STAND_IN
 from .processes import Process, ask_at_once, environment, environment_of
 
 LEAST_ROUNDS = 5
@@ -25,13 +25,14 @@ class KernelTimes(contextlib.ExitStack):
 
     def measure(self, model: str) -> dict[str, Any]:
         with contextlib.ExitStack() as stack:
+            names = *SIDES, STAND_IN
             sides = [
-                stack.enter_context(Process(environment_of(side, self.folder, model in COMPILED))) for side in SIDES
+                stack.enter_context(Process(environment_of(side, self.folder, model in COMPILED))) for side in names
             ]
             ask_at_once(sides, "take_turing_routes")
             ask_at_once(sides, "build", model)
             result = {}
-            for side, process in zip(SIDES, sides, strict=True):
+            for side, process in zip(names, sides, strict=True):
                 process.ask("run", 2)
                 result[side] = process.ask("trace")
             return result

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,12 @@ from diffusers.models.transformers.transformer_flux import FluxPosEmbed, FluxTra
 PROMPT_TOKENS = 1024
 FLUX_TEXT_TOKENS, FLUX_PATCHES_PER_SIDE = 512, 64
 
+#: Random weights alone give mild activations. Gains in the norms bring Q and K to this deviation.
+SHARPNESS = 2.0
+BEFORE_PROJECTION = SHARPNESS * 3**0.5  # a new Linear keeps a third of the variance
+#: And they make four channels before each feed-forward layer so many times the rest.
+OUTLIER = 100.0
+
 #: Does the same work each time, and returns the output.
 Step = Callable[[], Any]
 Workload = tuple[torch.nn.Module, Step]
@@ -24,11 +31,22 @@ def read_config(name: str) -> Any:
     return json.loads((Path(__file__).parent / "configs" / f"{name}.json").read_text())
 
 
+def set_gains(model: torch.nn.Module) -> None:
+    for name, weight in model.named_parameters():
+        if re.search(r"\.([qk]_norm|norm_(added_)?[qk])\.weight$", name):
+            weight.fill_(SHARPNESS)
+        elif re.search(r"transformer_blocks\.\d+\.norm[12]\.weight$", name):
+            weight.fill_(BEFORE_PROJECTION)
+        elif re.search(r"\.(norm3|post_attention_layernorm)\.weight$", name):
+            weight[7 :: len(weight) // 4] = OUTLIER
+
+
 def sdxl_unet() -> Workload:
     """One denoising step, with and without the prompt."""
     config = read_config("sdxl-unet")
     model, side = diffusers.UNet2DConditionModel(**config), config["sample_size"]
-    latents, text = torch.randn(2, config["in_channels"], side, side), torch.randn(2, 77, config["cross_attention_dim"])
+    latents = torch.randn(2, config["in_channels"], side, side)
+    text = BEFORE_PROJECTION * torch.randn(2, 77, config["cross_attention_dim"])
     sizes = torch.tensor([[1024.0, 1024, 0, 0, 1024, 1024]] * 2)
     pooled = torch.randn(2, config["projection_class_embeddings_input_dim"] - 6 * config["addition_time_embed_dim"])
     added, time = {"text_embeds": pooled, "time_ids": sizes}, torch.tensor(500.0, dtype=torch.float32)
@@ -63,6 +81,7 @@ def compiled_flux_block() -> Workload:
 def qwen3_and_prompt() -> tuple[Any, torch.Tensor]:
     config = transformers.Qwen3Config(**read_config("qwen3-4b"))
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="sdpa")
+    set_gains(model)  # before the prompt fills a cache
     return model, torch.randint(config.vocab_size, (1, PROMPT_TOKENS))
 
 
@@ -102,6 +121,7 @@ def build(name: str, device: str) -> Workload:
     try:
         with torch.device(device), torch.no_grad():
             model, step = builder()
+            set_gains(model)
     finally:
         torch.set_default_dtype(torch.float32)
     return model.eval(), step

@@ -18,7 +18,6 @@ struct CrossParams {
   AttentionCall call;
   Divisor heads, group;
   Divisor blocks;  ///< of one head
-  unsigned sms;
   ScoreError score_error;
 };
 
@@ -27,22 +26,19 @@ class CrossRows {
   using Shape = AttentionShape<8, 2>;
   static constexpr int kWarps = kAttentionThreads / 32;
 
-  CMPSHIM_DEVICE CrossRows(const CrossParams& params, int batch, int head, int first_query)
+  CMPSHIM_DEVICE CrossRows(const CrossParams& params, int batch, int head)
       : params_(params), call_(params.call), batch_(batch), head_(head), kv_head_(params.group.quotient(head)) {
-    fetch_queries(first_query);
     stage_keys_and_values();
   }
 
-  /// The rows that were last fetched. Those from `next_query` on follow them.
-  CMPSHIM_DEVICE void attend(int first_query, int next_query) {
-    const float size = stage_queries();
+  CMPSHIM_DEVICE void attend(int first_query) {
+    const float size = stage_queries(first_query);
     Scores scores = {};
     score(scores);
     scale_and_hide(scores);
     float tops[4];
     sharpen(scores, size, tops);
     soften(scores, tops, first_query);
-    if (next_query < call_.queries) fetch_queries(next_query);
     float output[4][8];
     weigh(output);
     for_each_cell<4, 2>([&](int i, int quad) {
@@ -144,21 +140,18 @@ class CrossRows {
     key_size_ = root_of(largest[0]);
   }
 
-  /// Two lanes share a row.
-  CMPSHIM_DEVICE void fetch_queries(int first_query) {
-#pragma unroll
-    for (int n = 0; n < 4; ++n)
-      queries_[n] = load(call_.q, head_, first_query + lane_ / 2, call_.queries, lane_ % 2 * 32 + 8 * n, call_.dim);
-  }
-
-  /// Returns the size of this lane's row.
-  CMPSHIM_DEVICE float stage_queries() const {
+  /// Two lanes share a row, and get its size.
+  CMPSHIM_DEVICE float stage_queries(int first_query) const {
     const int row = lane_ / 2;
     const int channel = lane_ % 2 * 32;
+    Chunk queries[4];
+#pragma unroll
+    for (int n = 0; n < 4; ++n)
+      queries[n] = load(call_.q, head_, first_query + row, call_.queries, channel + 8 * n, call_.dim);
     Moments moments;
     warp_barrier();
-    for_each_cell<4, 8>([&](int n, int i) { moments.take(element_of<F16>(queries_[n], i)); });
-    for_each_cell<4, 4>([&](int n, int w) { rows(channel / 2 + 4 * n + w)[row] = queries_[n].word[w]; });
+    for_each_cell<4, 8>([&](int n, int i) { moments.take(element_of<F16>(queries[n], i)); });
+    for_each_cell<4, 4>([&](int n, int w) { rows(channel / 2 + 4 * n + w)[row] = queries[n].word[w]; });
     warp_barrier();
     return root_of(moments.squared_size(call_.dim, 2));
   }
@@ -404,7 +397,6 @@ class CrossRows {
   const CrossParams& params_;
   const AttentionCall& call_;
   int batch_, head_, kv_head_;
-  Chunk queries_[4];
   float key_size_ = 0;
   int lane_ = thread_index() % 32;
   int warp_ = pinned(thread_index() / 32);
@@ -418,13 +410,12 @@ void attention_cross(const CrossParams params) {
   auto batch = static_cast<int>(block_index());
   const int block = params.blocks.take(batch);
   const int head = params.heads.take(batch);
-  // The warps that have a turn more are others in each block, which spreads them over an SM's schedulers.
-  const int warp = (thread_index() / 32 + static_cast<int>(block_index() / params.sms)) % CrossRows::kWarps;
-  const int step = params.blocks.value * Shape::kRows;
-  int first = (warp * params.blocks.value + block) * Shape::kWarpRows;
-  CrossRows rows(params, batch, head, first);
+  CrossRows rows(params, batch, head);
 #pragma unroll 1
-  for (; first < params.call.queries; first += step) rows.attend(first, first + step);
+  for (int first = block * Shape::kRows + thread_index() / 32 * Shape::kWarpRows; first < params.call.queries;
+       first += params.blocks.value * Shape::kRows) {
+    rows.attend(first);
+  }
 }
 
 namespace {
@@ -438,31 +429,26 @@ struct CrossAttention {
            std::max(c.dim, c.value_dim) <= CrossParams::kWidest && c.queries <= 1 << 30;
   }
 
-  /// The blocks of one head: as many as run at once, unless each would have so many rows that a last wave is long.
-  static int blocks(const AttentionCall& c, int sms) {
-    if (getenv("BLOCKS")) return atoi(getenv("BLOCKS"));
-    constexpr int kMostTiles = 4;
+  /// The blocks of one head. Each takes equally many tiles of rows, and few enough that the last wave is short.
+  static int blocks(const AttentionCall& c, Sms sms) {
+    constexpr std::int64_t kMostTiles = 4;
     const int tiles = ceil_div(c.queries, kRows);
-    const auto at_once = static_cast<int>(std::int64_t{sms} * CrossParams::kBlocksPerSm / (c.units() * c.group));
-    return std::clamp(at_once, ceil_div(tiles, kMostTiles), tiles);
+    const std::int64_t resident = std::int64_t{sms.count} * CrossParams::kBlocksPerSm;
+    return ceil_div(tiles, static_cast<int>(std::min(kMostTiles, ceil_div(c.units() * c.group * tiles, resident))));
   }
 
-  static Work work(const AttentionCall& c, int sms) {
+  static Work work(const AttentionCall& c, Sms sms) {
     const double heads = static_cast<double>(c.units()) * c.group;
     const double rows = heads * padded(c.queries, kRows);
     Work work = streaming_work(c.least_bytes(), 8 * rows * CrossParams::kMostKeys);
     add_arithmetic<F16, Half2Policy>(
         work, rows * (padded(c.dim, 32) * CrossParams::kMostKeys + padded(c.keys, 16) * CrossParams::kWidest), 40, 0);
-    work.efficiency = 0.6 * std::min(1.0, heads * blocks(c, sms) / (2.0 * sms));
+    work.efficiency = 0.6 * std::min(1.0, heads * blocks(c, sms) / (2.0 * sms.count));
     return work;
   }
 
   static int queue(const AttentionCall& c, Scratch /*scratch*/) {
-    const CrossParams p{c,
-                        Divisor(c.heads()),
-                        Divisor(c.group),
-                        Divisor(blocks(c, multiprocessors())),
-                        static_cast<unsigned>(multiprocessors()),
+    const CrossParams p{c, Divisor(c.heads()), Divisor(c.group), Divisor(blocks(c, multiprocessors())),
                         ScoreError::in_float(c.dim, ceil_div(c.dim, 2 * CrossRows::Shape::kSteps), c.scale)};
     return launch(attention_cross, c.units() * c.group * p.blocks.value, kAttentionThreads, c.stream, p);
   }

@@ -1,8 +1,8 @@
 // Attention for a few queries, as in decoding. It is bound by reading K and V, and computes in fp32.
 //
 // A block takes up to `Rows` queries that share a head of K and V, over a range of keys. A team of lanes takes one key
-// at a time, eight or sixteen channels to a lane, and keeps an online softmax of its own. The teams are merged at the end; and so
-// are the ranges, by a second kernel, if the keys are split to fill the card.
+// at a time, eight or sixteen channels to a lane, and keeps an online softmax of its own. The teams are merged at the
+// end; and so are the ranges, by a second kernel, if the keys are split to fill the card.
 #include <bit>
 
 #include "kernels/attention/mask.cuh"
@@ -228,10 +228,11 @@ struct FewQueries {
     return (!Split || p.splits > 1) && p.split_keys <= 4 * kLongestPlainSum;
   }
 
-  static Work work(const AttentionCall& c, int sms) {
+  static Work work(const AttentionCall& c, Sms sms) {
     const FewQueriesParams p = params_of(c);
-    const double products = static_cast<double>(c.units()) * p.row_blocks * rows_at_once(c) * p.call.keys * 16 * octets(c) * p.team;
-    const double busy = std::min(1.0, static_cast<double>(c.units()) * p.row_blocks * p.splits / (2 * sms));
+    const double products =
+        static_cast<double>(c.units()) * p.row_blocks * rows_at_once(c) * p.call.keys * 16 * octets(c) * p.team;
+    const double busy = std::min(1.0, static_cast<double>(c.units()) * p.row_blocks * p.splits / (2 * sms.count));
     Work work = streaming_work(c.least_bytes() / busy, 3 * products, Split ? 2 : 1);
     work.efficiency = 0.7 * busy;
     return work;
@@ -243,8 +244,8 @@ struct FewQueries {
     const int error = for_type(c.type, [&]<class T>(T) {
       const auto of_one_row = octets(c) == 1 ? attention_few_queries<T, 1, 1> : attention_few_queries<T, 1, 2>;
       const auto of_four = octets(c) == 1 ? attention_few_queries<T, 4, 1> : attention_few_queries<T, 4, 2>;
-      return launch(rows_at_once(c) == 1 ? of_one_row : of_four,
-                    c.units() * p.row_blocks * p.splits, kFewThreads, c.stream, p);
+      return launch(rows_at_once(c) == 1 ? of_one_row : of_four, c.units() * p.row_blocks * p.splits, kFewThreads,
+                    c.stream, p);
     });
     return error != 0 || !Split ? error
                                 : launch(attention_merge_splits, c.units() * p.rows(), kFewThreads, c.stream, p);

@@ -148,7 +148,8 @@ class FloatRows {
 
 #pragma unroll
     for (int j = 0; j < 8; ++j)
-      stages_.own_weights(j) = {{as_word(scores[0][j]), as_word(scores[1][j]), as_word(scores[2][j]), as_word(scores[3][j])}};
+      stages_.own_weights(j) = {
+          {as_word(scores[0][j]), as_word(scores[1][j]), as_word(scores[2][j]), as_word(scores[3][j])}};
   }
 
   CMPSHIM_DEVICE void add_values(const float (&shares)[4]) {

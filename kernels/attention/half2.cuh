@@ -1,7 +1,7 @@
 // Attention in half2 over packed operands, with an online softmax.
 //
-// A tile has 128 keys. Their scores go to shared memory 64 at a time, become weights there, and meet V. Only the join of
-// each tile's product to the output is in fp32.
+// A tile has 128 keys. Their scores go to shared memory 64 at a time, become weights there, and meet V. Only the join
+// of each tile's product to the output is in fp32.
 #pragma once
 
 #include "kernels/attention/half2_softmax.cuh"
@@ -29,8 +29,9 @@ class Half2Rows {
   static CMPSHIM_DEVICE Workspace workspace_of(const AttentionPiece& piece) {
     const SplitK& split = piece.split;
     const std::int64_t block = opaque(static_cast<int>(block_index()));
-    return Workspace(split.computes_part() ? split.partials + (block - split.whole) * Workspace::size(piece.chunks)
-                                           : piece.workspaces + block * Workspace::size(Chunks == kAnyChunks ? piece.chunks : 0));
+    return Workspace(split.computes_part()
+                         ? split.partials + (block - split.whole) * Workspace::size(piece.chunks)
+                         : piece.workspaces + block * Workspace::size(Chunks == kAnyChunks ? piece.chunks : 0));
   }
 
   /// The block's `number`-th tile. Its keys end at `end`. Returns false, on every thread, if the block gives up.
@@ -82,7 +83,8 @@ class Half2Rows {
 #pragma unroll 1
         do {
           const bool is_last = stage + 1 == piece_.dim_stages;
-          stages_.advance_with_queries(is_last ? last_step : 1, is_last ? 0 : stage + 1, [&] { add_run(sums, starts, stage); });
+          stages_.advance_with_queries(is_last ? last_step : 1, is_last ? 0 : stage + 1,
+                                       [&] { add_run(sums, starts, stage); });
           barrier();
         } while (++stage < end);
         stage > kRunsAtOnce ? leave<true>(sums, half) : leave<false>(sums, half);
@@ -117,10 +119,7 @@ class Half2Rows {
     for (int n = 0; n < 4; ++n) {
       Chunk pairs;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const Word(&row)[8] = sums.sums[i];
-        pairs.word[i] = half2_join(low_halves(row[2 * n], row[2 * n + 1]), high_halves(row[2 * n], row[2 * n + 1]));
-      }
+      for (int i = 0; i < 4; ++i) pairs.word[i] = half2_totals(sums.sums[i][2 * n], sums.sums[i][2 * n + 1]);
       Chunk& place = stages_.own_weights(8 * half + 2 * n);
       if constexpr (Adds) {
         const Chunk before = place;
@@ -133,16 +132,22 @@ class Half2Rows {
 
   /// Brings the kept row's softmax up to date. The runs of each score started from `-start` in all.
   CMPSHIM_DEVICE TileWeights take_in(const TileScores& tile, float start) {
-    const float variance = piece_.score_error.variance(mul(query_.size, keys_.size), start, tile.size);
+    const float end = -tile.lowest > tile.highest ? tile.lowest : tile.highest;
+    const float variance = piece_.score_error.variance(mul(query_.size, keys_.size), start, end);
     sound = sound && variance < kHopelessVariance;
     const bool is_tolerated = variance <= mul(piece_.tolerance, piece_.tolerance);
     const float highest = fmaxf(softmax.top, tile.top);
     const float decay = softmax.top == highest ? 1 : approx_exp(add(softmax.top, -highest));
-    const TileWeights weights{exponent_base(tile.top), approx_exp(add(tile.top, -exponent_base(highest))),
-                              is_tolerated ? 0 : Note::rounded_up(mul(variance, approx_inverse_root(variance)))};
+    TileWeights weights{exponent_base(tile.top), approx_exp(add(tile.top, -exponent_base(highest))), 0};
     const float sum = mul(tile.sum, weights.share);
-    softmax = {highest, add(mul(softmax.sum, decay), sum), add(mul(softmax.doubt, decay), mul(sum, weights.error))};
-    last_top_ = piece_.call.mask_kind > MaskKind::causal ? 0 : weights.top;
+    softmax = {highest, add(mul(softmax.sum, decay), sum), mul(softmax.doubt, decay)};
+    if (!is_tolerated) {
+      const float error = mul(variance, approx_inverse_root(variance));
+      const bool is_crowded = mul(add(sum, -weights.share), error) > mul(mul(0.5F, piece_.tolerance), softmax.sum);
+      weights.error = Note::rounded_up(error, is_crowded);
+      softmax.doubt = add(softmax.doubt, mul(sum, weights.error));
+    }
+    last_top_ = tile.top == -kInfinity ? last_top_ : add(tile.highest, start);
     output.decay(decay);
     return weights;
   }
@@ -197,7 +202,8 @@ class Half2Rows {
   Fit query_;  ///< of the kept row
   Fit keys_;   ///< of the coming tile
   Stages stages_;
-  float last_top_ = 0;
+  /// Before its mask. The first is a guess, which suits mild scores and does no harm to others.
+  float last_top_ = fminf(mul(mul(query_.size, keys_.size), piece_.top_of_norms), 3);
   Repairs repairs_;
 };
 
@@ -270,7 +276,8 @@ CMPSHIM_KERNEL(kAttentionThreads, 1)
 void attention_join(const AttentionPiece piece) {
   const int parts = piece.split.parts.value;
   const auto part_at = [&](int part) {
-    return Workspace(piece.split.partials + (std::int64_t{block_index()} * parts + part) * Workspace::size(piece.chunks));
+    return Workspace(piece.split.partials +
+                     (std::int64_t{block_index()} * parts + part) * Workspace::size(piece.chunks));
   };
   RowSoftmax all;
   const auto share_of = [&](const Chunk& saved) {
@@ -295,7 +302,8 @@ void attention_join(const AttentionPiece piece) {
       part_at(part).read(chunk, values);
       float shares[4];
       from_keepers(share_of(part_at(part).softmax()), shares);
-      for_each_cell<4, 8>([&](int i, int j) { sums[i][j] = SplitPolicy::mul_add(values[i][j], shares[i], sums[i][j]); });
+      for_each_cell<4, 8>(
+          [&](int i, int j) { sums[i][j] = SplitPolicy::mul_add(values[i][j], shares[i], sums[i][j]); });
     }
   });
 }

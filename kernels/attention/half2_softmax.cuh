@@ -20,27 +20,29 @@ struct ScoreScale {
 
 /// What the softmax tells a keeper of its row.
 struct TileScores {
-  float top;   ///< -Inf if all are hidden
-  float sum;   ///< of the weights
-  float size;  ///< of the stored scores that matter, in the scores' own unit
+  float top;  ///< -Inf if all are hidden
+  float sum;  ///< of the weights
+  /// Of the stored scores that matter, in the scores' own unit. Only under a mask can they be other than the top's.
+  float lowest, highest;
 };
 
 class TileSoftmax {
   using Shape = Half2Shape;
   using Stages = AttentionStages<Half2Policy, Shape>;
   static constexpr int kPairs = Shape::kThreadKeys / 2;
+  static constexpr float kWindow = 4;           ///< below the top, in which a masked score is taken to matter
   static constexpr Word kHidden = 0xfc00fc00U;  // -Inf
 
  public:
   CMPSHIM_DEVICE TileSoftmax(const AttentionCall& call, const QueryTile& at, const Stages& stages, int first_key)
       : call_(call), at_(at), stages_(stages), first_key_(first_key) {}
 
-  /// Under a mask in memory, the offset must be 0. Afterwards all of the warp can read the weights.
+  /// Afterwards all of the warp can read the weights.
   CMPSHIM_DEVICE TileScores run(ScoreScale scale) const {
     const bool has_mask = call_.mask_kind > MaskKind::causal;
     TileScores tile{};
     if (has_mask) [[unlikely]] {
-      tile = add_mask(scale.unit());
+      tile = add_mask(scale);
       scale.factor = 1;
     }
     Chunk pairs[kPairs];
@@ -50,10 +52,10 @@ class TileSoftmax {
     if (end > call_.keys || (call_.mask_kind == MaskKind::causal && end > at_.first_query + 1)) [[unlikely]]
       hide(pairs);
 
-    const float top = top_of(pairs);
+    const float top = has_mask ? 0 : top_of(pairs);
     if (!has_mask) {
       tile.top = mul(add(top, scale.offset), scale.unit());
-      tile.size = mul(exponent_base(top), scale.unit());
+      tile.lowest = tile.highest = mul(exponent_base(top), scale.unit());
     }
     Word lines[4];  // a slope and an intercept
     from_keepers(half2_from(scale.factor, mul(-exponent_base(top), scale.factor)), lines);
@@ -122,7 +124,7 @@ class TileSoftmax {
 
   /// A term may be far beyond fp16, so this works in fp32. It leaves each score less its row's top, in units of ln 2.
   /// Rows and keys past the end read the mask's last.
-  CMPSHIM_DEVICE TileScores add_mask(float unit) const {
+  CMPSHIM_DEVICE TileScores add_mask(const ScoreScale& scale) const {
     const QueryTile at = at_.afresh();
     const int thread = opaque(thread_index());
     const auto key_of = [&](int j) { return first_key_ + Shape::key(Shape::lane_col(thread), j); };
@@ -135,7 +137,8 @@ class TileSoftmax {
       const auto read = [&]<class Bits>(const Bits* mask, auto term) {
 #pragma unroll
         for (int j = 0; j < Shape::kThreadKeys; ++j)
-          scores[j] = term(load_readonly(mask + row + smaller(key_of(j), call_.keys - 1) * static_cast<int>(call_.mask.col)));
+          scores[j] =
+              term(load_readonly(mask + row + smaller(key_of(j), call_.keys - 1) * static_cast<int>(call_.mask.col)));
       };
       if (call_.mask_kind == MaskKind::boolean) {
         read(static_cast<const std::uint8_t*>(call_.mask.data), [](auto seen) { return seen != 0 ? 0 : -kInfinity; });
@@ -145,21 +148,29 @@ class TileSoftmax {
         });
       }
 
-      const float own_unit = from_keeper(unit, i);
+      const float unit = from_keeper(scale.unit(), i);
+      const float offset = from_keeper(mul(scale.offset, scale.unit()), i);
+      float stored[Shape::kThreadKeys];
       float top = -kInfinity;
-      float size = 0;
 #pragma unroll
       for (int j = 0; j < Shape::kThreadKeys; ++j) {
         const Word pair = stages_.own_weights(j / 2 * 2).word[i];
-        const float score = mul(j % 2 == 0 ? half2_low(pair) : half2_high(pair), own_unit);
-        const bool is_seen = key_of(j) < call_.keys && scores[j] != -kInfinity;
-        scores[j] = is_seen ? add(score, scores[j]) : -kInfinity;
-        size = is_seen ? fmaxf(size, fabsf(score)) : size;
+        stored[j] = mul(j % 2 == 0 ? half2_low(pair) : half2_high(pair), unit);
+        scores[j] = key_of(j) < call_.keys ? masked(add(stored[j], offset), scores[j]) : -kInfinity;
         top = fmaxf(top, scores[j]);
       }
       top = Shape::along_row(top, Larger());
-      size = Shape::along_row(size, Larger());
-      if (i == kept_row()) tile = {top, 0, size};
+      float highest = -kInfinity;
+      float lowest = kInfinity;
+#pragma unroll
+      for (int j = 0; j < Shape::kThreadKeys; ++j) {
+        if (!(add(scores[j], -top) > -kWindow)) continue;
+        highest = fmaxf(highest, stored[j]);
+        lowest = fminf(lowest, stored[j]);
+      }
+      highest = exponent_base(Shape::along_row(highest, Larger()));
+      lowest = -exponent_base(Shape::along_row(-lowest, Larger()));
+      if (i == kept_row()) tile = {top, 0, lowest, highest};
       const auto below_top = [&](float score) { return mul(add(score, -exponent_base(top)), kLog2E); };
 #pragma unroll
       for (int j = 0; j < Shape::kThreadKeys; j += 2)

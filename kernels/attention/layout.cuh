@@ -24,7 +24,7 @@ inline constexpr int kLargestHead = 1024;
 
 /// For sharpness.cuh: how many notes four rows can have, and the keys that they can name.
 inline constexpr int kMostNotes = 192;
-inline constexpr int kMostNotedKeys = 1 << 24;
+inline constexpr int kMostNotedKeys = 1 << 23;
 
 /// Packing for half2 brings the norms of Q's rows and of K's below these powers of two.
 inline constexpr int kQueryExponent = 5;
@@ -102,11 +102,12 @@ struct AttentionPiece {
 
   // For half2
   Fit* query_fits;
-  Fit* key_fits;   ///< two for a tile: K's and V's
-  float* centres;  ///< what was taken off each unit's keys
+  Fit* key_fits;      ///< two for a tile: K's and V's
+  float* centres;     ///< what was taken off each unit's keys
   Chunk* workspaces;  ///< for each tile of queries
   float tolerance;
   ScoreError score_error;
+  float top_of_norms;          ///< of random scores, over the product of the sizes of Q and K
   float lanes, inverse_lanes;  ///< of all of a score's runs
   SplitK split;                ///< of the keys
 
@@ -117,7 +118,8 @@ struct AttentionPiece {
 
   CMPSHIM_DEVICE Word* tile_redone_of(const QueryTile& at) const {
     constexpr int kRows = AttentionShape<8, 2>::kRows;
-    return tile_redone + (std::int64_t{at.batch} * call.heads() + at.head) * ceil_div(call.queries, kRows) + at.first_query / kRows;
+    return tile_redone + (std::int64_t{at.batch} * call.heads() + at.head) * ceil_div(call.queries, kRows) +
+           at.first_query / kRows;
   }
 
   template <class Shape>

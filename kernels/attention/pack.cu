@@ -43,7 +43,8 @@ struct Packer {
       scale = mul(scale, approx_reciprocal(fit.unscale));
       piece.query_fits[index * Shape::kRows + row] = {fit.unscale, query < call.queries ? fit.size : 0};
     }
-    source.write(piece.queries + index * piece.template query_tile_words<Shape>() + row, Shape::kRows, padded_dim(), scale);
+    source.write(piece.queries + index * piece.template query_tile_words<Shape>() + row, Shape::kRows, padded_dim(),
+                 scale);
   }
 
   CMPSHIM_DEVICE void keys(int tile) const {
@@ -66,7 +67,8 @@ struct Packer {
     }
 #pragma unroll 1
     for (int half = 0; half < halves_of(tile); ++half) {
-      source(half).write(tile_start(tile) + half * piece.dim_stages * Shape::kSteps * Shape::kCols + column, Shape::kCols, padded_dim(), scale);
+      source(half).write(tile_start(tile) + half * piece.dim_stages * Shape::kSteps * Shape::kCols + column,
+                         Shape::kCols, padded_dim(), scale);
     }
   }
 
@@ -105,7 +107,8 @@ struct Packer {
       // A whole key or channel that is 2^17 below the rest would lose its digits, and may be all that a query wants.
       // And near the top of its type, a rounding could make an output infinite.
       block_reduce(counts, shared.counts, Plus());
-      const bool too_wide = counts[0] >= 8 && mul(counts[0], 2.0F * Shape::kKeys) > counts[1];
+      const bool too_wide =
+          counts[0] >= 8 && mul(counts[0], 2 * fmaxf(Shape::kKeys, static_cast<float>(call.value_dim))) > counts[1];
       if (too_wide || fit.size > (kIsF16<T> ? 6e4F : 1e30F)) fit.size = kInfinity;
       if (thread_index() == 0) piece.key_fits[2 * tile_index(tile) + 1] = fit;
     }
@@ -162,7 +165,9 @@ struct Packer {
   }
 
   /// A second half that has no key is neither packed nor read.
-  CMPSHIM_DEVICE int halves_of(int tile) const { return kHalf2 && call.keys - tile * Shape::kKeys > Shape::kCols ? 2 : 1; }
+  CMPSHIM_DEVICE int halves_of(int tile) const {
+    return kHalf2 && call.keys - tile * Shape::kKeys > Shape::kCols ? 2 : 1;
+  }
   CMPSHIM_DEVICE int padded_dim() const { return piece.dim_stages * Shape::kSteps * Shape::kPerWord; }
   CMPSHIM_DEVICE std::int64_t tile_index(int tile) const { return std::int64_t{unit} * piece.key_tiles.value + tile; }
   CMPSHIM_DEVICE Word* tile_start(int tile) const {
@@ -249,6 +254,5 @@ int queue_packing(const AttentionPiece& piece, std::int64_t blocks) {
 template int queue_packing<AttentionShape<8, 1>>(const AttentionPiece&, std::int64_t);
 template int queue_packing<AttentionShape<8, 2>>(const AttentionPiece&, std::int64_t);
 template int queue_packing<AttentionShape<16, 1>>(const AttentionPiece&, std::int64_t);
-template int queue_packing<AttentionShape<16, 2>>(const AttentionPiece&, std::int64_t);
 
 }  // namespace cmpshim

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <span>
 
@@ -29,6 +30,7 @@ class AttentionPass {
     piece_.dim_steps = ceil_div(c.dim, Shape::kPerWord);
     piece_.dim_stages = ceil_div(piece_.dim_steps, Shape::kSteps);
     piece_.lanes = static_cast<float>(2 * piece_.dim_stages);
+    piece_.top_of_norms = 1 / std::sqrt(static_cast<float>(c.dim));
     piece_.inverse_lanes = 1 / piece_.lanes;
     piece_.score_error = ScoreError::in_half2(c.dim, piece_.dim_stages);
     piece_.chunks = ceil_div(c.value_dim, Shape::kCols);
@@ -120,7 +122,8 @@ int AttentionPass<Policy, Lanes, Chunks>::attend(std::span<Word> spare) const {
     return SplitPlan<Block>::for_this_device(tiles, c.keys, parts)
         .queue(attention_half2<Chunks, Block::kBlocksPerSm>, piece_, spare.data(), c.stream, attention_join<Shape>);
   } else {
-    return launch(attention_tiled<Policy, Lanes, Chunks, Block::kBlocksPerSm>, tiles, kAttentionThreads, c.stream, piece_);
+    return launch(attention_tiled<Policy, Lanes, Chunks, Block::kBlocksPerSm>, tiles, kAttentionThreads, c.stream,
+                  piece_);
   }
 }
 

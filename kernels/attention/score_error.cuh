@@ -75,7 +75,8 @@ struct ScoreError {
 
   /// `norms` is the product of the query's and the key's. Together the runs go from `-start` to `end`.
   CMPSHIM_DEVICE float variance(float norms, float start, float end) const {
-    return add(add(mul(mul(of_norms, norms), norms), mul(mul(of_runs, start), add(start, -end))), mul(mul(of_end, end), end));
+    return add(add(mul(mul(of_norms, norms), norms), mul(mul(of_runs, start), add(start, -end))),
+               mul(mul(of_end, end), end));
   }
 };
 

@@ -23,25 +23,31 @@ struct TileWeights {
 
 /// A weight that may need repair.
 struct alignas(8) Note {
-  /// From the lowest bit: the error in 6 bits, the thread's row in 2, and the key.
+  /// From the lowest bit: the error in 7 bits, the thread's row in 2, and the key.
   Word bits;
   float score;  ///< whose exponential the output has been given
 
   /// Errors lie between the least tolerance and the root of kHopelessVariance.
   static constexpr Word kLeastError = (127 - 9) << 23;
-  static constexpr int kDroppedBits = 20;
+  static constexpr int kDroppedBits = 19;
 
-  static CMPSHIM_DEVICE float rounded_up(float error) {
-    return as_float(((as_word(error) >> kDroppedBits) + 1) << kDroppedBits);
+  /// Its last bit tells whether the tile is crowded: then its small weights come near to spoiling the row together.
+  static CMPSHIM_DEVICE float rounded_up(float error, bool is_crowded) {
+    return as_float((2 * ((as_word(error) >> (kDroppedBits + 1)) + 1) + (is_crowded ? 1 : 0)) << kDroppedBits);
+  }
+
+  /// The share of its row's largest above which a weight is repaired. In a crowded tile more are.
+  static CMPSHIM_DEVICE float least_of(float error, float tolerance) {
+    return least_repaired(mul(mul(error, error), (as_word(error) >> kDroppedBits & 1) != 0 ? 2.0F : 1.0F), tolerance);
   }
 
   static CMPSHIM_DEVICE Note of(int row, int key, float error, float score) {
-    return {(as_word(error) - kLeastError) >> kDroppedBits | row << 6 | static_cast<Word>(key) << 8, score};
+    return {(as_word(error) - kLeastError) >> kDroppedBits | row << 7 | static_cast<Word>(key) << 9, score};
   }
 
-  CMPSHIM_DEVICE float error() const { return as_float(((bits & 63) << kDroppedBits) + kLeastError); }
-  CMPSHIM_DEVICE int row() const { return static_cast<int>(bits >> 6 & 3); }
-  CMPSHIM_DEVICE int key() const { return static_cast<int>(bits >> 8); }
+  CMPSHIM_DEVICE float error() const { return as_float(((bits & 127) << kDroppedBits) + kLeastError); }
+  CMPSHIM_DEVICE int row() const { return static_cast<int>(bits >> 7 & 3); }
+  CMPSHIM_DEVICE int key() const { return static_cast<int>(bits >> 9); }
 };
 
 /// The score of a query and a centred key.
@@ -92,7 +98,7 @@ class Repairs {
   /// The weights that matter so far.
   static CMPSHIM_DEVICE Cells find(const Stages& stages, const TileWeights& tile, float tolerance) {
     Cells cells;
-    const float least = fminf(least_repaired(mul(mul(tile.error, tile.error), tile.share), tolerance), 2);
+    const float least = fminf(mul(Note::least_of(tile.error, tolerance), approx_reciprocal(tile.share)), 2);
     if (warp_ballot(least < 1) == 0) return cells;
     // Positive halves compare as integers. With this added, one that is larger reaches its top bit.
     Word margins[4];
@@ -143,7 +149,7 @@ class Repairs {
     while (warp_ballot(place < end) != 0) {
       const Note next = read(place += Shape::kLanes);
       const float weight = approx_exp(add(note.score, -from_keeper(softmax.top, note.row())));
-      append(list, warp_ballot(weight > least_repaired(mul(note.error(), note.error()), tolerance)), note);
+      append(list, warp_ballot(weight > Note::least_of(note.error(), tolerance)), note);
       note = next;
     }
     warp_barrier();
@@ -168,7 +174,7 @@ class Repairs {
       const float top = from_keeper(softmax.top, note.row());
       const float given = has_one ? approx_exp(add(note.score, -top)) : 0;
       const float right = has_one ? approx_exp(add(score, -top)) : 0;
-      sound = sound && right < 1.5F;
+      sound = sound && right < 1.5F && right >= mul(0.25F, given);
 
       const float change = add(right, -given);
       softmax.sum = add(softmax.sum, sum_for_keeper(change, note.row()));
@@ -214,7 +220,7 @@ class Repairs {
       const float weight = as_float(warp_read(as_word(change), owner));
       const Word* const step = values + note.key() / Shape::kKeys * piece.key_tile_words<Shape>() +
                                note.key() % Shape::kKeys / 2 * Shape::kCols;
-      output.add_to_row(piece.chunks, note.row(), [&](int chunk, int quad, float (&terms)[4]) {
+      output.add_to_row(piece.chunks, note.row(), [&](int chunk, int quad, float(&terms)[4]) {
         const Chunk pairs = load_readonly(reinterpret_cast<const Chunk*>(
             step + chunk * Shape::kKeySteps * Shape::kCols + Shape::column(0, 4 * quad)));
 #pragma unroll

@@ -59,8 +59,9 @@ class ShortRows {
       float q[2][8];
       for_each_cell<2, 8>([&](int r, int i) { q[r][i] = next[r][i]; });
       if (channel + 8 < call_.dim) fetch(channel + 8);
-      for_each_value(of_keys,
-                     [&](int r, int key, int i, float k) { scores[r][key] = SplitPolicy::mul_add(q[r][i], k, scores[r][key]); });
+      for_each_value(of_keys, [&](int r, int key, int i, float k) {
+        scores[r][key] = SplitPolicy::mul_add(q[r][i], k, scores[r][key]);
+      });
     });
   }
 
@@ -92,8 +93,9 @@ class ShortRows {
   CMPSHIM_DEVICE void weigh(const Scores& weights) const {
     for_each_octet(call_.v, call_.value_dim, [&](int channel, const Chunk* of_keys) {
       float sums[2][8] = {};
-      for_each_value(of_keys,
-                     [&](int r, int key, int i, float v) { sums[r][i] = SplitPolicy::mul_add(weights[r][key], v, sums[r][i]); });
+      for_each_value(of_keys, [&](int r, int key, int i, float v) {
+        sums[r][i] = SplitPolicy::mul_add(weights[r][key], v, sums[r][i]);
+      });
 #pragma unroll
       for (int r = 0; r < 2; ++r) {
         if (r < real_rows_)
@@ -186,7 +188,9 @@ class ShortRows {
 };
 
 template <class T, int MostKeys>
-CMPSHIM_KERNEL(ShortParams::kThreads, MostKeys == ShortParams::kMostKeys ? 6 : 8)
+CMPSHIM_KERNEL(ShortParams::kThreads, MostKeys == ShortParams::kMostKeys ? 6
+                                      : kIsF32<T>                        ? 8
+                                                                         : 9)
 void attention_short(const ShortParams params) {
   const ShortRows<T, MostKeys> rows(params);
   typename ShortRows<T, MostKeys>::Scores scores = {};
@@ -227,11 +231,11 @@ struct ShortAttention {
            std::int64_t{c.group} * c.queries <= kLargestExtent && blocks(params_of(c)) <= kLargestGrid;
   }
 
-  static Work work(const AttentionCall& c, int sms) {
+  static Work work(const AttentionCall& c, Sms sms) {
     const ShortParams p = params_of(c);
     const double threads = static_cast<double>(blocks(p)) * ShortParams::kThreads;
     Work work = streaming_work(c.least_bytes(), 4 * threads * p.keys.value * (c.dim + c.value_dim + 8));
-    work.efficiency = 0.6 * std::min(1.0, threads / (256.0 * sms));
+    work.efficiency = 0.6 * std::min(1.0, threads / (256.0 * sms.count));
     return work;
   }
 
@@ -239,7 +243,9 @@ struct ShortAttention {
     const ShortParams p = params_of(c);
     return for_type(c.type, [&]<class T>(T) {
       constexpr int kMost = ShortParams::kMostKeys;
-      return launch(c.keys <= kMost / 2 && !getenv("OLD") ? attention_short<T, kMost / 2> : attention_short<T, kMost>, blocks(p), p.kThreads, c.stream, p); });
+      return launch(c.keys <= kMost / 2 ? attention_short<T, kMost / 2> : attention_short<T, kMost>, blocks(p),
+                    p.kThreads, c.stream, p);
+    });
   }
 };
 

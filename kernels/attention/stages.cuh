@@ -44,7 +44,9 @@ class AttentionStages {
 
   CMPSHIM_DEVICE AttentionStages(const AttentionPiece& piece, const PlacedTile<Shape>& tile, int first_key_tile)
       : queries_(own_chunks<kQueryChunks>(piece.queries + tile.index * piece.template query_tile_words<Shape>())),
-        keys_(own_chunks<kOtherChunks>(piece.keys + (std::int64_t{tile.at.unit} * piece.key_tiles.value + first_key_tile) * piece.template key_tile_words<Shape>())) {
+        keys_(own_chunks<kOtherChunks>(piece.keys +
+                                       (std::int64_t{tile.at.unit} * piece.key_tiles.value + first_key_tile) *
+                                           piece.template key_tile_words<Shape>())) {
     advance_with_queries(0, 0, [] {});
     barrier();
   }
@@ -55,15 +57,15 @@ class AttentionStages {
     panel_ += step;
     Chunk other[kOtherLoads];
 #pragma unroll
-    for (int i = 0; i < kOtherLoads; ++i)
-      other[i] = load_readonly(&keys_[panel_][i * kAttentionThreads]);
+    for (int i = 0; i < kOtherLoads; ++i) other[i] = load_readonly(&keys_[panel_][i * kAttentionThreads]);
     work();
     current_ = static_cast<int>(sizeof(Stage)) - current_;
 #pragma unroll
     for (int i = 0; i < kOtherLoads; ++i) (&stage().other[0][0] + thread_)[i * kAttentionThreads] = other[i];
   }
 
-  /// The same with a stage of Q. V has an even number of stages, so what the last of K fetches is in place for the next tile.
+  /// The same with a stage of Q. V has an even number of stages, so what the last of K fetches is in place for the next
+  /// tile.
   template <class Work>
   CMPSHIM_DEVICE void advance_with_queries(int step, int query_stage, Work work) {
     static_assert(Shape::kKeySteps / Shape::kSteps % (2 * Shape::kPerWord) == 0);
@@ -96,12 +98,14 @@ class AttentionStages {
     constexpr int kStride = Shape::kWarpRows / 4;
     if constexpr (Shape::kHalf2) {
       Sums run;
-      for_each_step<Steps, Cols, kStride>(&weights(key_step + first), first, [&](int step, const auto& a, const auto& b) {
-        run.step(a, b);
-        if (step % 8 != 7) return;
-        for_each_cell<4, Cols>([&](int i, int j) { sums.sums[i][j] = half2_join(run.sums[i][j], sums.sums[i][j]); });
-        run = {};
-      });
+      for_each_step<Steps, Cols, kStride>(
+          &weights(key_step + first), first, [&](int step, const auto& a, const auto& b) {
+            run.step(a, b);
+            if (step % 8 != 7) return;
+            for_each_cell<4, Cols>(
+                [&](int i, int j) { sums.sums[i][j] = half2_join(run.sums[i][j], sums.sums[i][j]); });
+            run = {};
+          });
     } else {
       multiply<Steps, Cols, kStride>(sums, &weights(key_step + first), first);
     }

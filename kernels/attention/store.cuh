@@ -13,7 +13,8 @@ CMPSHIM_DEVICE void store_chunk(const AttentionCall& call, const QueryTile& at, 
                                 const float (&scales)[4]) {
   auto& quads = reinterpret_cast<Chunk(&)[8][kAttentionThreads]>(shared_memory<AttentionShared<Shape>>());
   const int thread = opaque(thread_index());
-  for_each_cell<4, 8>([&](int i, int j) { quads[2 * i + j / 4][thread].word[j % 4] = as_word(mul(values[i][j], scales[i])); });
+  for_each_cell<4, 8>(
+      [&](int i, int j) { quads[2 * i + j / 4][thread].word[j % 4] = as_word(mul(values[i][j], scales[i])); });
 #pragma unroll 1
   for (int quad = 0; quad < 8; ++quad) {
     const int query = at.first_query + Shape::row(thread) + quad / 2;

@@ -11,7 +11,8 @@ struct TiledAttention {
   using OpCall = AttentionCall;
   static constexpr bool kHalf2 = kIsHalf2<Policy>;
   static constexpr int kWidest = Chunks * 8 * Lanes;
-  using Pass = std::conditional_t<kHalf2 && Lanes == 16, AttentionPass<Policy, 8, kAnyChunks>, AttentionPass<Policy, Lanes, Chunks>>;
+  using Pass = std::conditional_t<kHalf2 && Lanes == 16, AttentionPass<Policy, 8, kAnyChunks>,
+                                  AttentionPass<Policy, Lanes, Chunks>>;
   using FloatPass = AttentionPass<std::conditional_t<kHalf2, SplitPolicy, Policy>, Lanes, Chunks>;
   using Shape = typename Pass::Shape;
 
@@ -32,15 +33,16 @@ struct TiledAttention {
            c.units() * FloatPass(c).blocks_to_pack() <= kLargestGrid;
   }
 
-  static Work work(const AttentionCall& c, int sms) {
+  static Work work(const AttentionCall& c, Sms sms) {
     const double pairs =
         c.scores() * padded(c.queries, Shape::kRows) / c.queries * padded(c.keys, Shape::kCols) / c.keys;
-    Work work = streaming_work(3 * c.least_bytes(), (kHalf2 ? 1.5 : 6) * pairs, kHalf2 ? 4 : 2);
+    Work work = streaming_work(c.least_bytes(), (kHalf2 ? 1.5 : 6) * pairs, kHalf2 ? 4 : 2);
+    work.bytes_apart = 2 * c.least_bytes();
     const double channels = (kHalf2 ? 1 : slices(c)) * padded(c.dim, 8) + padded(c.value_dim, Shape::kCols / 2);
     add_arithmetic<F16, Policy>(work, pairs * channels, 256, 0);
     const std::int64_t blocks = c.units() * Pass(c).query_tiles();
     work.efficiency =
-        0.72 * static_cast<double>(blocks) / static_cast<double>(ceil_div<std::int64_t>(blocks, sms) * sms);
+        0.72 * static_cast<double>(blocks) / static_cast<double>(ceil_div<std::int64_t>(blocks, sms.count) * sms.count);
     return work;
   }
 
@@ -61,7 +63,8 @@ struct TiledAttention {
     Word* const flags = kHalf2 ? static_cast<Word*>(scratch.data) : nullptr;
     const auto rest = std::span(static_cast<Word*>(scratch.data), scratch.bytes / sizeof(Word)).subspan(flag_words(c));
     int error = kHalf2 ? Pass(c).queue(rest, flags, score_tolerance(c.type)) : 0;
-    for (int number = 0; number < slices(c) && error == 0; ++number) error = FloatPass(slice(c, number)).queue(rest, flags, 0);
+    for (int number = 0; number < slices(c) && error == 0; ++number)
+      error = FloatPass(slice(c, number)).queue(rest, flags, 0);
     return error;
   }
 

@@ -1,10 +1,12 @@
 // Depthwise convolution with a small square filter, which stays in a thread's registers.
 //
 // A thread goes down some strips of outputs that are two wide. It reads each row of their inputs once, for all the taps
-// that meet it. Neighbouring threads follow the contiguous axis, which is the last or the channels.
+// that meet it. A load in the padding reads the nearest input and masks it, so that many can be in flight with no
+// predicates. Neighbouring threads follow the contiguous axis, which is the last or the channels.
 #pragma once
 
 #include "kernels/conv/outputs.cuh"
+#include "kernels/core/vectors.cuh"
 
 namespace cmpshim {
 
@@ -49,7 +51,9 @@ constexpr int window_rows(int filter, int stride) { return filter < 7 && stride 
 
 /// With no Z and no activation.
 template <class T, int Filter, int Stride>
-CMPSHIM_KERNEL(DepthwiseParams::kThreads, Filter < 7 ? 4 : 3)
+CMPSHIM_KERNEL(DepthwiseParams::kThreads, Filter < 5   ? 4
+                                          : Filter < 7 ? 3
+                                                       : 2)
 void depthwise_window(const DepthwiseParams params) {
   constexpr int kRows = window_rows(Filter, Stride);
   const ConvCall& call = params.call;
@@ -57,32 +61,43 @@ void depthwise_window(const DepthwiseParams params) {
   const int index = static_cast<int>(block_index()) * DepthwiseParams::kThreads + thread_index();
   if (index >= params.threads) return;
   const DepthwisePlace<T> place(params, index, kWindowColumns);
-  const auto along = [](auto* from, int count, std::int64_t step) {
-    return count == 0 ? from : stepped(from, count, static_cast<int>(step * sizeof(*from)));
-  };
   float weights[Filter][Filter];
-  for_each_cell<Filter, Filter>([&](int i, int j) {
-    weights[i][j] = to_float<T>(load_readonly(along(along(place.w, i, p.w.space[1]), j, p.w.space[2])));
-  });
+  for_each_cell<Filter, Filter>(
+      [&](int i, int j) { weights[i][j] = to_float<T>(load_readonly(place.w + i * p.w.space[1] + j * p.w.space[2])); });
   const float bias = call.bias == nullptr ? 0 : load_element(call.bias, p.bias_type, place.channel * p.bias_stride);
-  const auto* x = place.x;
+  constexpr int kWidth = Stride + Filter;
+  constexpr int kHeight = (kRows - 1) * Stride + Filter;
+  constexpr int kAtOnce = ceil_div(kHeight, ceil_div(kHeight * kWidth, Filter == 7 ? 32 : 36));  // rows in flight
+  const typename T::Bits* columns[kWidth];
+  Word masks[kWidth];
+#pragma unroll
+  for (int j = 0; j < kWidth; ++j) {
+    const int column = clamped(place.input.at[2] + j, 0, p.axis[2].in - 1);
+    columns[j] = opaque(place.x - place.input.at[1] * p.x.space[1] + (column - place.input.at[2]) * p.x.space[2]);
+    masks[j] = opaque(column == place.input.at[2] + j ? -1 : 0);
+  }
   auto* y = static_cast<typename T::Bits*>(call.y) + place.output.offset(p.y) + place.channel * p.y.c;
-  const bool has_second = place.output.at[2] + 1 < p.axis[2].out;
-  int row = place.input.at[1];
+  const int outputs = p.axis[2].out - place.output.at[2];
+  const bool stores_pairs =
+      outputs > 1 && p.y.space[2] == 1 && is_aligned(y, p.y.space[1], kWindowColumns * sizeof(*y));
+  int first_row = place.input.at[1];
 
 #pragma unroll 1
-  for (int left = smaller(params.rows, p.axis[1].out - place.output.at[1]); left > 0; left -= kRows) {
+  for (int left = smaller(params.rows, p.axis[1].out - place.output.at[1]); left > 0;
+       left -= kRows, first_row += kRows * Stride) {
     float sums[kRows][kWindowColumns];
+    Word bits[kAtOnce][kWidth];
 #pragma unroll
-    for (int down = 0; down < (kRows - 1) * Stride + Filter; ++down) {
-      const auto* const line = along(x, down, p.x.space[1]);
-      const unsigned width = static_cast<unsigned>(row + down) < static_cast<unsigned>(p.axis[1].in) ? p.axis[2].in : 0;
-      float inputs[Stride + Filter];
+    for (int down = 0; down < kHeight; ++down) {
+      for_each_cell<kAtOnce, kWidth>([&](int n, int j) {
+        if (down % kAtOnce != 0 || down + n >= kHeight) return;
+        const int row = clamped(first_row + down + n, 0, p.axis[1].in - 1);
+        bits[n][j] = load_readonly(stepped(columns[j], row, static_cast<int>(p.x.space[1] * sizeof(*place.x))));
+      });
+      const Word mask = opaque(static_cast<unsigned>(first_row + down) < static_cast<unsigned>(p.axis[1].in) ? -1 : 0);
+      float inputs[kWidth];
 #pragma unroll
-      for (int j = 0; j < Stride + Filter; ++j) {
-        const bool inside = static_cast<unsigned>(place.input.at[2] + j) < width;
-        inputs[j] = inside ? to_float<T>(load_readonly(along(line, j, p.x.space[2]))) : 0;
-      }
+      for (int j = 0; j < kWidth; ++j) inputs[j] = to_float<T>(bits[down % kAtOnce][j] & masks[j] & mask);
       for_each_cell<kRows, kWindowColumns>([&](int i, int column) {
         const int tap = down - i * Stride;
         if (tap < 0 || tap >= Filter) return;
@@ -93,13 +108,19 @@ void depthwise_window(const DepthwiseParams params) {
         }
       });
     }
+    for_each_cell<kRows, kWindowColumns>([&](int i, int j) { sums[i][j] = add(mul(call.alpha, sums[i][j]), bias); });
+    if (stores_pairs) {
 #pragma unroll
-    for (int i = 0; i < kRows; ++i, y += p.y.space[1]) {
-      if (i < left) y[0] = from_float<T>(add(mul(call.alpha, sums[i][0]), bias));
-      if (i < left && has_second) y[p.y.space[2]] = from_float<T>(add(mul(call.alpha, sums[i][1]), bias));
+      for (int i = 0; i < kRows; ++i, y += p.y.space[1]) {
+        if (i < left) store_vector<T>(y, 0, sums[i]);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i, y += p.y.space[1]) {
+        if (i < left) y[0] = from_float<T>(sums[i][0]);
+        if (i < left && outputs > 1) y[p.y.space[2]] = from_float<T>(sums[i][1]);
+      }
     }
-    row += kRows * Stride;
-    x += kRows * Stride * p.x.space[1];
   }
 }
 

@@ -163,12 +163,12 @@ struct DirectConv {
     c.error_factor = [](const Call& call) {
       return float_error(static_cast<double>(std::get<ConvCall>(call).problem.depth()));
     };
-    c.work = [](const Call& call, int sms) {
+    c.work = [](const Call& call, Sms sms) {
       const ConvProblem& p = std::get<ConvCall>(call).problem;
       const double padded = products(p) / p.out_channels * ceil_div(p.out_channels, Channels) * Channels;
       Work work{{}, least_bytes(p), Channels == 1 ? 0.15 : 0.4};
       add_arithmetic<T, SplitPolicy>(work, padded, 0, 0);
-      work.efficiency *= std::min(1.0, static_cast<double>(slots(p) * channel_blocks(p)) / (256.0 * sms));
+      work.efficiency *= std::min(1.0, static_cast<double>(slots(p) * channel_blocks(p)) / (256.0 * sms.count));
       return work;
     };
     c.launch = [](const Call& call, Scratch) { return for_each_phase(std::get<ConvCall>(call), queue); };

@@ -36,7 +36,7 @@ struct ImplicitConv {
   static Candidate candidate() {
     Candidate c = describe("");
     c.error_factor = [](const Call& call) { return Traits::error_factor(phase(call).depth()); };
-    c.work = [](const Call& call, int sms) { return work(call, sms, 0); };
+    c.work = [](const Call& call, Sms sms) { return work(call, sms, 0); };
     c.launch = [](const Call& call, Scratch scratch) {
       return for_each_phase(std::get<ConvCall>(call),
                             [&](const ConvCall& plain) { return multiply<false>(params_of(plain), scratch); });
@@ -48,7 +48,7 @@ struct ImplicitConv {
   static Candidate splitting_k() {
     Candidate c = describe("_splitk");
     c.launch = candidate().launch;
-    c.work = [](const Call& call, int sms) { return work(call, sms, SIZE_MAX); };
+    c.work = [](const Call& call, Sms sms) { return work(call, sms, SIZE_MAX); };
     c.scratch = [](const Call& call, std::size_t limit) {
       const ConvProblem p = phase(call);
       return Traits::scratch(tiles(p), p.depth(), limit);
@@ -80,7 +80,9 @@ struct ImplicitConv {
     const ConvProblem& whole = std::get<ConvCall>(call).problem;
     const auto phases = static_cast<double>(phase_count(whole));
     for (double& count : work.operations.values) count *= phases;
-    work.bytes = least_bytes(whole) + phases * work.bytes;
+    work.bytes = least_bytes(whole);
+    work.bytes_apart *= phases;
+    work.latency *= phases;
     return work;
   }
 
@@ -106,10 +108,11 @@ struct ImplicitConv {
   }
 
  private:
-  static Work work(const Call& call, int sms, std::size_t scratch) {
+  static Work work(const Call& call, Sms sms, std::size_t scratch) {
     const ConvProblem p = phase(call);
     Work work = Traits::work(tiles(p), p.depth(), sms, scratch);
-    work.efficiency *= 0.9;
+    // A phase of a transposed layer stores its outputs one at a time.
+    work.efficiency *= phase_count(std::get<ConvCall>(call).problem) > 1 ? 0.55 : 0.85;
     return of_every_phase(call, work);
   }
 };

@@ -119,10 +119,10 @@ struct Depthwise {
            p.taps() <= kLongestPlainSum && threads(p) <= kLargestExtent / 2;
   }
 
-  static Work work(const ConvCall& call, int sms) {
+  static Work work(const ConvCall& call, Sms sms) {
     const ConvProblem p = with_long_strips(call.problem);
     Work work = streaming_work(least_bytes(p), 2.0 * kStrip * threads(p) * p.taps());
-    work.efficiency = 0.4 * std::min(1.0, threads(p) / (256.0 * sms));
+    work.efficiency = 0.4 * std::min(1.0, threads(p) / (256.0 * sms.count));
     return work;
   }
 
@@ -133,9 +133,9 @@ struct Depthwise {
   static Kernel window_kernel(const ConvCall& call) {
     const ConvProblem& p = call.problem;
     const auto& [first, rows, columns] = p.axis;
-    const std::int64_t longest = std::max({std::abs(p.x.space[2]), std::abs(p.w.space[1]), std::abs(p.w.space[2])});
-    if (call.beta != 0 || p.activation != Activation::none || first.filter != 1 || first.pad != 0 || first.out > ceil_div(first.in, first.stride) ||
-        rows.filter != columns.filter || rows.stride != columns.stride || columns.dilation != 1 || longest > kLargestExtent / 32)
+    if (call.beta != 0 || p.activation != Activation::none || first.filter != 1 || first.pad != 0 ||
+        first.out > ceil_div(first.in, first.stride) || rows.filter != columns.filter ||
+        rows.stride != columns.stride || columns.dilation != 1)
       return nullptr;
     const bool steps = rows.stride == 2;
     if (rows.filter == 3) return steps ? depthwise_window<T, 3, 2> : depthwise_window<T, 3, 1>;
@@ -148,7 +148,7 @@ struct Depthwise {
   static int rows_of_window(const ConvProblem& p) {
     const int strip = window_rows(p.axis[1].filter, p.axis[1].stride);
     const int strips = ceil_div(p.axis[1].out, strip);
-    const auto most = static_cast<int>(std::clamp<std::int64_t>(threads(p) / (4096 * multiprocessors()), 1, 4));
+    const auto most = static_cast<int>(std::clamp<std::int64_t>(threads(p) / (4096 * multiprocessors().count), 1, 4));
     return strip * ceil_div(strips, ceil_div(strips, most));
   }
 
@@ -173,7 +173,8 @@ struct Depthwise {
                                  Divisor(p.out_channels),
                                  rows,
                                  p.batch * channels * p.axis[0].out * down * across};
-    return launch(kernel, ceil_div(params.threads, DepthwiseParams::kThreads), DepthwiseParams::kThreads, call.stream, params);
+    return launch(kernel, ceil_div(params.threads, DepthwiseParams::kThreads), DepthwiseParams::kThreads, call.stream,
+                  params);
   }
 };
 

@@ -153,7 +153,7 @@ Candidate fft_candidate() {
     if (f && !f->pieces.is_whole() && !is_repeatable(std::get<ConvCall>(call))) return std::size_t{0};
     return f ? scratch_to_ask(f->pieces, f->bytes(), limit) : 0;
   };
-  c.work = [](const Call& call, int) {
+  c.work = [](const Call& call, Sms) {
     const ConvProblem& p = std::get<ConvCall>(call).problem;
     return plan(p, SIZE_MAX).value().work(p);
   };

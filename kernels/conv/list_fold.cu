@@ -225,7 +225,7 @@ struct FoldedConv {
                                                 kIsHalf2<Policy> ? Precision::balanced : Precision::exact);
     c.supports = [](const Call& call) {
       const FoldPlan plan{std::get<ConvCall>(call)};
-      return plan.suits() && plan.p.taps() <= kLongestPlainSum && gemm_for(plan, 1).supports(plan.product(nullptr));
+      return plan.suits() && plan.p.taps() <= kLongestPlainSum && gemm_for(plan, Sms()).supports(plan.product(nullptr));
     };
     c.error_factor = [](const Call& call) {
       const FoldPlan plan{std::get<ConvCall>(call)};
@@ -239,7 +239,7 @@ struct FoldedConv {
       if (plan.fits(limit)) return static_cast<std::size_t>(plan.bytes());
       return FoldPlan{plan.least_piece()}.fits(limit) ? std::min(limit, FoldPlan::kMostBytes) : 0;
     };
-    c.work = [](const Call& call, int sms) { return work({std::get<ConvCall>(call)}, sms); };
+    c.work = [](const Call& call, Sms sms) { return work({std::get<ConvCall>(call)}, sms); };
     c.launch = [](const Call& call, Scratch scratch) {
       const FoldPlan plan{std::get<ConvCall>(call)};
       const FoldParams params = params_of(plan, scratch);
@@ -252,7 +252,7 @@ struct FoldedConv {
   }
 
  private:
-  static const Candidate& gemm_for(const FoldPlan& plan, int sms) {
+  static const Candidate& gemm_for(const FoldPlan& plan, Sms sms) {
     const GemmCall product = plan.product(nullptr);
     if (kIsHalf2<Policy>) {
       return inner_gemm(
@@ -265,10 +265,10 @@ struct FoldedConv {
   }
 
   /// The fold does not overlap with the product. Each sum that it moves costs about as much as 60 instructions.
-  static Work work(const FoldPlan& plan, int sms) {
+  static Work work(const FoldPlan& plan, Sms sms) {
     Work work = gemm_for(plan, sms).work(plan.product(nullptr), sms);
     work.operations[PolicyTraits<Policy>::kFamily] += 60 * plan.bytes() / sizeof(float) * work.efficiency;
-    work.bytes = least_bytes(plan.p) + 2 * plan.bytes();
+    work.bytes_apart = plan.bytes();
     work.latency *= 3;
     return work;
   }

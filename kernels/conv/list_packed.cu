@@ -8,13 +8,13 @@ namespace cmpshim {
 namespace {
 
 template <class T, class Tile>
-struct PackedConv : ImplicitConv<T, Half2Policy, Tile, 3> {
-  using Base = ImplicitConv<T, Half2Policy, Tile, 3>;
+struct PackedConv : ImplicitConv<T, Half2JoinedPolicy, Tile, 3> {
+  using Base = ImplicitConv<T, Half2JoinedPolicy, Tile, 3>;
   using Traits = typename Base::Traits;
 
   static Candidate candidate() {
     Candidate c = Base::describe("_packed");
-    c.work = [](const Call& call, int sms) { return Base::of_every_phase(call, work(Base::phase(call), sms)); };
+    c.work = [](const Call& call, Sms sms) { return Base::of_every_phase(call, work(Base::phase(call), sms)); };
     c.scratch = [](const Call& call, std::size_t limit) { return scratch(Base::phase(call), limit); };
     c.launch = [](const Call& call, Scratch scratch) {
       return for_each_phase(std::get<ConvCall>(call), [&](const ConvCall& plain) { return queue(plain, scratch); });
@@ -30,7 +30,7 @@ struct PackedConv : ImplicitConv<T, Half2Policy, Tile, 3> {
     return {p.groups, tile_rows, Base::tile_cols(p), p.depth()};
   }
 
-  static Work work(const ConvProblem& p, int sms) {
+  static Work work(const ConvProblem& p, Sms sms) {
     Work work = Traits::template work<F16>(Base::tiles(p), p.depth(), sms, SIZE_MAX);
     packing(p, Base::tile_rows(p)).add_to(work);
     return work;
@@ -67,7 +67,7 @@ struct PackedConv : ImplicitConv<T, Half2Policy, Tile, 3> {
 }  // namespace
 
 std::vector<Candidate> packed_conv_candidates() {
-  return {PackedConv<F16, PackedTile64x64>::candidate(), PackedConv<BF16, PackedTile64x64>::candidate()};
+  return {PackedConv<F16, Tile64x64>::candidate(), PackedConv<BF16, Tile64x64>::candidate()};
 }
 
 }  // namespace cmpshim

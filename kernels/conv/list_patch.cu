@@ -23,8 +23,8 @@ int for_each_line_of_phases(const ConvCall& call, F f) {
   phases.shift = last.pad % last.stride;
   phases.first_tap = (taps - 1) * last.stride;
   phases.tap_step = -last.stride;
-  const ConvAxis of_a_phase{last.in, ceil_div(last.out + phases.shift, last.stride), taps, 1, last.dilation,
-                            (taps - 1) * last.dilation - last.pad / last.stride};
+  const ConvAxis of_a_phase{last.in,       ceil_div(last.out + phases.shift, last.stride),     taps, 1,
+                            last.dilation, (taps - 1) * last.dilation - last.pad / last.stride};
   ConvCall without_last = call;
   without_last.problem.axis[2] = {};
   return for_each_phase(without_last, [&](ConvCall plain) {
@@ -49,56 +49,66 @@ class PatchPlan {
     static constexpr double kSumming = 3;
   };
 
-  PatchPlan(const ConvCall& call, const Phases& phases) : params_{call, phases} {
+  PatchPlan(const ConvCall& call, const Phases& phases, Sms sms)
+      : params_{call, phases}, sms_(sms), octets_(ceil_div(call.problem.out_channels, 8) * phases.count.value) {
     const ConvProblem& p = call.problem;
     params_.plane_taps = Divisor(p.axis[1].filter * p.axis[2].filter);
-    params_.octets = ceil_div(p.out_channels, 8) * phases.count.value;
     params_.chunks = ceil_div(p.in_channels, kPerChunk<T>);
     params_.steps = std::clamp(ceil_div(p.in_channels, PatchPolicy<T>::kPerWord), 2, 4);
-    for (int across = 1; across <= 8 && across < 2 * params_.octets; across *= 2) {
+    for (int across = 1; across <= 8 && across < 2 * octets_; across *= 2) {
       for (int width = 4 * Block::kThreads / across; width >= 1; width /= 2) {
         const Cut cut = cut_of(across, evenly(p.axis[2].out, width));
         if (cut.instructions < cut_.instructions) cut_ = cut;
         if (width <= 8 && exists()) break;
       }
     }
+    params_.across = Divisor(cut_.across);
+    params_.tiles = Divisor(ceil_div(octets_, cut_.across));
   }
 
   [[nodiscard]] bool exists() const { return std::isfinite(cut_.instructions); }
-  [[nodiscard]] std::int64_t tiles() const { return cut_.tiles; }
 
-  /// Whether a patch's offsets in the input, and the steps of an octet's weights, fit 32 bits.
+  /// Whether a block's offsets in the input and the output, and those in the packed weights, fit 32 bits, with any cut.
   [[nodiscard]] bool is_small_enough() const {
     const ConvProblem& p = params_.call.problem;
-    double span = std::abs(p.x.n) * std::min(p.batch - 1.0, 1.0 * cut_.box[0]);
-    for (int a = 0; a < kAxes; ++a) span += std::abs(p.x.space[a]) * (p.axis[a].in + p.axis[a].filter * p.axis[a].dilation + std::abs(1.0 * p.axis[a].pad));
-    return span <= kLargestExtent && std::max(std::abs(p.x.c), std::abs(p.y.c)) <= kLargestExtent / 4 && tiles() <= kLargestGrid && bytes() <= kLargestExtent;
+    const double images = std::min(p.batch - 1.0, std::ceil(4.0 * Block::kThreads * p.batch / p.pixels()));
+    double inputs = std::abs(1.0 * p.x.n) * images + std::abs(1.0 * p.x.c) * p.in_channels;
+    double outputs = std::abs(1.0 * p.y.n) * images;
+    for (int a = 0; a < kAxes; ++a) {
+      const ConvAxis& axis = p.axis[a];
+      inputs += std::abs(1.0 * p.x.space[a]) * (axis.in + axis.filter * axis.dilation + std::abs(1.0 * axis.pad));
+      outputs += std::abs(1.0 * p.y.space[a]) * axis.out * (a == 2 ? params_.phases.count.value : 1);
+    }
+    return std::max({inputs, outputs, 8.0 * cut_.blocks * cut_.block_tiles, 2.0 * bytes()}) <= kLargestExtent;
   }
 
   /// Without those of a split K.
-  [[nodiscard]] std::size_t bytes() const { return sizeof(Chunk) * (exponent_chunks() + octets() * params_.octet_chunks()); }
-
-  [[nodiscard]] SplitPlan<Block> split(std::size_t scratch) const {
-    return SplitPlan<Block>::for_this_device(tiles(), stages(), scratch - bytes());
+  [[nodiscard]] std::size_t bytes() const {
+    return sizeof(Chunk) + tiles() * (cut_.across * sizeof(OctetTerms) + sizeof(Chunk) * params_.tile_chunks());
   }
 
-  void add_to(Work& work, int sms) const {
+  [[nodiscard]] SplitPlan<Block> split(std::size_t scratch) const {
+    return {cut_.blocks, stages(), sms_, cut_.block_tiles > 1 ? 0 : scratch - bytes()};
+  }
+
+  void add_to(Work& work) const {
     const ConvProblem& p = params_.call.problem;
-    const double threads = static_cast<double>(tiles()) * Block::kThreads;
-    const double whole = static_cast<double>(tiles()) * SplitPlan<Block>::block_length(stages());
-    const double filled = whole / (sms * SplitPlan<Block>(tiles(), stages(), sms, SIZE_MAX).length());
-    const double slots = 1.0 * p.axis[0].filter * params_.slots();
-    const double staged = 1.0 * p.axis[0].filter * params_.chunks * kPerChunk<T> * pixels_of(cut_.patch);
-    add_arithmetic<T, PatchPolicy<T>>(work, threads * slots * 32 * params_.steps * PatchPolicy<T>::kPerWord,
-                                      8 * PatchParams::kRunSlots, staged * static_cast<double>(tiles()));
-    work.efficiency = 0.95 * filled * slots * products_of_slot() * static_cast<double>(tiles()) / cut_.instructions;
+    const double filled =
+        cut_.blocks * SplitPlan<Block>::block_length(stages()) / (sms_.count * split(SIZE_MAX).length());
+    const double slots = 1.0 * pixels_of(boxes_of(cut_.box)) * tiles() * p.axis[0].filter * params_.slots();
+    const double staged = 1.0 * cut_.blocks * p.axis[0].filter * params_.chunks * kPerChunk<T> * pixels_of(cut_.patch);
+    add_arithmetic<T, PatchPolicy<T>>(work, slots * Block::kThreads * 32 * params_.steps * PatchPolicy<T>::kPerWord,
+                                      8 * PatchParams::kRunSlots, staged);
+    work.efficiency = 0.88 * filled * slots * products_of_slot() / cut_.instructions;
     work.latency += 6e-6;
   }
 
   [[nodiscard]] int queue(Scratch scratch) const {
     PatchParams params = params_;
     const ConvProblem& p = params.call.problem;
-    const auto grid = [](const Sizes& sizes) { return Grid{{Divisor(sizes[0]), Divisor(sizes[1]), Divisor(sizes[2])}}; };
+    const auto grid = [](const Sizes& sizes) {
+      return Grid{{Divisor(sizes[0]), Divisor(sizes[1]), Divisor(sizes[2])}};
+    };
     params.box = grid(cut_.box);
     params.patch = grid(cut_.patch);
     params.boxes = grid(boxes_of(cut_.box));
@@ -106,17 +116,20 @@ class PatchPlan {
     params.quotients = Divisor(cut_.patch[2] / p.axis[2].stride);
     params.patch_pixels = Divisor(pixels_of(cut_.patch));
     params.taps_across = Divisor(p.axis[2].filter);
-    params.lanes = Divisor(Block::kThreads / cut_.across);
-    params.col_tiles = Divisor(ceil_div(params.octets, cut_.across));
+    params.box_blocks = Divisor(ceil_div(params.tiles.value, cut_.block_tiles));
+    params.block_tiles = cut_.block_tiles;
     params.stage_chunks = cut_.stage_chunks;
     params.stage_slots = cut_.stage_slots;
     params.is_wide = has_wide_channels(params.call);
-    params.exponents = static_cast<int*>(scratch.data);
-    params.weights = static_cast<Chunk*>(scratch.data) + exponent_chunks();
-    const std::int64_t blocks = octets() * ceil_div<std::int64_t>(params.octet_chunks() / 2, kPackedAtOnce);
+    const std::int64_t octets = tiles() * cut_.across;
+    params.input_scale = static_cast<float*>(scratch.data);
+    params.terms = reinterpret_cast<OctetTerms*>(static_cast<Chunk*>(scratch.data) + 1);
+    params.weights = reinterpret_cast<Chunk*>(params.terms + octets);
+    const std::int64_t blocks = octets * ceil_div(4 * p.axis[0].filter * params.slots(), kPackedAtOnce);
     const int error = launch(patch_pack<T>, blocks, Block::kThreads, params.call.stream, params);
     if (error != 0) return error;
-    return split(scratch.bytes).queue(conv_patch<T>, params, static_cast<char*>(scratch.data) + bytes(), params.call.stream);
+    return split(scratch.bytes)
+        .queue(conv_patch<T>, params, static_cast<char*>(scratch.data) + bytes(), params.call.stream);
   }
 
  private:
@@ -126,7 +139,8 @@ class PatchPlan {
     int across = 1;  ///< the octets of a block
     Sizes box{}, patch{};
     int stage_chunks = 1, stage_slots = 1;
-    std::int64_t tiles = 0;
+    int block_tiles = 1;
+    std::int64_t blocks = 0;
     double instructions = INFINITY;  ///< of one thread of each block
   };
 
@@ -134,14 +148,14 @@ class PatchPlan {
   static int evenly(int all, int most) { return ceil_div(all, ceil_div(all, most)); }
   static std::int64_t pixels_of(const Sizes& sizes) { return std::int64_t{sizes[0]} * sizes[1] * sizes[2]; }
 
-  [[nodiscard]] std::int64_t octets() const { return std::int64_t{params_.call.problem.groups} * params_.octets; }
-  [[nodiscard]] std::int64_t exponent_chunks() const { return 1 + 2 * octets(); }
+  [[nodiscard]] std::int64_t tiles() const { return std::int64_t{params_.call.problem.groups} * params_.tiles.value; }
   [[nodiscard]] int stages() const { return ceil_div(params_.chunks, cut_.stage_chunks); }
   [[nodiscard]] int products_of_slot() const { return (kIsF32<T> ? 64 : 32) * params_.steps; }
 
   [[nodiscard]] Sizes boxes_of(const Sizes& box) const {
     const ConvProblem& p = params_.call.problem;
-    return {ceil_div(p.batch * p.axis[0].out, box[0]), ceil_div(p.axis[1].out, box[1]), ceil_div(p.axis[2].out, box[2])};
+    return {ceil_div(p.batch * p.axis[0].out, box[0]), ceil_div(p.axis[1].out, box[1]),
+            ceil_div(p.axis[2].out, box[2])};
   }
 
   [[nodiscard]] Cut cut_of(int across, int width) const {
@@ -160,21 +174,35 @@ class PatchPlan {
     const int patch = planes * rows * pitch;
     const int slot_chunks = across * PatchParams::kSlotChunks;
     const int most_slots = PatchParams::kWeightLoads * Block::kThreads / slot_chunks;
-    const int room = PatchParams::kPoolChunks - across;
-    cut.stage_chunks = evenly(params_.chunks, std::max(1, std::min(room / (patch + taps * slot_chunks), most_slots / taps)));
+    const int room = PatchParams::kPoolChunks;
+    cut.stage_chunks =
+        evenly(params_.chunks, std::max(1, std::min(room / (patch + taps * slot_chunks), most_slots / taps)));
     const int slots = cut.stage_chunks * taps;
     cut.stage_slots = evenly(slots, std::min(most_slots, (room - cut.stage_chunks * patch) / slot_chunks));
-    cut.tiles = pixels_of(boxes_of(cut.box)) * p.groups * ceil_div(params_.octets, across);
+
+    // A patch that stays is worth many tiles, as long as there are several waves of blocks.
+    const int tiles = ceil_div(octets_, across);
+    const std::int64_t boxes = pixels_of(boxes_of(cut.box)) * p.groups;
+    const double stages = 1.0 * p.axis[0].filter * params_.chunks / cut.stage_chunks;
+    const std::int64_t waves = boxes * tiles / (sms_.count * Block::kBlocksPerSm);
+    if (stages <= 4) cut.block_tiles = evenly(tiles, static_cast<int>(std::clamp<std::int64_t>(waves / 4, 1, 16)));
+    cut.blocks = boxes * ceil_div(tiles, cut.block_tiles);
 
     // Short rows waste much of each sector.
-    const double loads = ceil_div(cut.stage_chunks * patch, Block::kThreads) * (kIsF32<T> ? 45 : 70) * (1 + 8.0 / pitch);
-    const double stage = slots * (products_of_slot() + 28) + 90 * ceil_div(slots, cut.stage_slots) + loads;
-    const double ends = 600 + 70 * ceil_div(patch, Block::kThreads) + (p.y.c == 1 ? 0 : 1600.0 / width);
-    cut.instructions = static_cast<double>(cut.tiles) * (stage * p.axis[0].filter * params_.chunks / cut.stage_chunks + ends);
+    const double loads =
+        ceil_div(cut.stage_chunks * patch, Block::kThreads) * (kIsF32<T> ? 55 : 80) * (1 + 8.0 / pitch);
+    const double stage =
+        slots * (products_of_slot() + 24) + 100 * ceil_div(slots, cut.stage_slots) + (stages > 1 ? loads : 0);
+    const int row = std::min(width, 32 / std::min(across, 2)) * params_.phases.count.value;
+    const double of_tile = stages * stage + 600 + (p.y.c == 1 ? 400.0 / across : 4000.0 / row);
+    const double of_block = 900 + 80 * ceil_div(patch, Block::kThreads) + (stages > 1 ? 0 : loads);
+    cut.instructions = static_cast<double>(boxes * tiles) * of_tile + static_cast<double>(cut.blocks) * of_block;
     return cut;
   }
 
   PatchParams params_;
+  Sms sms_;
+  int octets_;  ///< of a group, over all phases
   Cut cut_;
 };
 
@@ -185,7 +213,8 @@ struct PatchConv {
 
   static Candidate candidate() {
     using Policy = PatchPolicy<T>;
-    Candidate c = candidate_of<PatchConv>(Op::conv, T::kType, std::string("conv_") + PolicyTraits<Policy>::kName + "_patch");
+    Candidate c =
+        candidate_of<PatchConv>(Op::conv, T::kType, std::string("conv_") + PolicyTraits<Policy>::kName + "_patch");
     c.needs = families({PolicyTraits<Policy>::kFamily});
     c.precision = kIsHalf2<Policy> ? Precision::balanced : Precision::exact;
     c.error_factor = [](const Call& call) {
@@ -202,19 +231,19 @@ struct PatchConv {
     };
     if (call.alpha == 0 || !is_within_limits(p) || !std::ranges::all_of(p.axis, has_taps_for_each_phase)) return false;
     const ConvProblem largest = largest_phase(p);
-    if (largest.depth() > kLongestPlainSum || largest.axis[0].filter > 8 ||
-        largest.axis[1].filter * largest.axis[2].filter > PatchParams::kMostSlots)
+    if ((p.transposed && p.axis[2].stride > PatchParams::kMostPhases) || largest.depth() > kLongestPlainSum ||
+        largest.axis[0].filter > 8 || largest.axis[1].filter * largest.axis[2].filter > PatchParams::kMostSlots)
       return false;
     return 0 == for_each_line_of_phases(call, [](const ConvCall& plain, const Phases& phases) {
-      const Plan plan(plain, phases);
-      return plan.exists() && plan.is_small_enough() ? 0 : 1;
-    });
+             const Plan plan(plain, phases, Sms());
+             return plan.exists() && plan.is_small_enough() ? 0 : 1;
+           });
   }
 
-  static Work work(const ConvCall& call, int sms) {
+  static Work work(const ConvCall& call, Sms sms) {
     Work work{{}, least_bytes(call.problem), 1, 0};
     for_each_line_of_phases(call, [&](const ConvCall& plain, const Phases& phases) {
-      Plan(plain, phases).add_to(work, sms);
+      Plan(plain, phases, sms).add_to(work);
       return 0;
     });
     return work;
@@ -223,7 +252,7 @@ struct PatchConv {
   static std::size_t scratch(const ConvCall& call, std::size_t limit) {
     std::size_t most = 0;
     for_each_line_of_phases(call, [&](const ConvCall& plain, const Phases& phases) {
-      const Plan plan(plain, phases);
+      const Plan plan(plain, phases, multiprocessors());
       most = std::max(most, plan.bytes() + (plan.bytes() <= limit ? plan.split(limit).bytes() : 0));
       return 0;
     });
@@ -231,7 +260,9 @@ struct PatchConv {
   }
 
   static int queue(const ConvCall& call, Scratch scratch) {
-    return for_each_line_of_phases(call, [&](const ConvCall& plain, const Phases& phases) { return Plan(plain, phases).queue(scratch); });
+    return for_each_line_of_phases(call, [&](const ConvCall& plain, const Phases& phases) {
+      return Plan(plain, phases, multiprocessors()).queue(scratch);
+    });
   }
 };
 

@@ -5,7 +5,7 @@
 namespace cmpshim {
 namespace {
 
-const Candidate& gemm_for(const GemmCall& product, int sms) {
+const Candidate& gemm_for(const GemmCall& product, Sms sms) {
   return inner_gemm(product, sms, {"f32_split_128x64", "f32_split_64x64", "f16_half2_128x64", "f16_half2_64x64"});
 }
 
@@ -26,7 +26,7 @@ struct WinogradConv {
       const auto pieces = plan(std::get<ConvCall>(call).problem, limit);
       return pieces ? scratch_to_ask(*pieces, pieces->bytes(), limit) : 0;
     };
-    c.work = [](const Call& call, int sms) { return work(std::get<ConvCall>(call).problem, sms); };
+    c.work = [](const Call& call, Sms sms) { return work(std::get<ConvCall>(call).problem, sms); };
     c.launch = [](const Call& call, Scratch scratch) {
       return for_each_phase(std::get<ConvCall>(call), [&](const ConvCall& plain) { return queue(plain, scratch); });
     };
@@ -67,15 +67,15 @@ struct WinogradConv {
     return Pieces::plan(p, padded(tile_count(p)), kPoints * kCellBytes, scratch, 128, 32);
   }
 
-  static Work work(const ConvProblem& p, int sms) {
+  static Work work(const ConvProblem& p, Sms sms) {
     const std::int64_t tiles = padded(tile_count(p));
     const GemmCall product = packed_gemm(Cell::kType, p.out_channels, tiles, p.in_channels, kPoints);
     Work work = gemm_for(product, sms).work(product, sms);
-    // The transforms do not overlap with the product. Each cell that they move costs about as much as 32 instructions.
+    // The transforms do not overlap with the product. Each cell that they move takes 20 to 30 instructions.
     const double cells = least_bytes(product.problem) / kCellBytes;
     work.operations[Family::fmul_fadd] += (kHalf2 ? 3 : 32) * cells;
-    if constexpr (kHalf2) work.operations[Family::hfma2_mma] += 29 * cells;
-    work.bytes = least_bytes(p) + 2 * kCellBytes * cells;
+    if constexpr (kHalf2) work.operations[Family::hfma2_mma] += 18 * cells;
+    work.bytes_apart = least_bytes(p) + kCellBytes * cells;
     return work;
   }
 

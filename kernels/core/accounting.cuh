@@ -53,6 +53,11 @@ struct PolicyTraits<Half2Policy> {
   static constexpr double kFlushesPerRun = 1;
 };
 
+template <>
+struct PolicyTraits<Half2JoinedPolicy> : PolicyTraits<Half2Policy> {
+  static constexpr double kFlushesPerRun = 1.0 / Half2JoinedPolicy::kMiddleRuns;
+};
+
 template <int MiddleRuns>
 struct PolicyTraits<Half2BroadcastPolicy<MiddleRuns>> {
   static constexpr Family kFamily = Family::hfma2;
@@ -119,14 +124,16 @@ struct KernelTraits {
 
   /// With `scratch` bytes for a split of K. `Loaded` is the type that the main loop reads.
   template <class Loaded = T>
-  static Work work(std::int64_t tiles, std::int64_t depth, int sms, std::size_t scratch = 0) {
+  static Work work(std::int64_t tiles, std::int64_t depth, Sms sms, std::size_t scratch = 0) {
     const double padded = static_cast<double>(tiles) * Plan::block_length(depth);
     Work work;
     add_arithmetic<Loaded, Policy>(work, padded * Tile::kRows * Tile::kCols, RunStages * kDepth,
                                    padded * (Tile::kRows + Tile::kCols));
-    const double filled = padded / (sms * Plan(tiles, depth, sms, scratch).length());
-    const double shared_memory_traffic = 1 + 0.5 * (1.0 / Tile::kThreadRows + 1.0 / Tile::kThreadCols);
-    work.efficiency = 0.9 * filled / shared_memory_traffic;
+    const double filled = padded / (sms.count * Plan(tiles, depth, sms, scratch).length());
+    // Two blocks hide less of each other's start and end than three do.
+    const double ends = 1 + (Plan::resident(sms) > 2 ? 0.5 : 1) * kDepth / Plan::block_length(depth);
+    constexpr int kOutputs = Tile::kThreadRows * Tile::kThreadCols;
+    work.efficiency = (kOutputs >= 64 ? 0.82 : kOutputs >= 32 ? 0.81 : 0.73) * filled / ends;
     return work;
   }
 

@@ -11,6 +11,16 @@ CMPSHIM_DEVICE float trusted_limit(DType output, float alpha) {
   return mul(output == DType::f16 ? 0x1p15F : 0x1p126F, approx_reciprocal(clamped(fabsf(alpha), 0x1p-100F, 0x1p100F)));
 }
 
+/// Whether the error of a half2 total could carry it, with another term, over the top of fp16. Below 256 that error is
+/// less than the rounding there.
+template <class T, class Policy, int R, int C>
+CMPSHIM_DEVICE bool may_pass_the_top(const float (&total)[R][C], float alpha) {
+  float largest = 0;
+  if (kIsHalf2<Policy> && kIsF16<T>)
+    for_each_cell<R, C>([&](int i, int j) { largest = fmaxf(largest, fabsf(total[i][j])); });
+  return mul(largest, fabsf(alpha)) >= 256;
+}
+
 /// One output matrix. C is not read when beta is 0, and each element of it only by the thread that writes it in D.
 ///
 /// `Layout` gives the index of an element in `d`, `c` and `bias`. Its `fits_quads` says whether four neighbours in a
@@ -46,16 +56,6 @@ struct Epilogue {
       if (excess > 0 && excess < mul(fabsf(scaled), 0x1p-5F)) value = copysignf(65504.0F, value);
     }
     store_element(d, type, layout.d(row, col), activate(activation, value));
-  }
-
-  /// Only `store` takes care at the top of fp16. Below 256, a total's error is less than the rounding there.
-  template <class T, class Policy, int R, int C>
-  CMPSHIM_DEVICE bool needs_care(const float (&total)[R][C]) const {
-    float largest = 0;
-    if (kIsHalf2<Policy> && kIsF16<T> && (beta != 0 || bias != nullptr)) {
-      for_each_cell<R, C>([&](int i, int j) { largest = fmaxf(largest, fabsf(total[i][j])); });
-    }
-    return mul(largest, fabsf(alpha)) >= 256;
   }
 
   /// Whether this thread's totals can go by `store_quads`.
@@ -128,6 +128,12 @@ struct Epilogue {
     using Bits = typename T::Bits;
     return type == T::kType && cols % 4 == 0 &&
            layout.fits_quads(static_cast<const Bits*>(d), beta == 0 ? nullptr : static_cast<const Bits*>(c));
+  }
+
+  /// Only `store` takes care at the top of fp16.
+  template <class T, class Policy, int R, int C>
+  CMPSHIM_DEVICE bool needs_care(const float (&total)[R][C]) const {
+    return (beta != 0 || bias != nullptr) && may_pass_the_top<T, Policy>(total, alpha);
   }
 
   /// f(row, col, the first of four values), for those of this thread that start inside the matrix.

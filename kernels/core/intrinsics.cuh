@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "shim/hardware/rates.hpp"
+
 #define CMPSHIM_DEVICE __device__ __forceinline__
 #define CMPSHIM_KERNEL(threads, blocks_per_sm) __global__ __launch_bounds__(threads, blocks_per_sm)
 
@@ -165,7 +167,7 @@ CMPSHIM_DEVICE Word half2_abs(Word a) {
   return a;
 }
 
-/// Which of a NaN and a number it gives depends on the chip.
+/// It passes over a NaN in `a`. On Turing one in `b` stays.
 CMPSHIM_DEVICE Word half2_max(Word a, Word b) {
 #if __CUDA_ARCH__ >= 800
   asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -242,8 +244,10 @@ inline int device_attribute(cudaDeviceAttr attribute) {
   return value;
 }
 
-inline int multiprocessors() { return device_attribute(cudaDevAttrMultiProcessorCount); }
-inline int shared_bytes_per_sm() { return device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor); }
+inline Sms multiprocessors() {
+  return {device_attribute(cudaDevAttrMultiProcessorCount),
+          device_attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor)};
+}
 
 /// Queues a kernel and returns the launch's cudaError_t. After an error nothing has run.
 template <class Params>

@@ -19,7 +19,7 @@ CMPSHIM_DEVICE typename Source::Bits sampled_element(const Source& source) {
   return source.element(smaller(static_cast<int>(thread % Rows), source.rows - 1), k);
 }
 
-/// Scaling fp16 down loses its smallest values. Below 2^8 there is no need: runs against values near 1 stay in range.
+/// Scaling fp16 down loses its smallest values. Below 2^8 there is no need: sums against values near 1 stay in range.
 template <class T>
 CMPSHIM_DEVICE int needed_exponent(int to_one) {
   return kIsF16<T> && to_one < 0 && to_one > -8 ? 0 : to_one;
@@ -203,14 +203,13 @@ struct PackingPlan {
     return {static_cast<char*>(scratch.data) + bytes(), scratch.bytes - bytes()};
   }
 
-  /// Packing does not overlap with the product. Moving a value costs about as much as 40 instructions.
+  /// The product's loop only copies. Packing reads and writes each value, at about three quarters of the bandwidth.
   void add_to(Work& work) const {
     const auto values = static_cast<double>(panel_chunks()) * kPerChunk<F16>;
-    work.efficiency *= 1.05;
-    work.operations[Family::hfma2_mma] += 40 * values;
+    work.efficiency *= 1.075;
     work.operations[Family::fmul_fadd] += values;
     work.operations[Family::narrow] += values / 2;
-    work.bytes += 2 * static_cast<double>(bytes());
+    work.bytes_apart += 5.5 * values;
     work.latency += 5e-6;
   }
 

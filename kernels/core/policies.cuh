@@ -103,6 +103,21 @@ CMPSHIM_DEVICE float half2_total(Word pair) {
 /// The sum of two pairs, as an HFMA2 with a factor of 1: unlike HADD2, that has two pipes.
 CMPSHIM_DEVICE Word half2_join(Word a, Word b) { return half2_mul_add(a, 0x3c003c00U, b); }
 
+/// The sum of each one's halves, side by side.
+CMPSHIM_DEVICE Word half2_totals(Word first, Word second) {
+  return half2_join(low_halves(first, second), high_halves(first, second));
+}
+
+/// Moves the sums of neighbouring outputs to their totals.
+template <int R, int C>
+CMPSHIM_DEVICE void flush_pairs(Word (&pairs)[R][C / 2], float (&total)[R][C]) {
+  for_each_cell<R, C / 2>([&](int i, int j) {
+    total[i][2 * j] = add(total[i][2 * j], half2_low(pairs[i][j]));
+    total[i][2 * j + 1] = add(total[i][2 * j + 1], half2_high(pairs[i][j]));
+    pairs[i][j] = 0;
+  });
+}
+
 /// HFMA2 whose two lanes sum the even and the odd k of one output. It needs no operand selector, so it can also issue
 /// as HFMA2.MMA.
 struct Half2Policy {
@@ -128,6 +143,36 @@ struct Half2Policy {
     }
 
     CMPSHIM_DEVICE void finish() { end_run(); }
+  };
+};
+
+/// The same with a level between: the lanes of two outputs are joined into one word, which takes a few runs before each
+/// fp32 flush. That spares two thirds of a flush's time, but needs more range, so it is for packed operands.
+struct Half2JoinedPolicy {
+  static constexpr int kMiddleRuns = 6;
+  static constexpr int kPerWord = 2;
+  static constexpr int kRoundingsPerStep = 1;
+  static constexpr int kRoundingsAfterRun = kMiddleRuns;
+
+  template <int R, int C, bool>
+  struct Sums : Half2Policy::Sums<R, C, false> {
+    Word middle[R][C / 2] = {};
+    int runs_left = kMiddleRuns;
+
+    CMPSHIM_DEVICE void end_run() {
+      for_each_cell<R, C / 2>([&](int i, int j) {
+        middle[i][j] = half2_join(half2_totals(this->run[i][2 * j], this->run[i][2 * j + 1]), middle[i][j]);
+        this->run[i][2 * j] = this->run[i][2 * j + 1] = 0;
+      });
+      if (--runs_left > 0) return;
+      runs_left = kMiddleRuns;
+      flush_pairs(middle, this->total);
+    }
+
+    CMPSHIM_DEVICE void finish() {
+      runs_left = 1;
+      end_run();
+    }
   };
 };
 
@@ -158,28 +203,19 @@ struct Half2BroadcastPolicy {
 
     CMPSHIM_DEVICE void end_run() {
       if constexpr (MiddleRuns == 1) {
-        flush(run);
+        flush_pairs(run, total);
       } else {
         for_each_cell<R, C / 2>([&](int i, int j) {
           middle[i][j] = half2_add(middle[i][j], run[i][j]);
           run[i][j] = 0;
         });
-        if (++runs % MiddleRuns == 0) flush(middle);
+        if (++runs % MiddleRuns == 0) flush_pairs(middle, total);
       }
     }
 
     CMPSHIM_DEVICE void finish() {
       runs = MiddleRuns - 1;
       end_run();
-    }
-
-   private:
-    CMPSHIM_DEVICE void flush(Word (&pairs)[R][C / 2]) {
-      for_each_cell<R, C / 2>([&](int i, int j) {
-        total[i][2 * j] = add(total[i][2 * j], half2_low(pairs[i][j]));
-        total[i][2 * j + 1] = add(total[i][2 * j + 1], half2_high(pairs[i][j]));
-        pairs[i][j] = 0;
-      });
     }
   };
 };

@@ -137,7 +137,7 @@ struct WholeRows {
         c.has_whole_chunks() ? kValuesInChunks * largest_team(true) : kSingleValues * largest_team(false);
     return Op::supports(c) && c.length <= longest && Op::rows(c) <= kLargestExtent;
   }
-  static Work work(const OpCall& c, int /*sms*/) {
+  static Work work(const OpCall& c, Sms /*sms*/) {
     return streaming_work(c.least_bytes(), Op::kOperations * static_cast<double>(Op::rows(c) * c.length));
   }
   static int queue(const OpCall& c, Scratch /*scratch*/) {
@@ -155,7 +155,7 @@ struct SplitRows {
   static bool supports(const OpCall& c) {
     return Op::supports(c) && c.length > kSplitSegment && c.length <= kLargestExtent && summaries(c) <= kLargestExtent;
   }
-  static Work work(const OpCall& c, int /*sms*/) {
+  static Work work(const OpCall& c, Sms /*sms*/) {
     return streaming_work(1.5 * c.least_bytes(), Op::kOperations * static_cast<double>(Op::rows(c) * c.length), 3);
   }
   static std::size_t scratch(const OpCall& c, std::size_t /*limit*/) { return summaries(c) * sizeof(Summary); }

@@ -29,17 +29,17 @@ struct ProductBlock {
 template <class Block>
 class SplitPlan {
  public:
-  /// With no `bytes` of scratch, every tile stays whole. An SM holds `resident` blocks at once.
-  SplitPlan(std::int64_t tiles, std::int64_t depth, int sms, std::size_t bytes, int resident = Block::kBlocksPerSm)
-      : tiles_(tiles), whole_(tiles), part_depth_(depth), length_(rounds(tiles, sms, resident) * block_length(depth)) {
-    const std::int64_t wave = std::int64_t{sms} * resident;
+  /// With no `bytes` of scratch, every tile stays whole.
+  SplitPlan(std::int64_t tiles, std::int64_t depth, Sms sms, std::size_t bytes)
+      : tiles_(tiles), whole_(tiles), part_depth_(depth), length_(rounds(tiles, sms) * block_length(depth)) {
+    const std::int64_t wave = std::int64_t{sms.count} * resident(sms);
     const std::int64_t most_blocks = std::min<std::int64_t>(4 * wave, bytes / Block::kPartialBytes);
     const std::int64_t rest = tiles % wave;
     for (int parts = 2; rest > 0 && parts <= kMostParts && rest * parts <= most_blocks; ++parts) {
       const std::int64_t part_depth = ceil_div<std::int64_t>(depth, parts * kDepth) * kDepth;
       if (part_depth < Block::kShortestPart) break;
-      const double length = rounds(tiles - rest, sms, resident) * block_length(depth) +
-                            rounds(rest * parts, sms, resident) * block_length(part_depth + kDepth) + Block::kSumming +
+      const double length = rounds(tiles - rest, sms) * block_length(depth) +
+                            rounds(rest * parts, sms) * block_length(part_depth + kDepth) + Block::kSumming +
                             kDepth / 4.0 * parts;
       if (part_depth * (parts - 1) >= depth || length >= length_) continue;
       whole_ = tiles - rest;
@@ -49,12 +49,12 @@ class SplitPlan {
     }
   }
 
-  /// On Turing, shared memory holds fewer blocks of some tiles than the registers do.
   static SplitPlan for_this_device(std::int64_t tiles, std::int64_t depth, std::size_t bytes) {
-    if (bytes == 0) return {tiles, depth, 1, 0};
-    return {tiles, depth, multiprocessors(), bytes,
-            std::clamp(shared_bytes_per_sm() / Block::kSharedBytes, 1, Block::kBlocksPerSm)};
+    return {tiles, depth, bytes == 0 ? Sms() : multiprocessors(), bytes};
   }
+
+  /// The blocks that an SM holds at once. On Turing, shared memory holds fewer of some than the registers do.
+  static int resident(Sms sms) { return std::clamp(sms.shared_bytes / Block::kSharedBytes, 1, Block::kBlocksPerSm); }
 
   /// The start and the end of a block cost about as much as one more stage.
   static double block_length(std::int64_t depth) {
@@ -82,9 +82,9 @@ class SplitPlan {
   static constexpr int kDepth = Block::kDepth;
 
   /// The blocks of the busiest SM. Fewer than 8 warps cannot keep it busy.
-  static double rounds(std::int64_t blocks, int sms, int resident) {
-    const std::int64_t per_sm = ceil_div<std::int64_t>(blocks, sms);
-    const std::int64_t last = per_sm % resident;
+  static double rounds(std::int64_t blocks, Sms sms) {
+    const std::int64_t per_sm = ceil_div<std::int64_t>(blocks, sms.count);
+    const std::int64_t last = per_sm % resident(sms);
     const auto missing =
         static_cast<double>(last == 0 ? 0 : std::max<std::int64_t>(8 * 32 / Block::kThreads - last, 0));
     return static_cast<double>(per_sm) + missing / 3;

@@ -31,7 +31,7 @@ Candidate candidate_of(Op op, DType type, const std::string& name) {
     return std::holds_alternative<OpCall>(call) && Kernel::supports(std::get<OpCall>(call));
   };
   c.error_factor = no_error_factor;
-  c.work = [](const Call& call, int sms) { return Kernel::work(std::get<OpCall>(call), sms); };
+  c.work = [](const Call& call, Sms sms) { return Kernel::work(std::get<OpCall>(call), sms); };
   c.launch = [](const Call& call, Scratch scratch) { return Kernel::queue(std::get<OpCall>(call), scratch); };
   if constexpr (requires { &Kernel::scratch; }) {
     c.scratch = [](const Call& call, std::size_t limit) {

@@ -37,7 +37,7 @@ CMPSHIM_DEVICE void load_vector(const void* base, std::int64_t index, float (&to
   }
 }
 
-/// Likewise, or they fill half a chunk.
+/// Likewise, or they fill a half or a quarter of a chunk.
 template <class T, int Count>
 CMPSHIM_DEVICE void store_vector(void* base, std::int64_t index, const float (&from)[Count]) {
   auto* to = static_cast<typename T::Bits*>(base) + index;

@@ -14,7 +14,7 @@ std::vector<Candidate> gemm_candidates() {
   return all;
 }
 
-const Candidate& inner_gemm(const GemmCall& product, int sms, std::initializer_list<std::string_view> names) {
+const Candidate& inner_gemm(const GemmCall& product, Sms sms, std::initializer_list<std::string_view> names) {
   static const auto& kernels = *new auto(gemm_candidates());  // never destroyed: calls can come during exit
   const Candidate* best = nullptr;
   double least = INFINITY;

@@ -16,6 +16,6 @@ std::vector<Candidate> low_gemm_candidates();
 
 /// For a product inside another operation: of the named kernels, which need no scratch, the one for its type that
 /// wastes least on it. It supports the product if any of them does.
-const Candidate& inner_gemm(const GemmCall& product, int sms, std::initializer_list<std::string_view> names);
+const Candidate& inner_gemm(const GemmCall& product, Sms sms, std::initializer_list<std::string_view> names);
 
 }  // namespace cmpshim

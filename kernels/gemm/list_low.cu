@@ -6,9 +6,9 @@
 namespace cmpshim {
 namespace {
 
-template <class T, class Policy, class Tile, int RunStages = 1>
-struct LowGemm : TiledGemm<T, Policy, Tile, RunStages> {
-  using Base = TiledGemm<T, Policy, Tile, RunStages>;
+template <class T, class Policy, class Tile>
+struct LowGemm : TiledGemm<T, Policy, Tile, 1> {
+  using Base = TiledGemm<T, Policy, Tile, 1>;
   static constexpr int kMostRows = 96;
 
   static Candidate candidate() {
@@ -17,7 +17,7 @@ struct LowGemm : TiledGemm<T, Policy, Tile, RunStages> {
       const GemmProblem p = upright(call).problem;
       return p.m <= kMostRows && Base::supports(p);
     };
-    c.work = [](const Call& call, int sms) { return Base::work(upright(call).problem, sms, SIZE_MAX); };
+    c.work = [](const Call& call, Sms sms) { return Base::work(upright(call).problem, sms, SIZE_MAX); };
     c.scratch = [](const Call& call, std::size_t limit) {
       const GemmProblem p = upright(call).problem;
       return Base::Traits::scratch(Base::tiles(p), p.k, limit);

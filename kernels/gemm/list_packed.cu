@@ -34,14 +34,14 @@ GemmCall matrices_of(GemmCall call, std::int64_t first, std::int64_t count) {
 }
 
 template <class T, class Tile>
-struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
-  using Base = TiledGemm<T, Half2Policy, Tile, 3>;
+struct PackedGemm : TiledGemm<T, Half2JoinedPolicy, Tile, 3> {
+  using Base = TiledGemm<T, Half2JoinedPolicy, Tile, 3>;
   using Traits = typename Base::Traits;
   using Base::problem;
 
   static Candidate candidate() {
     Candidate c = Base::describe(Traits::name() + "_packed");
-    c.work = [](const Call& call, int sms) { return work(problem(call), sms); };
+    c.work = [](const Call& call, Sms sms) { return work(problem(call), sms); };
     c.scratch = [](const Call& call, std::size_t limit) { return scratch(problem(call), limit); };
     c.launch = [](const Call& call, Scratch scratch) { return queue(std::get<GemmCall>(call), scratch); };
     return c;
@@ -56,7 +56,7 @@ struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
     return {p.batch, Base::tile_rows(p), Base::tile_cols(p), p.k};
   }
 
-  static Work work(const GemmProblem& p, int sms) {
+  static Work work(const GemmProblem& p, Sms sms) {
     Work work = Traits::template work<F16>(Base::tiles(p), p.k, sms, SIZE_MAX);
     work.bytes = least_bytes(p);
     packing(p).add_to(work);
@@ -105,9 +105,9 @@ struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
 std::vector<Candidate> packed_gemm_candidates() {
   return {
       PackedGemm<F16, Half2Tile128x64>::candidate(),
-      PackedGemm<F16, PackedTile64x64>::candidate(),
+      PackedGemm<F16, Tile64x64>::candidate(),
       PackedGemm<BF16, Half2Tile128x64>::candidate(),
-      PackedGemm<BF16, PackedTile64x64>::candidate(),
+      PackedGemm<BF16, Tile64x64>::candidate(),
   };
 }
 

@@ -15,7 +15,7 @@ struct SkinnyGemm {
                                       kIsHalf2<Policy> ? Precision::balanced : Precision::exact);
     c.supports = [](const Call& call) { return supports(upright(call).problem); };
     c.error_factor = [](const Call& call) { return error_factor(upright(call).problem); };
-    c.work = [](const Call& call, int sms) { return work(upright(call).problem, sms); };
+    c.work = [](const Call& call, Sms sms) { return work(upright(call).problem, sms); };
     c.launch = [](const Call& call, Scratch) {
       const GemmCall gemm = upright(call);
       if constexpr (kTakesNMajor) {
@@ -66,12 +66,12 @@ struct SkinnyGemm {
     return float_error(float_roundings);
   }
 
-  static Work work(const GemmProblem& p, int sms) {
+  static Work work(const GemmProblem& p, Sms sms) {
     const double b_elements = static_cast<double>(p.batch * row_blocks(p) * p.n) * static_cast<double>(p.k);
     Work work;
     add_arithmetic<T, Policy>(work, b_elements * Rows, kSkinnyRunChunks * kPerChunk<T>, b_elements * (1 + Rows / 4.0));
     work.bytes = least_bytes(p);
-    work.efficiency = 0.7 * std::min(1.0, static_cast<double>(teams(p) << team_log2(p)) / (128.0 * sms));
+    work.efficiency = 0.7 * std::min(1.0, static_cast<double>(teams(p) << team_log2(p)) / (128.0 * sms.count));
     return work;
   }
 

@@ -13,7 +13,7 @@ struct TiledGemm {
   static Candidate candidate() {
     Candidate c = describe(Traits::name());
     c.error_factor = [](const Call& call) { return Traits::error_factor(problem(call).k); };
-    c.work = [](const Call& call, int sms) { return work(problem(call), sms, 0); };
+    c.work = [](const Call& call, Sms sms) { return work(problem(call), sms, 0); };
     c.launch = [](const Call& call, Scratch) { return queue(std::get<GemmCall>(call), {}); };
     return c;
   }
@@ -21,7 +21,7 @@ struct TiledGemm {
   /// The same kernel, with scratch to split K.
   static Candidate splitting_k() {
     Candidate c = describe(Traits::name() + "_splitk");
-    c.work = [](const Call& call, int sms) { return work(problem(call), sms, SIZE_MAX); };
+    c.work = [](const Call& call, Sms sms) { return work(problem(call), sms, SIZE_MAX); };
     c.scratch = [](const Call& call, std::size_t limit) {
       return Traits::scratch(tiles(problem(call)), problem(call).k, limit);
     };
@@ -69,7 +69,7 @@ struct TiledGemm {
     return plan.queue(gemm_tiled<T, Policy, Tile, Packed>, params, scratch.data, params.call.stream);
   }
 
-  static Work work(const GemmProblem& p, int sms, std::size_t scratch) {
+  static Work work(const GemmProblem& p, Sms sms, std::size_t scratch) {
     Work work = Traits::work(tiles(p), p.k, sms, scratch);
     work.bytes = least_bytes(p);
     // Rows that are not aligned are loaded an element at a time.

@@ -47,7 +47,7 @@ struct BatchedEigh {
   static bool supports(const EighCall& c) {
     return c.n <= LargestOrder && c.batch <= kLargestGrid && has_driver(Driver);
   }
-  static Work work(const EighCall& c, int /*sms*/) {
+  static Work work(const EighCall& c, Sms /*sms*/) {
     return {{}, c.least_bytes() * (Driver == EighDriver::syev ? 1 : 2)};
   }
 

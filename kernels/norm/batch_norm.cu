@@ -76,7 +76,7 @@ struct BatchNorm {
   static bool supports(const NormCall& c) {
     return c.kind == NormKind::batch && c.length <= kLargestLaunch && c.channels <= 1 << 24;
   }
-  static Work work(const NormCall& c, int /*sms*/) {
+  static Work work(const NormCall& c, Sms /*sms*/) {
     return streaming_work(c.least_bytes(), 3 * static_cast<double>(c.rows * c.length));
   }
 

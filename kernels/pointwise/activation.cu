@@ -92,7 +92,7 @@ struct ActivationKernel {
   using OpCall = PointwiseCall;
 
   static bool supports(const PointwiseCall& c) { return c.rows == 1 || c.rows * c.length <= kLargestExtent; }
-  static Work work(const PointwiseCall& c, int /*sms*/) {
+  static Work work(const PointwiseCall& c, Sms /*sms*/) {
     return streaming_work(c.least_bytes(), 12 * static_cast<double>(c.rows * c.length));
   }
 

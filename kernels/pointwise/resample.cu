@@ -71,7 +71,7 @@ struct ResampleKernel {
     return std::ranges::all_of(c.axis, fits) && threads(c) <= kLargestExtent;
   }
 
-  static Work work(const ResampleCall& c, int /*sms*/) {
+  static Work work(const ResampleCall& c, Sms /*sms*/) {
     return streaming_work(c.least_bytes(), 2.0 * c.taps() * static_cast<double>(c.outputs()));
   }
 

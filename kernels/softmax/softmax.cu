@@ -129,7 +129,7 @@ struct Columns {
   static bool supports(const SoftmaxCall& c) {
     return c.inner > 1 && c.length <= kLongestPlainSum && blocks(c) <= kLargestGrid;
   }
-  static Work work(const SoftmaxCall& c, int /*sms*/) {
+  static Work work(const SoftmaxCall& c, Sms /*sms*/) {
     return streaming_work(2 * c.least_bytes(), 6 * static_cast<double>(c.elements()));
   }
 

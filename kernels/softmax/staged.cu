@@ -111,7 +111,7 @@ struct Staged {
   static bool supports(const SoftmaxCall& c) {
     return c.inner == 1 && c.length <= 32 * kStagedValues && !c.has_whole_chunks() && blocks(c) <= kLargestGrid;
   }
-  static Work work(const SoftmaxCall& c, int /*sms*/) {
+  static Work work(const SoftmaxCall& c, Sms /*sms*/) {
     return streaming_work(c.least_bytes(), 3 * static_cast<double>(c.elements()));
   }
 

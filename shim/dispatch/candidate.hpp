@@ -30,7 +30,7 @@ struct Candidate {
   bool (*supports)(const Call&) = nullptr;
   /// c, such that each output is within c * sum|a*b| plus one ulp, for any input.
   double (*error_factor)(const Call&) = nullptr;
-  Work (*work)(const Call&, int sms) = nullptr;
+  Work (*work)(const Call&, Sms) = nullptr;
   /// Queues the call on its stream. After a result other than 0 another candidate starts again, perhaps from an output
   /// that is also an input. So whatever can fail, such as a kernel's first launch, must come before that is written.
   /// A later launch of the same kernel fails only with the context or the capture, and then the vendor's does too.

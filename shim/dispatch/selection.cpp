@@ -64,7 +64,7 @@ SelectionContext::SelectionContext(const Config& config, std::span<const Candida
 }
 
 Work work_of(const SelectionContext& selection, const Call& call, const Candidate* candidate) {
-  if (is_ours(candidate)) return candidate->work(call, selection.rates.sms);
+  if (is_ours(candidate)) return candidate->work(call, selection.rates.multiprocessors());
   return vendor_work(candidate == nullptr ? call : with_vendor_math(call, *candidate->vendor_math).value(),
                      selection.rates);
 }

@@ -12,7 +12,8 @@ double predicted_seconds(const Work& work, const Rates& rates) {
   arithmetic /= rates.sms * work.efficiency;
   const double memory = work.bytes / rates.bytes_per_second;
   // The two overlap, but never perfectly. This also ranks kernels that are all bound by the same memory traffic.
-  return work.latency + std::max(arithmetic, memory) + 0.1 * std::min(arithmetic, memory);
+  return work.latency + work.bytes_apart / rates.bytes_per_second + std::max(arithmetic, memory) +
+         0.1 * std::min(arithmetic, memory);
 }
 
 FamilySet throttled_families(const PerFamily& per_clock) {

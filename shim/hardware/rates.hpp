@@ -44,12 +44,23 @@ constexpr FamilySet families(std::initializer_list<Family> list) {
 
 inline constexpr FamilySet kIntegerFamilies = families({Family::dp4a, Family::dp2a, Family::imma});
 
+/// A card's SMs, as far as they decide how many blocks run at once.
+struct Sms {
+  int count = 1;
+  int shared_bytes = 64 << 10;  ///< of each
+};
+
 struct Rates {
   PerFamily per_sm;  ///< operations a second on one SM
   FamilySet throttled;
   double bytes_per_second = 0;
   int sms = 0;
   int compute_capability = 0;  ///< 75 for 7.5
+
+  [[nodiscard]] Sms multiprocessors() const {
+    const bool is_for_servers = compute_capability % 10 == 0 && compute_capability < 120;
+    return {sms, (compute_capability < 80 ? 64 : is_for_servers ? 164 : 100) << 10};
+  }
 
   /// For our operations, which use none of the integer families.
   [[nodiscard]] bool is_healthy() const { return (throttled & ~kIntegerFamilies).none(); }
@@ -59,8 +70,9 @@ struct Rates {
 struct Work {
   PerFamily operations;
   double bytes = 0;
-  double efficiency = 1;  ///< the share of the card's arithmetic that it can keep busy
-  double latency = 3e-6;  ///< seconds that its launches take, however fast the card
+  double efficiency = 1;   ///< the share of the card's arithmetic that it can keep busy
+  double latency = 3e-6;   ///< seconds that its launches take, however fast the card
+  double bytes_apart = 0;  ///< that other launches move, such as packing, and that no arithmetic hides
 };
 
 /// Of one family of instructions.

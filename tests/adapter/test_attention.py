@@ -100,7 +100,9 @@ def test_head_sizes(family, dim, value_dim, dtype):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize(("dim", "value_dim"), [(8, 8), (40, 40), (128, 128), (160, 160), (256, 256), (33, 70)])
+@pytest.mark.parametrize(
+    ("dim", "value_dim"), [(8, 8), (40, 40), (128, 128), (160, 160), (256, 256), (33, 70), (512, 300)]
+)
 @pytest.mark.parametrize("family", ["few", "few_ranges"])
 def test_decoding(family, dim, value_dim, dtype):
     for heads, kv_heads, queries in [(2, 2, 1), (8, 2, 1), (3, 1, 2)]:
@@ -264,6 +266,40 @@ def test_sharp_scores_that_keep_rising_fill_the_notes_and_stay_in_half2(family):
     # A mask keeps all of the keys in one block.
     error = check(family, q, k, v, attn_mask=torch.linspace(-32, 0, 2048, device=DEVICE)[None])
     assert error > 3e-4, "it fled to fp32, which is right but slow"
+
+
+@pytest.mark.parametrize("family", ["half2"])
+def test_many_small_weights_beside_a_sink_stay_in_half2(family):
+    """Each is too small for the usual repair, but together they hold most of the row."""
+    q, k, v = inputs("float16", heads=1, queries=64, keys=128, deviation=0.3)
+    q[..., :8], k[..., :8] = 5, 0
+    k[..., 0, :8], k[..., 1:25, :8] = 4, 3.4
+    assert check(family, q, k, v) > 2.6e-4, "it fled to fp32, which is right but slow"
+
+
+@pytest.mark.parametrize("dim", [160, 320])
+@pytest.mark.parametrize("family", ["half2"])
+def test_sharp_scores_of_wide_heads_are_repaired(family, dim):
+    tensors = inputs("float16", heads=1, queries=64, keys=300, dim=dim, deviation=2)
+    assert check(family, *tensors) > 3e-4, "it fled to fp32, which is right but slow"
+
+
+@pytest.mark.parametrize("family", ["half2"])
+def test_a_nan_in_a_mask_spoils_only_its_own_row(family):
+    q, k, v = inputs("float16", heads=1, queries=16, keys=128, deviation=2)
+    q[..., 0, :] = 0
+    mask = torch.zeros(16, 128, device=DEVICE).half()
+    mask[0, 0], mask[0, 16] = 5, math.nan
+    check(family, q, k, v, attn_mask=mask)
+
+
+@pytest.mark.parametrize("family", ["half2"])
+def test_a_repair_does_not_cancel_a_row_whose_mask_rounds_its_scores(family):
+    """Beside -1e9, a score above 32 counts as 64, and one below as 0."""
+    q, k, v = inputs("float16", heads=1, queries=512, keys=40, deviation=0.05)
+    q[..., 0], k[..., 0], k[..., 0, 0] = 16, 0, 16
+    v[:] = 1
+    assert (attend(family, q, k, v, attn_mask=torch.full((1, 40), -1e9, device=DEVICE)) - 1).abs().max() < 2e-3
 
 
 @pytest.mark.parametrize("sink", [0, 20])

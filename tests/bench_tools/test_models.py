@@ -162,9 +162,22 @@ def test_the_tables_follow_from_the_saved_results(results):
         "| sdxl-unet | 0 | 3.333% |",
         "| sdxl-unet | `add` | `plain` | 0.00032 | 3.333% |",
         "| sdxl-unet | ours | 14 | 15 | 300 | 600 | 2.00 |",
-        "| sdxl-unet | 50HX | 2,100 | 300 | 7.0 | 4.2 |",
+        "| sdxl-unet | 50HX | 2,100 | 300 | 7.0 | 4.2 | - |",
         "| sdxl-vae | 1 | 970 | 1,000 | 0.970 | 0.020 |",
         "| sdxl-vae | 1.00 | 3.00 | 1.50 | 7 | 0 |",
+    } <= set(tables.all_tables(results).splitlines())
+
+
+def test_the_stand_in_is_set_against_the_formula_with_plain_hfma2_and_a_90hx_has_counts_of_its_own(results):
+    gpu = CARD | {"operations": RATES | {"hfma2": RATES["hfma2_mma"] / 2}}
+    results.save({"name": "A GPU", "packages": {}, "gpu": gpu, "cards": {"50hx": CARD, "90hx": CARD}}, "machine")
+    for side, counts in {"stock": {"FFMA": 1000}, "ours": {"HFMA2": 10000}, "90hx": {"HFMA2": 20000}}.items():
+        results.save([call("mm", 1, kernel(**counts))], "counts", "sdxl-unet", side)
+    results.save({"turing": {"seconds": 0.25, "launches": 1}}, "kernels", "sdxl-unet")
+    assert {
+        "| sdxl-unet | turing | 1 | 1 | 200 | 250 | 1.25 |",
+        "| sdxl-unet | 50HX | 1,000 | 100 | 10.0 | - | 8.0 |",
+        "| sdxl-unet | 90HX | 1,000 | 200 | 5.0 | - | 4.0 |",
     } <= set(tables.all_tables(results).splitlines())
 
 
@@ -179,7 +192,7 @@ def test_the_command_prints_the_tables_of_a_folder_or_says_why_not(results):
         arguments = [sys.executable, "-m", "bench.models", folder]
         return subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True, check=False)
 
-    assert "| sdxl-unet | 50HX | 2,100 | 300 | 7.0 | - |" in command(results.folder).stdout
+    assert "| sdxl-unet | 50HX | 2,100 | 300 | 7.0 | - | - |" in command(results.folder).stdout
     assert "holds no results" in command(results.folder / "none").stderr
     results.path("counts", "sdxl-unet", "ours").write_text("[{")
     assert "counts-sdxl-unet-ours.json is damaged" in command(results.folder).stderr

@@ -8,6 +8,7 @@
 #include "tests/support/conv_fixture.hpp"
 #include "tests/support/kernel_test.hpp"
 #include "tests/support/launch.hpp"
+#include "tests/support/reference.hpp"
 
 namespace cmpshim::test {
 namespace {
@@ -125,6 +126,17 @@ std::vector<TypedConv> conv_cases() {
          .beta = 1,
          .bias = true},
         "fft");
+  }
+  for (const int channels : {3, 20}) {
+    add({.name = fmt::format("many_tiles_of_{}_channels", channels),
+         .batch = 2,
+         .in_channels = channels,
+         .out_channels = 300,
+         .size = {1, 1, 250},
+         .filter = {1, 1, 2},
+         .pad = {},
+         .bias = true},
+        "patch");
   }
   add({.name = "inverse_stft",
        .batch = 2,
@@ -258,9 +270,13 @@ std::vector<TypedConv> conv_cases() {
   add({.name = "one_inf", .x = one_inf}, "winograd");
   add({.name = "one_inf_and_a_large_filter", .types = {f32}, .in_channels = 1, .filter = {1, 7, 7}, .x = one_inf},
       "fft");
-  add({.name = "one_inf_beside_the_padding_of_a_phase", .stride = {1, 2, 2}, .transposed = true, .x = one_inf}, "patch");
-  const Fill half_blank = [](auto place, auto channel, Random& random) { return place < 72 ? 0 : normal()(place, channel, random); };
-  add({.name = "half_blank", .in_channels = 20, .out_channels = 16, .x = half_blank, .w = normal(), .check = typical}, "patch");
+  add({.name = "one_inf_beside_the_padding_of_a_phase", .stride = {1, 2, 2}, .transposed = true, .x = one_inf},
+      "patch");
+  const Fill half_blank = [](auto place, auto channel, Random& random) {
+    return place < 72 ? 0 : normal()(place, channel, random);
+  };
+  add({.name = "half_blank", .in_channels = 20, .out_channels = 16, .x = half_blank, .w = normal(), .check = typical},
+      "patch");
   add({.name = "max0_drops_nan", .x = constant(NAN), .activation = Activation::max0});
 
   add({.name = "video_vae",
@@ -325,6 +341,21 @@ TEST_P(ConvKernels, AreRight) {
     ran += kernel.name + " ";
   }
   EXPECT_NE(ran.find(must_run), std::string::npos) << ran;
+}
+
+class PatchConv : public KernelTest {};
+
+// The fp32 path would pass every other test.
+TEST_F(PatchConv, StaysInHalf2OnOrdinaryAndOnBlankInputs) {
+  const std::vector<Candidate> kernels = all_candidates();
+  const Fill partly_blank = [](auto place, auto channel, Random& random) {
+    return place % 12 < 6 ? 0 : normal()(place, channel, random);
+  };
+  for (const Fill& x : {normal(), partly_blank, normal(1e-3)}) {
+    const ConvFixture fixture({.in_channels = 41, .out_channels = 24, .x = x, .w = normal(0.02)}, DType::f16);
+    ASSERT_EQ(launch_with_scratch(*find_candidate(kernels, "f16_conv_half2_patch"), fixture.call()), 0);
+    EXPECT_GT(relative_error(fixture.output(), fixture.reference().values, DType::f16), 5e-4);
+  }
 }
 
 class ConvScratch : public KernelTest {};

@@ -18,18 +18,18 @@ std::vector<Candidate> fake_conv_candidates() {
   Candidate implicit{"implicit", Op::conv, DType::f32};
   implicit.supports = [](const Call&) { return true; };
   implicit.error_factor = [](const Call&) { return 1e-6; };
-  implicit.work = [](const Call&, int) { return Work{{}, 1e7}; };
+  implicit.work = [](const Call&, Sms) { return Work{{}, 1e7}; };
   Candidate slower = implicit;
   Candidate winograd = implicit;
   implicit.launch = [](const Call& call, Scratch) { return fake_run("implicit", call); };
   slower.name = "slower";
-  slower.work = [](const Call&, int) { return Work{{}, 2e7}; };
+  slower.work = [](const Call&, Sms) { return Work{{}, 2e7}; };
   slower.launch = [](const Call& call, Scratch) { return fake_run("slower", call); };
   winograd.name = "winograd";
   winograd.precision = Precision::balanced;
   winograd.error_factor = [](const Call&) { return HUGE_VAL; };
   winograd.typical_factor = 2;
-  winograd.work = [](const Call&, int) { return Work{{}, 1e3}; };
+  winograd.work = [](const Call&, Sms) { return Work{{}, 1e3}; };
   winograd.scratch = [](const Call&, std::size_t limit) {
     return limit < least_scratch ? 0 : std::min(limit, 100 * kMebibyte);
   };
@@ -178,7 +178,7 @@ TEST_F(DispatchingConv, AResultAgainstAPoorPlanDoesNotStandForAGoodOne) {
 TEST(ConvPrediction, CountsTheFfmaInsideCufft) {
   const std::vector<Candidate> candidates = all_candidates();
   const ConvCall call{problem_of({.size = {1, 512, 512}, .filter = {1, 33, 33}}, DType::f32)};
-  EXPECT_GT(find_candidate(candidates, "f32_conv_fft")->work(call, 56).operations[Family::ffma], 0);
+  EXPECT_GT(find_candidate(candidates, "f32_conv_fft")->work(call, {56, 64 << 10}).operations[Family::ffma], 0);
 }
 
 }  // namespace

@@ -145,7 +145,7 @@ Candidate fake_candidate() {
           families({kFakeKernels[I].family}),
           [](const Call& call) { return std::get<GemmCall>(call).problem.m <= kFakeKernels[I].most_rows; },
           [](const Call& call) { return std::get<GemmCall>(call).problem.k > 1 << 24 ? 0.1 : 1e-2; },
-          [](const Call& call, int) {
+          [](const Call& call, Sms) {
             const GemmProblem& p = std::get<GemmCall>(call).problem;
             Work work;
             work.operations[kFakeKernels[I].family] = static_cast<double>(p.m * p.n * p.k) * (I == 1 ? 2 : 0.5);

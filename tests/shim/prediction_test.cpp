@@ -51,8 +51,9 @@ TEST(Prediction, ExactWorkOnA40hxUsesFfma) {
 }
 
 TEST(Prediction, ASlowFlushFavoursThreeLevels) {
-  EXPECT_THAT(predicted(published_rates(Card::cmp90hx), packed_gemm(DType::f16, 4096, 4096, 4096)),
-              HasSubstr("3level"));
+  const Rates rates = published_rates(Card::cmp90hx);
+  EXPECT_THAT(predicted(rates, packed_gemm(DType::f16, 4096, 4096, 4096)), HasSubstr("packed"));
+  EXPECT_THAT(predicted(rates, packed_gemm(DType::f16, 256, 4800, 4096)), HasSubstr("3level"));
 }
 
 TEST(Prediction, RowsThatAreNotAlignedGetPacked) {
@@ -62,6 +63,22 @@ TEST(Prediction, RowsThatAreNotAlignedGetPacked) {
 
 TEST(Prediction, FewTilesWithALongSumGetItSplit) {
   EXPECT_THAT(predicted(published_rates(Card::cmp50hx), packed_gemm(DType::f16, 128, 128, 16384)), HasSubstr("splitk"));
+}
+
+TEST(Prediction, KnowsThatTuringHoldsFewerBlocks) {
+  const std::vector<Candidate> candidates = all_candidates();
+  const Candidate& kernel = *find_candidate(candidates, "f32_split_128x64");
+  const auto efficiency = [&](Card card) {
+    const Sms sms = published_rates(card).multiprocessors();
+    return kernel.work(packed_gemm(DType::f32, 3 * 128 * sms.count, 64, 4096), sms).efficiency;
+  };
+  // Turing's third block runs alone.
+  EXPECT_LT(efficiency(Card::cmp50hx), 0.92 * efficiency(Card::cmp170hx));
+}
+
+TEST(Prediction, FewOutputChannelsGetThePatchKernel) {
+  const ConvCall conv{problem_of({.in_channels = 128, .out_channels = 32, .size = {1, 256, 256}}, DType::f16)};
+  EXPECT_EQ(predicted(published_rates(Card::cmp50hx), conv), "f16_conv_half2_patch");
 }
 
 TEST(Prediction, Half2WinogradInThreeDimensionsNeedsFast) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "shim/hardware/rates.hpp"
 #include "tests/emulator/block.hpp"
 
 #ifdef __F16C__
@@ -127,8 +128,9 @@ CMPSHIM_INLINE inline float half2_high(Word a) { return widened(a)[1]; }
 CMPSHIM_INLINE inline Word half2_from(float low, float high) { return rounded(Lanes{low, high}); }
 inline Word half2_exp2(Word a) { return half2_from(std::exp2(half2_low(a)), std::exp2(half2_high(a))); }
 
+/// As on Turing, where a NaN in `b` stays.
 inline Word half2_max(Word a, Word b) {
-  return half2_from(std::fmax(half2_low(a), half2_low(b)), std::fmax(half2_high(a), half2_high(b)));
+  return low_halves(half2_low(a) > half2_low(b) ? a : b, (half2_high(a) > half2_high(b) ? a : b) >> 16);
 }
 
 inline Word bf16_pair_from(float low, float high) {
@@ -139,8 +141,7 @@ inline Word bf16_pair_from(float low, float high) {
 }
 
 /// So few that small problems have both full waves of blocks and a last one.
-inline int multiprocessors() { return 2; }
-inline int shared_bytes_per_sm() { return emulator::kSharedLimit; }
+inline Sms multiprocessors() { return {2, emulator::kSharedLimit}; }
 
 template <class Params>
 int launch(void (*kernel)(Params), std::int64_t blocks, int threads, void* stream, Params params) {
