@@ -37,7 +37,7 @@ def test_machine_code_passes_the_audit(kernels, architecture):
     if not built:
         pytest.skip(f"this build has no sm_{architecture}")
     assert [fault for kernel in built for fault in audit.faults_of(kernel)] == []
-    for policy, opcode in [("Half2", "HFMA2"), ("SplitPolicy", "FMUL"), ("FfmaPolicy", "FFMA")]:
+    for policy, opcode in [("Half2Policy", "HFMA2"), ("SplitPolicy", "FMUL"), ("FfmaPolicy", "FFMA")]:
         counts = [
             kernel.opcodes[opcode]
             for kernel in built

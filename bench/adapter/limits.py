@@ -46,8 +46,10 @@ class Case:
 
     def measure(self) -> tuple[str, float]:
         function = self.make()
+        # cuDNN plans slowly. But without it, PyTorch copies a channels-last tensor before and after our kernel.
         try:
-            return kernel_of(self.problem.op, function), median_seconds([function])[0]
+            with torch.backends.cudnn.flags(enabled=self.problem.op == "conv" and bool(self.problem["channels_last"])):
+                return kernel_of(self.problem.op, function), median_seconds([function])[0]
         except LeftToVendor:
             return "vendor", math.inf
 
@@ -148,7 +150,7 @@ def print_summary(name: str, ratios: list[float]) -> None:
 
 
 def main(listed: int = 10) -> None:
-    with torch.inference_mode(), torch.backends.cudnn.flags(enabled=False):  # cuDNN's planning would take minutes
+    with torch.inference_mode():
         print_odd_shapes(peaks())
         print_random_shapes(peaks(), listed)
 

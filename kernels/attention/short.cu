@@ -188,9 +188,7 @@ class ShortRows {
 };
 
 template <class T, int MostKeys>
-CMPSHIM_KERNEL(ShortParams::kThreads, MostKeys == ShortParams::kMostKeys ? 6
-                                      : kIsF32<T>                        ? 8
-                                                                         : 9)
+CMPSHIM_KERNEL(ShortParams::kThreads, MostKeys == ShortParams::kMostKeys ? 6 : 8)
 void attention_short(const ShortParams params) {
   const ShortRows<T, MostKeys> rows(params);
   typename ShortRows<T, MostKeys>::Scores scores = {};

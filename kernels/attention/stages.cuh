@@ -171,7 +171,7 @@ class AttentionStages {
   int panel_ = 0;
   int current_ = sizeof(Stage);  ///< in bytes
   bool loads_queries_ = true;
-  int thread_ = pinned(thread_index());
+  int thread_ = thread_index();
   int row_quad_ = pinned(Shape::row(thread_index()) / 4);
   int col_quad_ = pinned(Shape::lane_col(thread_index()));
   int weight_quad_ =

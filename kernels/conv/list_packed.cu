@@ -8,13 +8,18 @@ namespace cmpshim {
 namespace {
 
 template <class T, class Tile>
-struct PackedConv : ImplicitConv<T, Half2JoinedPolicy, Tile, 3> {
-  using Base = ImplicitConv<T, Half2JoinedPolicy, Tile, 3>;
+struct PackedConv : ImplicitConv<T, Half2Policy, Tile, 3> {
+  using Base = ImplicitConv<T, Half2Policy, Tile, 3>;
   using Traits = typename Base::Traits;
 
   static Candidate candidate() {
     Candidate c = Base::describe("_packed");
-    c.work = [](const Call& call, Sms sms) { return Base::of_every_phase(call, work(Base::phase(call), sms)); };
+    c.work = [](const Call& call, Sms sms) {
+      Work all = Base::of_every_phase(call, work(Base::phase(call), sms));
+      // A phase of a transposed layer stores its outputs one at a time.
+      if (phase_count(std::get<ConvCall>(call).problem) > 1) all.efficiency *= 0.8;
+      return all;
+    };
     c.scratch = [](const Call& call, std::size_t limit) { return scratch(Base::phase(call), limit); };
     c.launch = [](const Call& call, Scratch scratch) {
       return for_each_phase(std::get<ConvCall>(call), [&](const ConvCall& plain) { return queue(plain, scratch); });
@@ -67,7 +72,7 @@ struct PackedConv : ImplicitConv<T, Half2JoinedPolicy, Tile, 3> {
 }  // namespace
 
 std::vector<Candidate> packed_conv_candidates() {
-  return {PackedConv<F16, Tile64x64>::candidate(), PackedConv<BF16, Tile64x64>::candidate()};
+  return {PackedConv<F16, PackedTile64x64>::candidate(), PackedConv<BF16, PackedTile64x64>::candidate()};
 }
 
 }  // namespace cmpshim

@@ -48,7 +48,7 @@ int queue_packing(const ImplicitParams& params, const PackingPlan<Tile>& plan) {
   return error != 0 ? error : launch(conv_fit<T, Tile>, plan.fitting_blocks(), Tile::kThreads, stream, params);
 }
 
-template int queue_packing<F16>(const ImplicitParams&, const PackingPlan<Tile64x64>&);
-template int queue_packing<BF16>(const ImplicitParams&, const PackingPlan<Tile64x64>&);
+template int queue_packing<F16>(const ImplicitParams&, const PackingPlan<PackedTile64x64>&);
+template int queue_packing<BF16>(const ImplicitParams&, const PackingPlan<PackedTile64x64>&);
 
 }  // namespace cmpshim

@@ -53,11 +53,6 @@ struct PolicyTraits<Half2Policy> {
   static constexpr double kFlushesPerRun = 1;
 };
 
-template <>
-struct PolicyTraits<Half2JoinedPolicy> : PolicyTraits<Half2Policy> {
-  static constexpr double kFlushesPerRun = 1.0 / Half2JoinedPolicy::kMiddleRuns;
-};
-
 template <int MiddleRuns>
 struct PolicyTraits<Half2BroadcastPolicy<MiddleRuns>> {
   static constexpr Family kFamily = Family::hfma2;

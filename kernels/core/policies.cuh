@@ -146,36 +146,6 @@ struct Half2Policy {
   };
 };
 
-/// The same with a level between: the lanes of two outputs are joined into one word, which takes a few runs before each
-/// fp32 flush. That spares two thirds of a flush's time, but needs more range, so it is for packed operands.
-struct Half2JoinedPolicy {
-  static constexpr int kMiddleRuns = 6;
-  static constexpr int kPerWord = 2;
-  static constexpr int kRoundingsPerStep = 1;
-  static constexpr int kRoundingsAfterRun = kMiddleRuns;
-
-  template <int R, int C, bool>
-  struct Sums : Half2Policy::Sums<R, C, false> {
-    Word middle[R][C / 2] = {};
-    int runs_left = kMiddleRuns;
-
-    CMPSHIM_DEVICE void end_run() {
-      for_each_cell<R, C / 2>([&](int i, int j) {
-        middle[i][j] = half2_join(half2_totals(this->run[i][2 * j], this->run[i][2 * j + 1]), middle[i][j]);
-        this->run[i][2 * j] = this->run[i][2 * j + 1] = 0;
-      });
-      if (--runs_left > 0) return;
-      runs_left = kMiddleRuns;
-      flush_pairs(middle, this->total);
-    }
-
-    CMPSHIM_DEVICE void finish() {
-      runs_left = 1;
-      end_run();
-    }
-  };
-};
-
 /// HFMA2 whose two lanes are neighbouring outputs, with A's value broadcast. It needs half the fp16 registers.
 /// With `MiddleRuns` above 1 there are three levels: that many runs are summed in fp16 before each fp32 flush, for
 /// cards on which the flush's instructions are slow.

@@ -11,6 +11,7 @@ using Half2Tile128x64 = Tile<128, 64, 8, 8, 16, 2>;
 using Half2Tile64x128 = Tile<64, 128, 8, 8, 16, 2>;
 using FloatTile128x64 = Tile<128, 64, 8, 8, 16, 3, 8>;
 using Tile64x64 = Tile<64, 64, 4, 8, 16, 3>;
+using PackedTile64x64 = Tile<64, 64, 4, 8, 16, 4>;
 using Tile32x64 = Tile<32, 64, 4, 4, 32, 4>;
 using Tile16x64 = Tile<16, 64, 4, 4, 32, 6>;
 

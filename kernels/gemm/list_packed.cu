@@ -34,8 +34,8 @@ GemmCall matrices_of(GemmCall call, std::int64_t first, std::int64_t count) {
 }
 
 template <class T, class Tile>
-struct PackedGemm : TiledGemm<T, Half2JoinedPolicy, Tile, 3> {
-  using Base = TiledGemm<T, Half2JoinedPolicy, Tile, 3>;
+struct PackedGemm : TiledGemm<T, Half2Policy, Tile, 3> {
+  using Base = TiledGemm<T, Half2Policy, Tile, 3>;
   using Traits = typename Base::Traits;
   using Base::problem;
 
@@ -105,9 +105,9 @@ struct PackedGemm : TiledGemm<T, Half2JoinedPolicy, Tile, 3> {
 std::vector<Candidate> packed_gemm_candidates() {
   return {
       PackedGemm<F16, Half2Tile128x64>::candidate(),
-      PackedGemm<F16, Tile64x64>::candidate(),
+      PackedGemm<F16, PackedTile64x64>::candidate(),
       PackedGemm<BF16, Half2Tile128x64>::candidate(),
-      PackedGemm<BF16, Tile64x64>::candidate(),
+      PackedGemm<BF16, PackedTile64x64>::candidate(),
   };
 }
 

@@ -47,8 +47,8 @@ int queue_packing(const TiledParams& params, const PackingPlan<Tile>& plan) {
 }
 
 template int queue_packing<F16>(const TiledParams&, const PackingPlan<Half2Tile128x64>&);
-template int queue_packing<F16>(const TiledParams&, const PackingPlan<Tile64x64>&);
+template int queue_packing<F16>(const TiledParams&, const PackingPlan<PackedTile64x64>&);
 template int queue_packing<BF16>(const TiledParams&, const PackingPlan<Half2Tile128x64>&);
-template int queue_packing<BF16>(const TiledParams&, const PackingPlan<Tile64x64>&);
+template int queue_packing<BF16>(const TiledParams&, const PackingPlan<PackedTile64x64>&);
 
 }  // namespace cmpshim

@@ -74,7 +74,7 @@ struct TiledGemm {
     work.bytes = least_bytes(p);
     // Rows that are not aligned are loaded an element at a time.
     if ((operand(p.a).stride | operand(p.b).stride) % kPerChunk<T> != 0)
-      work.efficiency *= kIsHalf2<Policy> ? 0.6 : 0.9;
+      work.efficiency *= kIsHalf2<Policy> ? 0.5 : 0.9;
     return work;
   }
 

@@ -63,19 +63,25 @@ void combine_exponentials(const RowLayout layout) {
 
 inline constexpr int kColumnWarps = 8;
 
-/// Along an axis that is not the last. A block takes 32 neighbouring columns, and its warps share their length.
+/// A thread's start costs as much as several values, so short columns get fewer threads.
+constexpr int column_team_log2(std::int64_t length) { return length > 64 ? 3 : length > 32 ? 2 : length > 16 ? 1 : 0; }
+
+/// Along an axis that is not the last. A team of warps takes 32 neighbouring columns, and shares their length.
 template <class T>
 CMPSHIM_KERNEL(32 * kColumnWarps, 1)
 void softmax_columns(const SoftmaxCall call) {
   auto& scratch = shared_memory<float[2][kColumnWarps][32]>();
   const int lane = thread_index() % 32;
   const int warp = thread_index() / 32;
-  const std::int64_t column = std::int64_t{block_index()} * 32 + lane;
+  const int team_log2 = column_team_log2(call.length);
+  const int team = 1 << team_log2;
+  const int member = warp & (team - 1);
+  const std::int64_t column = ((std::int64_t{block_index()} * kColumnWarps + warp) >> team_log2) * 32 + lane;
   const std::int64_t start = column / call.inner * call.length * call.inner + column % call.inner;
   const auto for_each = [&](auto f) {
     if (column >= call.outer * call.inner) return;
 #pragma unroll 4
-    for (std::int64_t i = warp; i < call.length; i += kColumnWarps) {
+    for (std::int64_t i = member; i < call.length; i += team) {
       const std::int64_t at = start + i * call.inner;
       f(to_float<T>(load_readonly(static_cast<const typename T::Bits*>(call.x) + at)), at);
     }
@@ -83,8 +89,8 @@ void softmax_columns(const SoftmaxCall call) {
   const auto reduce = [&](float value, float(&shares)[kColumnWarps][32], auto combine) {
     shares[warp][lane] = value;
     barrier();
-    value = shares[0][lane];
-    for (int w = 1; w < kColumnWarps; ++w) value = combine(value, shares[w][lane]);
+    value = shares[warp - member][lane];
+    for (int w = 1; w < team; ++w) value = combine(value, shares[warp - member + w][lane]);
     return value;
   };
 
@@ -125,7 +131,9 @@ struct Softmax {
 struct Columns {
   using OpCall = SoftmaxCall;
 
-  static std::int64_t blocks(const SoftmaxCall& c) { return ceil_div<std::int64_t>(c.outer * c.inner, 32); }
+  static std::int64_t blocks(const SoftmaxCall& c) {
+    return ceil_div<std::int64_t>(c.outer * c.inner, 32 * kColumnWarps >> column_team_log2(c.length));
+  }
   static bool supports(const SoftmaxCall& c) {
     return c.inner > 1 && c.length <= kLongestPlainSum && blocks(c) <= kLargestGrid;
   }
