@@ -17,7 +17,7 @@ from machine_code import Instruction, Kernel, read_kernels
 LEAST_PRODUCTS = 256
 ARITHMETIC = {"HFMA2", "HMUL2", "HADD2", "FMUL", "FADD", "FFMA"}
 TRANSFERS = {"LDG", "LDGSTS", "STS"}
-TILED = re.compile(r"cmpshim::(gemm_tiled|conv_implicit|attention_tiled)<")
+TILED = re.compile(r"cmpshim::(gemm_tiled|conv_implicit|attention_tiled|attention_half2)<")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def keep_better(ways: dict[frozenset[str], Pass], moved: frozenset[str], way: Pa
 
 def main_loops(kernel: Kernel) -> Iterator[Pass]:
     """The innermost loops that hold many of the products of the kernel's own policy."""
-    products = {"HFMA2"} if "Half2" in kernel.name else {"FFMA", "FMUL"}
+    products = {"HFMA2"} if "half2" in kernel.name.lower() else {"FFMA", "FMUL"}
     places = {instruction.address: place for place, instruction in enumerate(kernel.code)}
     previous_end = -1
     for end, instruction in enumerate(kernel.code):

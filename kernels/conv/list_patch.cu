@@ -99,7 +99,7 @@ class PatchPlan {
     const double staged = 1.0 * cut_.blocks * p.axis[0].filter * params_.chunks * kPerChunk<T> * pixels_of(cut_.patch);
     add_arithmetic<T, PatchPolicy<T>>(work, slots * Block::kThreads * 32 * params_.steps * PatchPolicy<T>::kPerWord,
                                       8 * PatchParams::kRunSlots, staged);
-    work.efficiency = 0.88 * filled * slots * products_of_slot() / cut_.instructions;
+    work.efficiency = (kIsF32<T> ? 0.88 : 0.98) * filled * slots * products_of_slot() / cut_.instructions;
     work.latency += 6e-6;
   }
 

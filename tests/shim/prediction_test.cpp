@@ -80,6 +80,17 @@ TEST(Prediction, FewOutputChannelsGetThePatchKernel) {
   EXPECT_EQ(predicted(published_rates(Card::cmp50hx), conv), "f16_conv_half2_patch");
 }
 
+TEST(Prediction, AnUpsamplerGetsThePatchKernel) {
+  const ConvCall conv{problem_of({.in_channels = 256,
+                                  .out_channels = 128,
+                                  .size = {1, 128, 128},
+                                  .filter = {1, 4, 4},
+                                  .stride = {1, 2, 2},
+                                  .transposed = true},
+                                 DType::f16)};
+  EXPECT_EQ(predicted(published_rates(Card::cmp50hx), conv), "f16_conv_half2_patch");
+}
+
 TEST(Prediction, Half2WinogradInThreeDimensionsNeedsFast) {
   const ConvCall conv{
       problem_of({.in_channels = 512, .out_channels = 512, .size = {8, 32, 32}, .filter = {3, 3, 3}, .pad = {1, 1, 1}},
