@@ -71,7 +71,8 @@ class PatchPlan {
   /// Whether a block's offsets in the input and the output, and those in the packed weights, fit 32 bits, with any cut.
   [[nodiscard]] bool is_small_enough() const {
     const ConvProblem& p = params_.call.problem;
-    const double images = std::min(p.batch - 1.0, std::ceil(4.0 * Block::kThreads * p.batch / p.pixels()));
+    // A narrow box takes a few pixels from each of many planes.
+    const double images = std::min(p.batch - 1.0, std::ceil(4.0 * Block::kThreads / p.axis[0].out));
     double inputs = std::abs(1.0 * p.x.n) * images + std::abs(1.0 * p.x.c) * p.in_channels;
     double outputs = std::abs(1.0 * p.y.n) * images;
     for (int a = 0; a < kAxes; ++a) {

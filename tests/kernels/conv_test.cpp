@@ -358,6 +358,21 @@ TEST_F(PatchConv, StaysInHalf2OnOrdinaryAndOnBlankInputs) {
   }
 }
 
+TEST_F(PatchConv, LeavesABatchWhoseImagesLieTooFarApartForOneBlock) {
+  const std::vector<Candidate> kernels = all_candidates();
+  const auto supports = [&](int batch) {
+    const ConvCase spec{.batch = batch,
+                        .in_channels = 64,
+                        .size = {1, 1, 1 << 22},
+                        .filter = {1, 1, 3},
+                        .pad = {0, 0, 1},
+                        .stride = {1, 1, 2}};
+    return find_candidate(kernels, "f16_conv_half2_patch")->supports(ConvCall{problem_of(spec, DType::f16)});
+  };
+  EXPECT_TRUE(supports(2));
+  EXPECT_FALSE(supports(11));
+}
+
 class ConvScratch : public KernelTest {};
 
 TEST_F(ConvScratch, WhatItHeldBeforeChangesNoBit) {
