@@ -98,7 +98,7 @@ Json candidate_rows(const SelectionContext& selection, const Request& request, c
   };
   add(nullptr);
   for (const Candidate& candidate : selection.candidates) {
-    if (candidate.op == request.info.op && candidate.dtype == request.info.input) add(&candidate);
+    if (candidate.is_for(request.info)) add(&candidate);
   }
   return rows;
 }

@@ -61,7 +61,10 @@ std::string in_words(const std::string& reason) {
                                                          {"pin", "pinned"},
                                                          {"table", "measured faster"},
                                                          {"predicted", "predicted faster"},
-                                                         {"failed", "our kernel failed"}};
+                                                         {"failed", "our kernel failed"},
+                                                         {"dropout", "it has dropout"},
+                                                         {"second_derivative", "a second derivative needs it"},
+                                                         {"as_before", "the first of its shape went to the vendor"}};
   return kWords.contains(reason) ? kWords.at(reason) : printable(reason);
 }
 

@@ -40,6 +40,7 @@
   X(cudnn, cudnnBackendExecute,                3, cudnn::execute)                                \
   X(cudnn, cudnnConvolutionForward,           13, cudnn::forward)                                \
   X(cudnn, cudnnConvolutionBackwardData,      13, cudnn::backward_data)                          \
+  X(cudnn, cudnnConvolutionBackwardFilter,    13, cudnn::backward_filter)                        \
   X(cudnn, cudnnConvolutionBiasActivationForward, 18, cudnn::bias_activation)
 
 #define CMPSHIM_CORE_SYMBOLS(X)                                                                  \

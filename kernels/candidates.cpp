@@ -21,7 +21,14 @@ std::vector<Candidate> joined(std::initializer_list<std::vector<Candidate> (*)()
   return all;
 }
 
-std::vector<Candidate> all_candidates() { return joined({CMPSHIM_OPERATIONS(CANDIDATES, CANDIDATES)}); }
+std::vector<Candidate> all_candidates() {
+  constexpr std::array kLists{CMPSHIM_OPERATIONS(CANDIDATES, CANDIDATES)};
+  std::vector<Candidate> all;
+  for (std::size_t kind = 0; kind < kLists.size(); ++kind) {
+    for (Candidate& candidate : kLists[kind]()) all.emplace_back(std::move(candidate)).part = part_of_kind(kind);
+  }
+  return all;
+}
 
 Reference reference_for(const Call& call) {
   return std::array{CMPSHIM_OPERATIONS(REFERENCE, REFERENCE)}[call.index()]();

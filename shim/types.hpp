@@ -8,7 +8,7 @@
 
 namespace cmpshim {
 
-/// Only eigh takes the last three.
+/// Only the factorisations take the last three.
 enum class DType : std::uint8_t { f16, bf16, f32, f64, c64, c128 };
 
 /// shim/ops/list.hpp gives its enumerators.
@@ -59,6 +59,11 @@ constexpr std::string_view name_of(Enum value) {
 
 constexpr int size_of(DType type) {
   return type < DType::f32 ? 2 : type == DType::f32 ? 4 : type == DType::c128 ? 16 : 8;
+}
+
+/// Of a complex type's parts. A real type is its own.
+constexpr DType real_of(DType type) {
+  return type == DType::c64 ? DType::f32 : type == DType::c128 ? DType::f64 : type;
 }
 
 /// Moves a call's operand on, for a piece of that call. One that is absent stays so.

@@ -76,6 +76,12 @@ enum cudnnBackendAttributeName_t : unsigned {
   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W = 709,
   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX = 710,
   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY = 711,
+  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA = 712,
+  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA = 713,
+  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC = 714,
+  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW = 715,
+  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X = 716,
+  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY = 717,
   CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR = 750,
   CUDNN_ATTR_OPERATION_POINTWISE_XDESC = 751,
   CUDNN_ATTR_OPERATION_POINTWISE_BDESC = 752,
@@ -130,6 +136,7 @@ enum cudnnBackendDescriptorType_t : unsigned {
 };
 enum cudnnConvolutionFwdAlgo_t : unsigned { CUDNN_CONVOLUTION_FWD_ALGO_COUNT = 8 };
 enum cudnnConvolutionBwdDataAlgo_t : unsigned { CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT = 6 };
+enum cudnnConvolutionBwdFilterAlgo_t : unsigned { CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT = 7 };
 
 #endif
 
@@ -174,5 +181,13 @@ cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t, const void*, cudnnFilt
                                            cudnnTensorDescriptor_t, const void*, cudnnConvolutionDescriptor_t,
                                            cudnnConvolutionBwdDataAlgo_t, void*, std::size_t, const void*,
                                            cudnnTensorDescriptor_t, void*);
+cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t, cudnnTensorDescriptor_t,
+                                                             cudnnTensorDescriptor_t, cudnnConvolutionDescriptor_t,
+                                                             cudnnFilterDescriptor_t, cudnnConvolutionBwdFilterAlgo_t,
+                                                             std::size_t*);
+cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t, const void*, cudnnTensorDescriptor_t, const void*,
+                                             cudnnTensorDescriptor_t, const void*, cudnnConvolutionDescriptor_t,
+                                             cudnnConvolutionBwdFilterAlgo_t, void*, std::size_t, const void*,
+                                             cudnnFilterDescriptor_t, void*);
 }
 // NOLINTEND(performance-enum-size, readability-identifier-naming, readability-redundant-declaration)

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "interpose/cudnn/api.hpp"
+#include "interpose/cudnn/terms.hpp"
 
 namespace cmpshim::cudnn {
 
@@ -62,7 +62,8 @@ inline GetAttribute get_attribute(Descriptor descriptor, cudnnBackendAttributeNa
   return {descriptor, name, type, room, count, values};
 }
 
-/// A call of the older interface. Its output is always its last argument.
+/// A call of the older interface. Its result is always its last argument. For a filter's gradient that is `w`, and
+/// `output` is the gradient that it reads.
 struct Legacy {
   struct Operand {
     cudnnTensorDescriptor_t descriptor = nullptr;
@@ -86,7 +87,7 @@ struct Legacy {
   Operand z;
   Operand output;
   std::size_t arguments;
-  bool backward = false;
+  Pass pass = Pass::forward;
   bool fused = false;
   Operand bias{};
   cudnnActivationDescriptor_t activation = nullptr;
@@ -127,7 +128,27 @@ inline Legacy backward_data(cudnnHandle_t handle, const void* alpha, cudnnFilter
           {dx_descriptor, dx},
           {dx_descriptor, dx},
           13,
-          true};
+          Pass::backward_data};
+}
+
+inline Legacy backward_filter(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t x_descriptor,
+                              const void* x, cudnnTensorDescriptor_t dy_descriptor, const void* dy,
+                              cudnnConvolutionDescriptor_t convolution, cudnnConvolutionBwdFilterAlgo_t algorithm,
+                              void* workspace, std::size_t workspace_bytes, const void* beta,
+                              cudnnFilterDescriptor_t filter, void* dw) {
+  return {handle,
+          alpha,
+          {x_descriptor, x},
+          filter,
+          dw,
+          convolution,
+          static_cast<int>(algorithm),
+          {workspace, workspace_bytes},
+          beta,
+          {dy_descriptor, dy},
+          {dy_descriptor, dy},
+          13,
+          Pass::backward_filter};
 }
 
 inline Legacy bias_activation(cudnnHandle_t handle, const void* alpha, cudnnTensorDescriptor_t x_descriptor,
@@ -149,7 +170,7 @@ inline Legacy bias_activation(cudnnHandle_t handle, const void* alpha, cudnnTens
           {z_descriptor, z},
           {y_descriptor, y},
           18,
-          false,
+          Pass::forward,
           true,
           {bias_descriptor, bias},
           activation};

@@ -12,7 +12,8 @@ namespace cmpshim::cudnn {
   X(cudnnGetConvolutionNdDescriptor) X(cudnnGetConvolutionGroupCount) X(cudnnGetConvolutionMathType)                   \
   X(cudnnGetActivationDescriptor) X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor)                     \
   X(cudnnBackendSetAttribute) X(cudnnBackendGetAttribute) X(cudnnBackendFinalize)                                    \
-  X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnGetConvolutionBackwardDataWorkspaceSize)
+  X(cudnnGetConvolutionForwardWorkspaceSize) X(cudnnGetConvolutionBackwardDataWorkspaceSize)                           \
+  X(cudnnGetConvolutionBackwardFilterWorkspaceSize)
 // clang-format on
 
 struct Functions {

@@ -36,7 +36,7 @@ std::optional<GraphTensor> tensor_of(const Snapshot& operation, int name) {
       t->number(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0};
 }
 
-/// The attributes of the two convolution operations, by their role.
+/// The attributes of the three convolution operations, by their role.
 struct Roles {
   int alpha, beta, convolution, input, filter, output;
 };
@@ -49,6 +49,10 @@ constexpr Roles kBackward{
     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA,
     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,         CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX};
+constexpr Roles kOfFilter{
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,        CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY};
 
 std::optional<Convolution> convolution_of(const std::shared_ptr<const Snapshot>& c) {
   if (c == nullptr || !has_only(*c, {CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_ATTR_CONVOLUTION_CONV_MODE,
@@ -149,15 +153,14 @@ bool is_a(const std::shared_ptr<const Snapshot>& snapshot, cudnnBackendDescripto
 
 bool is_convolution(const std::shared_ptr<const Snapshot>& operation) {
   return is_a(operation, CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR) ||
-         is_a(operation, CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR);
+         is_a(operation, CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR) ||
+         is_a(operation, CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR);
 }
 
 }  // namespace
 
 bool has_convolution(const Snapshot& graph) {
-  return std::ranges::any_of(graph[CUDNN_ATTR_OPERATIONGRAPH_OPS].children, [](const auto& operation) {
-    return is_convolution(operation) || is_a(operation, CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR);
-  });
+  return std::ranges::any_of(graph[CUDNN_ATTR_OPERATIONGRAPH_OPS].children, is_convolution);
 }
 
 std::optional<ConvGraph> to_conv_graph(const Snapshot& graph) {
@@ -169,7 +172,10 @@ std::optional<ConvGraph> to_conv_graph(const Snapshot& graph) {
   rest.erase(found);
 
   const bool backward = operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR;
-  const Roles& roles = backward ? kBackward : kForward;
+  const bool of_filter = operation->type == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR;
+  const Pass pass = backward ? Pass::backward_data : of_filter ? Pass::backward_filter : Pass::forward;
+  if (of_filter && !rest.empty()) return {};
+  const Roles& roles = backward ? kBackward : of_filter ? kOfFilter : kForward;
   const auto input = tensor_of(*operation, roles.input);
   const auto filter = tensor_of(*operation, roles.filter);
   const auto output = tensor_of(*operation, roles.output);
@@ -189,11 +195,11 @@ std::optional<ConvGraph> to_conv_graph(const Snapshot& graph) {
     rest.erase(next);
   }
   const Tensor& y = chain.result;
-  const auto problem = to_problem(backward ? y : *input, *filter, backward ? *input : y, *convolution, backward);
+  const auto problem = to_problem(backward ? y : *input, *filter, backward ? *input : y, *convolution, pass);
   const auto beta = static_cast<float>(operation->real(roles.beta, 0));
   if (!problem || chain.result.is_virtual || (beta != 0 && output->is_virtual)) return {};
 
-  ConvGraph result{{*problem}, *input, *filter, chain.result, {}, {}};
+  ConvGraph result{{*problem}, *input, *filter, chain.result, {}, {}, pass};
   result.call.problem.activation = chain.activation;
   result.call.alpha = static_cast<float>(operation->real(roles.alpha, 1));
   result.call.beta = beta;

@@ -1,4 +1,5 @@
-// Recognises the operation graphs that are one convolution, with any of: an added tensor, a bias, an activation.
+// Recognises the operation graphs that are one convolution, with any of: an added tensor, a bias, an activation. A
+// filter's gradient must stand alone.
 #pragma once
 
 #include "interpose/cudnn/snapshot.hpp"
@@ -15,6 +16,7 @@ struct ConvGraph {
   ConvCall call;  ///< without buffers
   Buffer x, w, y;
   std::optional<Buffer> z, bias;
+  Pass pass;
 };
 
 bool has_convolution(const Snapshot& graph);

@@ -33,12 +33,18 @@ int pass_on_and_follow(const InterceptedCall& intercepted, const DescriptorCall&
   return status;
 }
 
-std::optional<Call> on_stream_of(const Functions& functions, cudnnHandle_t handle, std::optional<ConvCall> call) {
+std::optional<Call> on_stream_of(const Functions& functions, cudnnHandle_t handle, std::optional<ConvCall> call,
+                                 Pass pass) {
   cudaStream_t stream = nullptr;
   if (!call || handle == nullptr || functions.cudnnGetStream(handle, &stream) != CUDNN_STATUS_SUCCESS)
     return std::nullopt;
   call->stream = stream;
-  return *call;
+  return to_call(*call, pass);
+}
+
+const ConvCall& tensors_of(const Call& trial) {
+  const auto* const wgrad = std::get_if<WgradCall>(&trial);
+  return wgrad != nullptr ? *wgrad : std::get<ConvCall>(trial);
 }
 
 bool needs_workspace(const Functions& f, Descriptor plan) {
@@ -56,6 +62,7 @@ int execute_trial(const InterceptedCall& intercepted, const Functions& f, const 
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (execution.graph->z && ids[i] == execution.graph->z->id) pointers[i] = std::bit_cast<std::int64_t>(trial.z);
     if (ids[i] == execution.graph->y.id) pointers[i] = std::bit_cast<std::int64_t>(trial.y);
+    if (ids[i] == execution.graph->w.id) pointers[i] = std::bit_cast<std::int64_t>(trial.w);
   }
   const std::int64_t workspace = execution.pack.workspace();
   Descriptor pack = nullptr;
@@ -79,12 +86,15 @@ int execute_trial(const InterceptedCall& intercepted, const Functions& f, const 
                                const Execute& call, const DescriptorTracker::Execution& execution) {
   const std::optional<ConvCall> original = execution.call();
   const auto vendor = [&](const Call& trial) {
-    const auto& conv = std::get<ConvCall>(trial);
-    return conv.y == original->y ? intercepted.pass_on() : execute_trial(intercepted, functions, call, execution, conv);
+    const ConvCall& conv = tensors_of(trial);
+    return conv.y == original->y && conv.w == original->w
+               ? intercepted.pass_on()
+               : execute_trial(intercepted, functions, call, execution, conv);
   };
   const auto accepts = [&] { return execution.pack.workspace() != 0 || !needs_workspace(functions, call.plan); };
   return process.intercept(
-      intercepted, Op::conv, [&] { return on_stream_of(functions, call.handle, original); },
+      intercepted, Op::conv,
+      [&] { return original ? on_stream_of(functions, call.handle, original, execution.graph->pass) : std::nullopt; },
       [&] { return describe_library(functions); }, Vendor(&vendor), std::cref(accepts), execution.fast_hash);
 }
 
@@ -125,17 +135,17 @@ int intercept(const InterceptedCall& intercepted, const Legacy& call) {
 
   const auto decode = [&]() -> std::optional<Call> {
     try {
-      return on_stream_of(*functions, call.handle, to_conv(*functions, call));
+      return on_stream_of(*functions, call.handle, to_conv(*functions, call), call.pass);
     } catch (const std::bad_alloc&) {
       return std::nullopt;
     }
   };
   const auto vendor = [&](const Call& trial) {
     constexpr std::size_t kFusedZ = 12;
-    const auto& conv = std::get<ConvCall>(trial);
+    const ConvCall& conv = tensors_of(trial);
     RawArgs words{};
     std::copy_n(intercepted.arguments, call.arguments, words.begin());
-    words[call.arguments - 1] = to_word(conv.y);
+    words[call.arguments - 1] = to_word(call.pass == Pass::backward_filter ? conv.w : conv.y);
     if (call.fused) words[kFusedZ] = to_word(conv.z);
     return intercepted.forward(intercepted.copy, intercepted.symbol, words.data());
   };

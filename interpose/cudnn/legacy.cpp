@@ -79,13 +79,15 @@ std::optional<Activation> read(const Functions& f, cudnnActivationDescriptor_t d
 }  // namespace
 
 std::optional<ConvCall> to_conv(const Functions& f, const Legacy& x) {
-  const int algorithms =
-      x.backward ? int{CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT} : int{CUDNN_CONVOLUTION_FWD_ALGO_COUNT};
+  constexpr std::array<int, 3> kAlgorithms{CUDNN_CONVOLUTION_FWD_ALGO_COUNT, CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT,
+                                           CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT};
+  const int algorithms = kAlgorithms[index_of(x.pass)];
+  const bool backward = x.pass == Pass::backward_data;
   if (x.alpha == nullptr || x.beta == nullptr || x.algorithm < 0 || x.algorithm >= algorithms) return {};
   const Tensor input = read(f, x.input.descriptor);
   const Tensor output = read(f, x.output.descriptor);
-  auto problem = to_problem(x.backward ? output : input, read(f, x.filter), x.backward ? input : output,
-                            read(f, x.convolution), x.backward);
+  auto problem = to_problem(backward ? output : input, read(f, x.filter), backward ? input : output,
+                            read(f, x.convolution), x.pass);
   int groups = 0;
   cudnnMathType_t math{};
   if (!problem || f.cudnnGetConvolutionGroupCount(x.convolution, &groups) != 0 || groups != problem->groups ||
@@ -110,13 +112,18 @@ std::optional<ConvCall> to_conv(const Functions& f, const Legacy& x) {
 
 bool vendor_accepts(const Functions& f, const Legacy& x) {
   std::size_t needed = 0;
-  const cudnnStatus_t status = x.backward
-                                   ? f.cudnnGetConvolutionBackwardDataWorkspaceSize(
-                                         x.handle, x.filter, x.input.descriptor, x.convolution, x.output.descriptor,
-                                         static_cast<cudnnConvolutionBwdDataAlgo_t>(x.algorithm), &needed)
-                                   : f.cudnnGetConvolutionForwardWorkspaceSize(
-                                         x.handle, x.input.descriptor, x.filter, x.convolution, x.output.descriptor,
-                                         static_cast<cudnnConvolutionFwdAlgo_t>(x.algorithm), &needed);
+  const auto ask = [&]<class First, class Second, class Last, class Algorithm>(
+                       cudnnStatus_t (*function)(cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t, Last,
+                                                 Algorithm, std::size_t*),
+                       First first, Second second, Last last) {
+    return function(x.handle, first, second, x.convolution, last, static_cast<Algorithm>(x.algorithm), &needed);
+  };
+  auto* const input = x.input.descriptor;
+  auto* const output = x.output.descriptor;
+  const cudnnStatus_t status =
+      x.pass == Pass::forward         ? ask(f.cudnnGetConvolutionForwardWorkspaceSize, input, x.filter, output)
+      : x.pass == Pass::backward_data ? ask(f.cudnnGetConvolutionBackwardDataWorkspaceSize, x.filter, input, output)
+                                      : ask(f.cudnnGetConvolutionBackwardFilterWorkspaceSize, input, output, x.filter);
   return status == CUDNN_STATUS_SUCCESS && needed <= (x.workspace.data == nullptr ? 0 : x.workspace.bytes);
 }
 

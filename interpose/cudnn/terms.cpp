@@ -51,13 +51,14 @@ bool is_one_to_one(const Tensor& t) {
 }  // namespace
 
 std::optional<ConvProblem> to_problem(const Tensor& x, const Tensor& w, const Tensor& y, const Convolution& c,
-                                      bool backward) {
+                                      Pass pass) {
+  const bool backward = pass == Pass::backward_data;
+  const Tensor& result = pass == Pass::forward ? y : backward ? x : w;
   const std::size_t axes = c.strides.size();
   const auto type = dtype_of(x.type);
   if (!type || w.type != x.type || y.type != x.type || axes < 1 || axes > kAxes) return {};
   if (c.compute != CUDNN_DATA_FLOAT && !(c.compute == CUDNN_DATA_HALF && type == DType::f16)) return {};
-  if (!is_sound(x, axes + 2) || !is_sound(w, axes + 2) || !is_sound(y, axes + 2) || !is_one_to_one(backward ? x : y))
-    return {};
+  if (!is_sound(x, axes + 2) || !is_sound(w, axes + 2) || !is_sound(y, axes + 2) || !is_one_to_one(result)) return {};
   if (!all_from(c.pad_before, axes, 0) || !all_from(c.pad_after, axes, 0) || !all_from(c.strides, axes, 1) ||
       !all_from(c.dilations, axes, 1)) {
     return {};

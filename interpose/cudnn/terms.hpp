@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "interpose/cudnn/api.hpp"
-#include "shim/ops/conv.hpp"
+#include "shim/call/call.hpp"
 
 namespace cmpshim::cudnn {
 
@@ -23,9 +23,12 @@ struct Convolution {
   Numbers pad_before, pad_after, strides, dilations;
 };
 
-/// x, w and y are named as in the forward pass. `backward` computes x from y.
+/// Which tensor is computed from the other two: y, x or w.
+enum class Pass : std::uint8_t { forward, backward_data, backward_filter };
+
+/// x, w and y are named as in the forward pass.
 std::optional<ConvProblem> to_problem(const Tensor& x, const Tensor& w, const Tensor& y, const Convolution& convolution,
-                                      bool backward);
+                                      Pass pass);
 
 /// Each gives the problem a term to add, and returns false if the tensor cannot be that. Z may be broadcast.
 bool set_z(ConvProblem& problem, const Tensor& z, const Tensor& y);
@@ -33,5 +36,10 @@ bool set_bias(ConvProblem& problem, const Tensor& bias, const Tensor& y);
 
 /// Whether every buffer that the call uses is there, and aligned for its type.
 bool has_buffers(const ConvCall& call, bool needs_bias);
+
+/// A filter's gradient is decoded as the forward call on the same tensors, and only then becomes a kind of its own.
+inline Call to_call(const ConvCall& call, Pass pass) {
+  return pass == Pass::backward_filter ? Call(WgradCall{call}) : Call(call);
+}
 
 }  // namespace cmpshim::cudnn

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "interpose/torch/convolution.hpp"
+#include "shim/dispatch/selection.hpp"
 #include "shim/util/text.hpp"
 
 namespace cmpshim::torch {
@@ -80,9 +81,10 @@ std::string describe_abi() {
                                   kKindNames[kind], kind, index_of(op_of_kind(kind)), Packed::kPacked, format,
                                   fmt::join(enums, ", ")));
   });
-  return fmt::format(R"({{"revision": {}, "ops": {}, "types": {}, "statuses": {}, "demands": {}, "layouts": {{{}}}}})",
-                     kRevision, json_list<Op>(), json_list<DType>(), json_list<Status>(), json_list<Demand>(),
-                     fmt::join(layouts, ",\n"));
+  return fmt::format(
+      R"({{"revision": {}, "ops": {}, "types": {}, "statuses": {}, "demands": {}, "reasons": {}, "layouts": {{{}}}}})",
+      kRevision, json_list<Op>(), json_list<DType>(), json_list<Status>(), json_list<Demand>(), json_list<Reason>(),
+      fmt::join(layouts, ",\n"));
 }
 
 std::size_t kind_of(FieldReader& read) {

@@ -9,7 +9,7 @@
 namespace cmpshim::torch {
 
 /// Raise it with any change to this file's structs or to the functions of exports.cpp.
-inline constexpr int kRevision = 4;
+inline constexpr int kRevision = 5;
 
 using Number = std::int64_t;
 

@@ -29,8 +29,8 @@ struct PackedConv {
     };
     const cudnn::Convolution convolution{CUDNN_DATA_FLOAT, CUDNN_CROSS_CORRELATION, numbers(padding),
                                          numbers(padding), numbers(stride),         numbers(dilation)};
-    auto problem =
-        cudnn::to_problem(tensor(transposed ? y : x), tensor(w), tensor(transposed ? x : y), convolution, transposed);
+    auto problem = cudnn::to_problem(tensor(transposed ? y : x), tensor(w), tensor(transposed ? x : y), convolution,
+                                     transposed ? cudnn::Pass::backward_data : cudnn::Pass::forward);
     if (!problem) return std::nullopt;
     problem->type = problem->bias_type = type;
     return ConvCall{*problem, x.data, w.data, y.data, nullptr, bias, 1, 0, 0, stream};

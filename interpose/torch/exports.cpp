@@ -153,9 +153,9 @@ RunResult cmpshim_torch_run(const void* packed, Stream stream, double host_secon
 }
 
 /// Counts a call that the package has left to PyTorch.
-void cmpshim_torch_decline(int op) {
+void cmpshim_torch_decline(int op, int reason) {
   if (Process* process = process_for_a_call())
-    process->session().report.count(static_cast<Op>(op), {nullptr, Reason::unknown_call});
+    process->session().report.count(static_cast<Op>(op), {nullptr, static_cast<Reason>(reason)});
 }
 
 std::size_t cmpshim_torch_report(int with_problems, char* to, std::size_t capacity) {

@@ -90,21 +90,7 @@ class FloatRows {
         }
       }
     };
-    if (call_.mask_kind == MaskKind::additive) {
-      with_type(call_.mask_type, [&]<class T>(T) {
-        apply([&](int, int, std::int64_t place) {
-          return to_float<T>(load_readonly(static_cast<const typename T::Bits*>(call_.mask.data) + place));
-        });
-      });
-    } else if (call_.mask_kind == MaskKind::boolean) {
-      apply([&](int, int, std::int64_t place) {
-        return load_readonly(static_cast<const std::uint8_t*>(call_.mask.data) + place) != 0 ? 0 : -kInfinity;
-      });
-    } else {
-      apply([&](int query, int key, std::int64_t) {
-        return call_.mask_kind == MaskKind::causal && key > query ? -kInfinity : 0;
-      });
-    }
+    with_mask_terms(call_, apply);
   }
 
   /// Turns scores into weights in shared memory, against the tile's own top. `shares` gets the weight of that.

@@ -14,6 +14,26 @@ CMPSHIM_DEVICE float mask_term(const AttentionCall& c, int batch, int head, int 
   return static_cast<const std::uint8_t*>(c.mask.data)[at] != 0 ? 0 : -kInfinity;
 }
 
+/// For unrolled loops. Calls `f` with the same as a function of the query, the key and the offset in the mask.
+template <class F>
+CMPSHIM_DEVICE void with_mask_terms(const AttentionCall& c, F f) {
+  if (c.mask_kind == MaskKind::additive) {
+    with_type(c.mask_type, [&]<class T>(T) {
+      f([&](int, int, std::int64_t place) {
+        return to_float<T>(load_readonly(static_cast<const typename T::Bits*>(c.mask.data) + place));
+      });
+    });
+  } else if (c.mask_kind == MaskKind::boolean) {
+    f([&](int, int, std::int64_t place) {
+      return load_readonly(static_cast<const std::uint8_t*>(c.mask.data) + place) != 0 ? 0 : -kInfinity;
+    });
+  } else {
+    f([&](int query, int key, std::int64_t) {
+      return c.mask_kind == MaskKind::causal && key > query ? -kInfinity : 0;
+    });
+  }
+}
+
 /// A hidden score stays hidden even if it is not finite.
 CMPSHIM_DEVICE float masked(float score, float term) { return term == -kInfinity ? term : add(score, term); }
 

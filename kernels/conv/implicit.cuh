@@ -44,16 +44,6 @@ struct ImplicitParams {
 template <class T, class Tile>
 int queue_packing(const ImplicitParams& params, const PackingPlan<Tile>& plan);
 
-/// A tile seen with its rows and columns exchanged.
-template <class Tile>
-struct TurnedTile {
-  static constexpr int kThreads = Tile::kThreads;
-  static constexpr int kThreadRows = Tile::kThreadCols;
-  static constexpr int kThreadCols = Tile::kThreadRows;
-  static CMPSHIM_DEVICE int row(int thread, int i) { return Tile::col(thread, i); }
-  static CMPSHIM_DEVICE int col(int thread, int j) { return Tile::row(thread, j); }
-};
-
 template <class T, class Policy, class Tile, bool Packed>
 CMPSHIM_KERNEL(Tile::kThreads, Tile::kBlocksPerSm)
 void conv_implicit(const ImplicitParams params) {

@@ -1,4 +1,4 @@
-tiled_sources += files('list_float.cu', 'list_half2.cu', 'list_packed.cu', 'list_patch.cu')
+tiled_sources += files('list_float.cu', 'list_half2.cu', 'list_packed.cu', 'list_patch.cu', 'list_wgrad.cu')
 kernel_sources += files(
     'list_depthwise.cu',
     'list_direct.cu',

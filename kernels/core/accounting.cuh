@@ -79,7 +79,7 @@ void add_arithmetic(Work& work, double products, double run, double loaded) {
 
 /// Everything about a tiled kernel that does not depend on where its operands come from.
 /// `RunStages` is the length of a half2 run.
-template <class T, class Policy, class Tile, int RunStages>
+template <class T, class Policy, class Tile, int RunStages, int MostParts = kMostParts>
 struct KernelTraits {
   static constexpr int kDepth = Tile::kSteps * Policy::kPerWord;
   static constexpr std::int64_t kLongestSum = Tile::kFloatRuns ? kLargestExtent : kLongestPlainSum;
@@ -104,7 +104,7 @@ struct KernelTraits {
 
   /// The parts of a split K are shorter sums, and one more sum joins them.
   static double split_error_factor(std::int64_t depth) {
-    return (1 + error_factor(depth)) * (1 + float_error(kMostParts)) - 1;
+    return (1 + error_factor(depth)) * (1 + float_error(MostParts)) - 1;
   }
 
   static double error_factor(std::int64_t depth) {
@@ -115,7 +115,7 @@ struct KernelTraits {
     return std::max({half2_error(half_roundings(), k / (RunStages * kDepth) + 1), in_float, float_error(k / 32 + 6)});
   }
 
-  using Plan = SplitPlan<ProductBlock<Policy, Tile>>;
+  using Plan = SplitPlan<ProductBlock<Policy, Tile>, MostParts>;
 
   /// With `scratch` bytes for a split of K. `Loaded` is the type that the main loop reads.
   template <class Loaded = T>

@@ -4,6 +4,7 @@
 //   place(sample)            that output's index
 //   output(), inputs()       its tensors, on the host
 //   partial(sample, block)   optional: a share of a long sum. `terms` then finds them all in `block.partials`
+//   tensor(sample)           optional: the output that holds it, where there are several
 //   observe(sample)          optional: what to compare, in place of the output itself
 //   trial_bytes, redirect    for calls that are not repeatable
 #pragma once
@@ -137,7 +138,8 @@ void reference_kernel(const SamplingParams<OpCall> params) {
 template <class OpCall>
 CMPSHIM_KERNEL(kSamples, 1)
 void observe_kernel(const SamplingParams<OpCall> params) {
-  const Output& out = params.output;
+  Output out = params.output;
+  if constexpr (requires { params.view.tensor(0); }) out.data = params.view.tensor(thread_index());
   if (params.results == nullptr) {
     store_element(out.data, out.type, params.view.place(thread_index()), as_float(0x7ff80000U));
   } else if constexpr (requires { params.view.observe(0); }) {

@@ -26,7 +26,7 @@ struct ProductBlock {
   static constexpr double kSumming = (kIsHalf2<Policy> ? 1.2e6 : 0.4e6) / (Tile::kRows * Tile::kCols);
 };
 
-template <class Block>
+template <class Block, int MostParts = kMostParts>
 class SplitPlan {
  public:
   /// With no `bytes` of scratch, every tile stays whole.
@@ -35,7 +35,7 @@ class SplitPlan {
     const std::int64_t wave = std::int64_t{sms.count} * resident(sms);
     const std::int64_t most_blocks = std::min<std::int64_t>(4 * wave, bytes / Block::kPartialBytes);
     const std::int64_t rest = tiles % wave;
-    for (int parts = 2; rest > 0 && parts <= kMostParts && rest * parts <= most_blocks; ++parts) {
+    for (int parts = 2; rest > 0 && parts <= MostParts && rest * parts <= most_blocks; ++parts) {
       const std::int64_t part_depth = ceil_div<std::int64_t>(depth, parts * kDepth) * kDepth;
       if (part_depth < Block::kShortestPart) break;
       const double length = rounds(tiles - rest, sms) * block_length(depth) +

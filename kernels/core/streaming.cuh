@@ -27,9 +27,7 @@ Candidate candidate_of(Op op, DType type, const std::string& name) {
   c.op = op;
   c.dtype = type;
   c.needs = families({Family::fmul_fadd});
-  c.supports = [](const Call& call) {
-    return std::holds_alternative<OpCall>(call) && Kernel::supports(std::get<OpCall>(call));
-  };
+  c.supports = [](const Call& call) { return Kernel::supports(std::get<OpCall>(call)); };
   c.error_factor = no_error_factor;
   c.work = [](const Call& call, Sms sms) { return Kernel::work(std::get<OpCall>(call), sms); };
   c.launch = [](const Call& call, Scratch scratch) { return Kernel::queue(std::get<OpCall>(call), scratch); };

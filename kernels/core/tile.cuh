@@ -73,6 +73,18 @@ struct Tile {
   }
 };
 
+/// A tile seen with its rows and columns exchanged.
+template <class Tile>
+struct TurnedTile {
+  static constexpr int kRows = Tile::kCols;
+  static constexpr int kCols = Tile::kRows;
+  static constexpr int kThreads = Tile::kThreads;
+  static constexpr int kThreadRows = Tile::kThreadCols;
+  static constexpr int kThreadCols = Tile::kThreadRows;
+  static CMPSHIM_DEVICE int row(int thread, int i) { return Tile::col(thread, i); }
+  static CMPSHIM_DEVICE int col(int thread, int j) { return Tile::row(thread, j); }
+};
+
 /// How a block's threads share the chunks of one panel. A chunk runs along whichever axis is contiguous in memory:
 /// along K when `k_major`, and then a thread's chunks are `kRowStep` rows apart; else along the rows, and then they
 /// are consecutive in k.

@@ -1,14 +1,9 @@
 #pragma once
 
-#include "kernels/core/intrinsics.cuh"
+#include "kernels/linalg/scalar.cuh"
 #include "shim/ops/eigh.hpp"
 
 namespace cmpshim {
-
-template <class Real>
-struct ComplexOf {
-  Real re, im;
-};
 
 template <class Real>
 CMPSHIM_DEVICE ComplexOf<Real> load_complex(const EighCall& c, const void* base, std::int64_t index) {

@@ -54,7 +54,7 @@ class Core:
         self.share_allocator = function("share_allocator", None, *[ctypes.py_object] * 4)
         self.stop_sharing = function("stop_sharing", None)
         self.run = function("run", RunResult, text, ctypes.c_void_p, ctypes.c_double, ctypes.py_object)
-        self.decline = function("decline", None, ctypes.c_int)
+        self.decline = function("decline", None, ctypes.c_int, ctypes.c_int)
         self._demands = function("demands", ctypes.c_int, text)
         self._log = function("log", ctypes.c_int, ctypes.c_int, text)
         self._report = function("report", size, ctypes.c_int, text, size)

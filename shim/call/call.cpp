@@ -6,6 +6,8 @@
 #define TRAITS(name, OpCall, folder) OpCall::kTraits,
 #define OWN_OP(name, ...) op = Op::name,
 #define OP_ABOVE(...) op,
+#define FIRST_PART(...) part = 0,
+#define NEXT_PART(...) ++part,
 
 // The value of `c.member`, where the call's struct has that.
 #define IF_IT_HAS(member, otherwise)                           \
@@ -44,6 +46,14 @@ Op op_of_kind(std::size_t kind) {
   return kOps[kind];
 }
 
+int part_of_kind(std::size_t kind) {
+  static constexpr auto kParts = [] {
+    int part = 0;
+    return std::array{CMPSHIM_OPERATIONS(FIRST_PART, NEXT_PART)};
+  }();
+  return kParts[kind];
+}
+
 const OpTraits& op_traits(Op op) {
   static constexpr std::array kTraits{CMPSHIM_OPERATIONS(TRAITS, CMPSHIM_NOTHING)};
   return kTraits[index_of(op)];
@@ -52,6 +62,7 @@ const OpTraits& op_traits(Op op) {
 CallInfo info_of(const Call& call) {
   CallInfo info = std::visit([](const auto& c) { return c.info(); }, call);
   info.op = op_of_kind(call.index());
+  info.part = part_of_kind(call.index());
   return info;
 }
 

@@ -33,6 +33,7 @@ void for_each_kind(F f) {
 }
 
 Op op_of_kind(std::size_t kind);
+int part_of_kind(std::size_t kind);
 const OpTraits& op_traits(Op op);
 
 CallInfo info_of(const Call& call);

@@ -63,7 +63,8 @@ struct CallInfo {
   std::size_t scratch = 0;  ///< the most that it may use, if `scratch_mb` does not govern that
   std::uint32_t plan = 0;   ///< which of its algorithms the vendor was asked to use, where it has several
   VendorMath math = VendorMath::f32;
-  Op op{};  ///< `info_of` sets it
+  Op op{};       ///< `info_of` sets it, and `part`
+  int part = 0;  ///< which of the operation's rows in list.hpp
 };
 
 /// The addresses that a tensor covers.

@@ -19,7 +19,7 @@ struct Scratch {
   std::size_t bytes = 0;
 };
 
-/// The functions are called only with a call of the candidate's own operation and type.
+/// The functions are called only with a call that the candidate `is_for`.
 struct Candidate {
   std::string name;
   Op op{};
@@ -47,7 +47,12 @@ struct Candidate {
   /// A table's file name hashes the candidates of generation 0 alone. Later ones join the tables that users have.
   int generation = 0;
 
+  int part = 0;  ///< as in CallInfo; `all_candidates` sets it
+
   [[nodiscard]] bool is_ours() const { return !vendor_math; }
+  [[nodiscard]] bool is_for(const CallInfo& call) const {
+    return op == call.op && part == call.part && dtype == call.input;
+  }
 };
 
 /// Where a `const Candidate*` is null, it stands for the vendor's routine just as the application called it.

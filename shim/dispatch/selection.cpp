@@ -106,7 +106,7 @@ Request make_request(const SelectionContext& selection, const Call& call, const 
 
 std::string_view rejection_reason(const SelectionContext& selection, const Request& request,
                                   const Candidate& candidate) {
-  if (candidate.op != request.info.op || candidate.dtype != request.info.input) return "another operation or type";
+  if (!candidate.is_for(request.info)) return "another operation or type";
   if (candidate.precision > request.precision) return "not precise enough";
   if (candidate.vendor_math) {
     if (request.among != CandidateSet::unguarded) return "unguarded";

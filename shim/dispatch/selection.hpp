@@ -23,11 +23,15 @@ enum class Reason : std::uint8_t {
   table,
   predicted,
   failed,  ///< the chosen candidate could not be launched
+  dropout,
+  second_derivative,
+  as_before,  ///< it needs gradients, and the first such call of its shape went to the vendor
 };
 
 template <>
 inline constexpr auto kNames<Reason> =
-    names("unknown_call", "vendor_inside", "mode", "no_device", "no_candidate", "pin", "table", "predicted", "failed");
+    names("unknown_call", "vendor_inside", "mode", "no_device", "no_candidate", "pin", "table", "predicted", "failed",
+          "dropout", "second_derivative", "as_before");
 
 /// Who competes. Each set has tuning results of its own.
 enum class CandidateSet : std::uint8_t { all, unguarded, custom };

@@ -101,6 +101,18 @@ ConvProblem largest_phase(const ConvProblem& problem) {
   return phase;
 }
 
+Span input_span(const ConvCall& call) {
+  const ConvProblem& p = call.problem;
+  return tensor_span(call.x, p.type, p.x, p.batch, std::int64_t{p.groups} * p.in_channels, sizes_of(p, &ConvAxis::in));
+}
+
+Span filter_span(const ConvCall& call) {
+  const ConvProblem& p = call.problem;
+  const void* first_tap = static_cast<const char*>(call.w) + p.w_origin * size_of(p.type);
+  return tensor_span(first_tap, p.type, p.w, p.out_channels, p.in_channels, sizes_of(p, &ConvAxis::filter),
+                     p.w_group * (p.groups - 1));
+}
+
 Span output_span(const ConvCall& call) {
   const ConvProblem& p = call.problem;
   return tensor_span(call.y, p.type, p.y, p.batch, std::int64_t{p.groups} * p.out_channels,
@@ -223,11 +235,7 @@ bool ConvCall::is_repeatable() const {
   const ConvProblem& p = problem;
   const std::int64_t channels = std::int64_t{p.groups} * p.out_channels;
   const Span out = output_span(*this);
-  const void* first_tap = static_cast<const char*>(w) + p.w_origin * size_of(p.type);
-  return !out.overlaps(tensor_span(x, p.type, p.x, p.batch, std::int64_t{p.groups} * p.in_channels,
-                                   sizes_of(p, &ConvAxis::in))) &&
-         !out.overlaps(tensor_span(first_tap, p.type, p.w, p.out_channels, p.in_channels,
-                                   sizes_of(p, &ConvAxis::filter), p.w_group * (p.groups - 1))) &&
+  return !out.overlaps(input_span(*this)) && !out.overlaps(filter_span(*this)) &&
          !(beta != 0 && out.overlaps(tensor_span(z, p.type, p.z, p.batch, channels, sizes_of(p, &ConvAxis::out)))) &&
          !(bias != nullptr && out.overlaps({bias, p.bias_type, {p.bias_stride * (channels - 1)}}));
 }

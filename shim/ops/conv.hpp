@@ -107,6 +107,8 @@ std::int64_t phase_count(const ConvProblem& problem);
 /// A phase with as many outputs and as many taps as any has.
 ConvProblem largest_phase(const ConvProblem& problem);
 
+Span input_span(const ConvCall& call);
+Span filter_span(const ConvCall& call);
 Span output_span(const ConvCall& call);
 
 /// Multiply-adds of a direct convolution.

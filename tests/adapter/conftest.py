@@ -27,6 +27,9 @@ FAMILIES = {
     "staged": ["softmax_staged"],
     "rows": ["norm_rows", "softmax_rows"],
     "segments": ["norm_segments", "softmax_segments"],
+    "backward_half2": ["attention_backward_half2", "attention_half2_64"],
+    "backward_split": ["attention_backward_split", "attention_split_64"],
+    "backward_ffma": ["attention_backward_ffma", "attention_ffma_128"],
     "syev": ["eigh_syev"],
     "syevj": ["eigh_syevj"],
 }
@@ -79,7 +82,7 @@ def process_of(item):
     settings = dict(marker.kwargs) if marker else {"mode": "custom", "assume_card": "50hx", "tune_budget": 0}
     if family := given.get("family"):
         # At this level half2 takes fp32 too. No other kernel that is pinned here depends on it.
-        settings |= {"config": pins(family), "precision": "fast", "assume_card": "40hx" if family == "ffma" else "50hx"}
+        settings |= {"config": pins(family), "precision": "fast", "assume_card": "40hx" if "ffma" in family else "50hx"}
     fresh = settings.pop("fresh", False)
     name = json.dumps([given["host"], settings, fresh and item.nodeid], sort_keys=True)
     return settings, fresh, f"{zlib.crc32(name.encode()):08x}"

@@ -43,6 +43,10 @@ def eigenvalues(a):
     return torch.linalg.eigh(a).eigenvalues
 
 
+def singular_values(a):
+    return torch.linalg.svd(a).S
+
+
 EVERY_KIND = {
     "mm": Operation("gemm", lambda a, b: a @ b, lambda n: [(n, 64), (64, 96)], in_library=True),
     "bmm": Operation("gemm", lambda a, b: a @ b, lambda n: [(2, 8, n), (2, n, 64)], "float32", in_library=True),
@@ -65,6 +69,7 @@ EVERY_KIND = {
         "pointwise", functional("interpolate", scale_factor=2.0, mode="bilinear"), lambda n: [(1, 2, n, 4)]
     ),
     "eigh": Operation("eigh", eigenvalues, lambda n: [(n, 4, 4)], "float32", waits=True),
+    "svd": Operation("svd", singular_values, lambda n: [(n, 5, 3)], "float32", waits=True),
 }
 
 OPERATIONS = {name: operation for name, operation in EVERY_KIND.items() if ON_GPU or not operation.in_library}

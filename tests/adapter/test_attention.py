@@ -42,7 +42,8 @@ def reference(q, k, v, attn_mask=None, is_causal=False, scale=None, enable_gqa=F
         attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=DEVICE).tril()
     if attn_mask is not None:
         scores = scores.masked_fill(~attn_mask, -math.inf) if attn_mask.dtype is torch.bool else scores + attn_mask
-    return scores.softmax(-1).masked_fill((scores == -math.inf).all(-1, keepdim=True), 0) @ v
+    hidden = (scores == -math.inf).all(-1, keepdim=True)
+    return scores.masked_fill(hidden, 0).softmax(-1).masked_fill(hidden, 0) @ v
 
 
 def attend(family, q, k, v, **options):

@@ -166,8 +166,8 @@ def test_what_a_back_end_does_otherwise_than_we_is_pytorchs():
     calls = [
         ("flash", (q, k, v, 0.0, True)),  # its causal mask ends at the last key
         ("flash", (q, k, v, 0.5)),
-        ("efficient", (q, k, v, None, True)),
-        ("cudnn", (q, k, v, None, True)),
+        ("efficient", (q, k, v, None, True, 0.5)),
+        ("cudnn", (q, k, v, None, True, 0.5)),
     ]
     before = counts("attention")
     for name, arguments in calls:
@@ -183,7 +183,7 @@ def test_a_call_that_is_left_to_pytorch_is_not_offered_again_by_its_back_end():
     q, k, v = qkv("float16")
     before = counts("attention")
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        F.scaled_dot_product_attention(q.requires_grad_(), k, v)
+        F.scaled_dot_product_attention(q.requires_grad_(), k, v, dropout_p=0.5)
     assert (counts("attention")["calls"], counts("attention")["custom"]) == (before["calls"] + 1, before["custom"])
 
 
@@ -209,7 +209,7 @@ def test_a_compiled_graphs_attention_and_one_row_products_stay_on_our_kernels(na
 
 
 @on_the_gpu
-def test_pytorchs_backward_pass_goes_on_from_our_flash_attention():
+def test_compiled_training_stays_on_our_kernels():
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     def loss(q, k, v):

@@ -54,16 +54,18 @@ std::optional<Call> decode(const cublaslt::Arguments& arguments) {
 
 std::optional<Call> decode(const cublaslt::Search& /*search*/) { return std::nullopt; }
 
-std::optional<Call> on_stream_of(cudnnHandle_t handle, std::optional<ConvCall> call) {
-  if (call) cudnn_functions().cudnnGetStream(handle, reinterpret_cast<cudaStream_t*>(&call->stream));
-  return call;
+std::optional<Call> on_stream_of(cudnnHandle_t handle, std::optional<ConvCall> call, cudnn::Pass pass) {
+  if (!call) return std::nullopt;
+  cudnn_functions().cudnnGetStream(handle, reinterpret_cast<cudaStream_t*>(&call->stream));
+  return to_call(*call, pass);
 }
 
 std::optional<Call> decode(const cudnn::Legacy& call) {
-  return on_stream_of(call.handle, to_conv(cudnn_functions(), call));
+  return on_stream_of(call.handle, to_conv(cudnn_functions(), call), call.pass);
 }
 std::optional<Call> decode(const cudnn::Execute& call) {
-  return on_stream_of(call.handle, tracker.decode(call).call());
+  const cudnn::DescriptorTracker::Execution execution = tracker.decode(call);
+  return execution.graph == nullptr ? std::nullopt : on_stream_of(call.handle, execution.call(), execution.graph->pass);
 }
 
 template <class DescriptorCall>

@@ -331,7 +331,7 @@ TEST_P(ConvKernels, AreRight) {
   const Call call = fixture.call();
   std::string ran;
   for (const Candidate& kernel : all_candidates()) {
-    if (kernel.op != Op::conv || kernel.dtype != type || !kernel.supports(call)) continue;
+    if (!kernel.is_for(info_of(call)) || !kernel.supports(call)) continue;
     for (const std::size_t bytes : scratch_sizes(kernel, call)) {
       SCOPED_TRACE(kernel.name + " with scratch " + std::to_string(bytes) + " on " + describe(call));
       fixture.reset_output();
@@ -380,8 +380,7 @@ TEST_F(ConvScratch, WhatItHeldBeforeChangesNoBit) {
   const Call call = fixture.call();
   std::string ran;
   for (const Candidate& kernel : all_candidates()) {
-    if (kernel.op != Op::conv || kernel.dtype != DType::f16 || kernel.scratch == nullptr || !kernel.supports(call))
-      continue;
+    if (!kernel.is_for(info_of(call)) || kernel.scratch == nullptr || !kernel.supports(call)) continue;
     const Bytes zeros(*scratch_sizes(kernel, call).rbegin());
     ASSERT_EQ(launch_with_scratch(kernel, call, zeros.size()), 0);
     const std::vector<double> after_nan = fixture.output();

@@ -34,6 +34,7 @@ struct Refusal {
 bool adds_to_its_output(const Call& call) {
   if (const auto* gemm = std::get_if<GemmCall>(&call))
     return gemm->c == gemm->d && gemm->alpha.value != 0 && gemm->beta.value != 0;
+  if (const auto* wgrad = std::get_if<WgradCall>(&call)) return wgrad->alpha != 0 && wgrad->beta != 0;
   const auto& conv = std::get<ConvCall>(call);
   return conv.z == conv.y && conv.alpha != 0 && conv.beta != 0;
 }

@@ -95,6 +95,28 @@ struct Repeat {
     if (c.beta != 0) return {};
     return with(p.batch, {output(c.y, p.batch * p.y.n, p.type), input(c.x, p.batch * p.x.n, p.type)});
   }
+  /// More images would only make longer sums, so it repeats the groups of one.
+  Tensors operator()(WgradCall& c) const {
+    ConvProblem& p = c.problem;
+    if (c.beta != 0 || p.batch > 1 || p.x.n != p.x.c * p.groups * p.in_channels ||
+        p.y.n != p.y.c * p.groups * p.out_channels)
+      return {};
+    if (p.x.c == 1 || p.y.c == 1 || times * p.groups > 1 << 30) return {};
+    Batched filter = input(c.w, p.groups * p.w_group, p.type);
+    filter.is_output = true;
+    return with(p.groups, {filter, input(c.x, p.x.n, p.type), input(c.y, p.y.n, p.type)});
+  }
+  Tensors operator()(AttentionBackwardCall& c) const {
+    const std::int64_t rows = c.units() * c.group * c.queries;
+    const std::int64_t keys = c.units() * c.keys;
+    Tensors tensors{output(c.d_q.data, rows * c.dim, c.type),
+                    output(c.d_k.data, keys * c.dim, c.type),
+                    output(c.d_v.data, keys * c.value_dim, c.type),
+                    input(c.d_out.data, rows * c.value_dim, c.type),
+                    {reinterpret_cast<void**>(&c.log_sums), rows, sizeof(float)}};
+    for (Batched tensor : (*this)(c.forward())) tensors.emplace_back(tensor).is_output = false;
+    return tensors;
+  }
   Tensors operator()(AttentionCall& c) const {
     const std::int64_t rows = c.units() * c.group * c.queries;
     Tensors tensors{output(c.out.data, rows * c.value_dim, c.type), input(c.q.data, rows * c.dim, c.type),
@@ -123,6 +145,14 @@ struct Repeat {
     if (!c.wants_vectors) return {};
     return with(c.batch, {output(c.vectors, c.batch * c.n * c.n, c.type), input(c.a, c.batch * c.n * c.n, c.type),
                           output(c.values, c.batch * c.n, c.is_double() ? DType::f64 : DType::f32)});
+  }
+  Tensors operator()(SvdCall& c) const {
+    if (c.vectors == Vectors::none) return {};
+    return with(c.batch, {output(c.u.data, c.batch * c.m * c.left_vectors(), c.type),
+                          output(c.vh.data, c.batch * c.n * c.n, c.type),
+                          input(c.a.data, c.batch * c.m * c.n, c.type),
+                          output(c.values, c.batch * c.n, real_of(c.type)),
+                          {reinterpret_cast<void**>(&c.faults), c.batch, sizeof(int), true}});
   }
 };
 

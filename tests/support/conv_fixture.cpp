@@ -44,6 +44,25 @@ std::int64_t number_of(const ConvProblem& p, int ConvAxis::* extent, const Sizes
   return (std::int64_t{at[0]} * (p.axis[1].*extent) + at[1]) * (p.axis[2].*extent) + at[2];
 }
 
+/// f(input, output, tap as it is stored), wherever they meet. A transposed convolution scatters here, where the kernels
+/// gather.
+template <class F>
+void for_each_meeting(const ConvProblem& p, bool mirrored, F f) {
+  for_each_point(p, p.transposed ? &ConvAxis::in : &ConvAxis::out, [&](const Sizes& near) {
+    for_each_point(p, &ConvAxis::filter, [&](const Sizes& tap) {
+      Sizes far{};
+      for (int a = 0; a < kAxes; ++a) {
+        const ConvAxis& axis = p.axis[a];
+        far[a] = near[a] * axis.stride + tap[a] * axis.dilation - axis.pad;
+        if (far[a] < 0 || far[a] >= (p.transposed ? axis.out : axis.in)) return;
+      }
+      const std::int64_t number = number_of(p, &ConvAxis::filter, tap);
+      f(number_of(p, &ConvAxis::in, p.transposed ? near : far), number_of(p, &ConvAxis::out, p.transposed ? far : near),
+        mirrored ? p.taps() - 1 - number : number);
+    });
+  });
+}
+
 }  // namespace
 
 ConvProblem problem_of(const ConvCase& s, DType type) {
@@ -98,39 +117,63 @@ ConvFixture::ConvFixture(const ConvCase& s, DType type)
   }
 }
 
-/// A transposed convolution scatters here, where the kernels gather.
 void ConvFixture::add_products(bool mirrored) {
   const ConvProblem& p = call_.problem;
-  for_each_point(p, p.transposed ? &ConvAxis::in : &ConvAxis::out, [&](const Sizes& near) {
-    for_each_point(p, &ConvAxis::filter, [&](const Sizes& tap) {
-      Sizes far{};
-      for (int a = 0; a < kAxes; ++a) {
-        const ConvAxis& axis = p.axis[a];
-        far[a] = near[a] * axis.stride + tap[a] * axis.dilation - axis.pad;
-        if (far[a] < 0 || far[a] >= (p.transposed ? axis.out : axis.in)) return;
-      }
-      const std::int64_t from = number_of(p, &ConvAxis::in, p.transposed ? near : far);
-      const std::int64_t to = number_of(p, &ConvAxis::out, p.transposed ? far : near);
-      const std::int64_t number = number_of(p, &ConvAxis::filter, tap);
-      const std::int64_t stored = mirrored ? p.taps() - 1 - number : number;
-      for (int n = 0; n < p.batch; ++n) {
-        std::int64_t at = (n * p.pixels() / p.batch + to) * p.groups * p.out_channels;
-        for (int group = 0; group < p.groups; ++group) {
-          const double* x = x_.line(n, from) + group * p.in_channels;
-          const double* w = w_.line(group, stored);
-          for (int o = 0; o < p.out_channels; ++o, ++at, w += p.depth()) {
-            double sum = 0;
-            double magnitude = 0;
-            for (int c = 0; c < p.in_channels; ++c) {
-              sum += x[c] * w[c];
-              magnitude += std::abs(x[c] * w[c]);
-            }
-            reference_.values[at] += sum;
-            reference_.magnitudes[at] += magnitude;
+  for_each_meeting(p, mirrored, [&](std::int64_t from, std::int64_t to, std::int64_t stored) {
+    for (int n = 0; n < p.batch; ++n) {
+      std::int64_t at = (n * p.pixels() / p.batch + to) * p.groups * p.out_channels;
+      for (int group = 0; group < p.groups; ++group) {
+        const double* x = x_.line(n, from) + group * p.in_channels;
+        const double* w = w_.line(group, stored);
+        for (int o = 0; o < p.out_channels; ++o, ++at, w += p.depth()) {
+          double sum = 0;
+          double magnitude = 0;
+          for (int c = 0; c < p.in_channels; ++c) {
+            sum += x[c] * w[c];
+            magnitude += std::abs(x[c] * w[c]);
           }
+          reference_.values[at] += sum;
+          reference_.magnitudes[at] += magnitude;
         }
       }
-    });
+    }
+  });
+}
+
+WgradFixture::WgradFixture(const ConvCase& s, DType type)
+    : check_(s.check),
+      call_{{problem_of(s, type)}},
+      random_(s.seed),
+      x_(type, axes_of(call_.problem, call_.problem.x, &ConvAxis::in, s.batch, s.groups * s.in_channels), s.offset, s.x,
+         random_),
+      y_(type, output_axes(call_.problem, call_.problem.y), s.offset, s.w, random_),
+      w_(type, filter_axes(call_.problem), s.offset, s.beta == 0 ? constant(NAN) : s.z, random_) {
+  call_ = {{call_.problem, x_.data(), w_.data(), y_.data(), nullptr, nullptr, s.alpha, s.beta}};
+  reference_.values.resize(w_.values().size());
+  reference_.magnitudes.resize(w_.values().size());
+  reference_.plain = s.beta == 0;
+  if (s.alpha != 0) add_products(s.mirrored);
+  for (std::size_t i = 0; i < reference_.values.size(); ++i) {
+    const double old = s.beta == 0 ? 0 : s.beta * w_.values()[i];
+    reference_.values[i] = s.alpha * reference_.values[i] + old;
+    reference_.magnitudes[i] = std::abs(s.alpha) * reference_.magnitudes[i] + std::abs(old);
+  }
+}
+
+void WgradFixture::add_products(bool mirrored) {
+  const ConvProblem& p = call_.problem;
+  for_each_meeting(p, mirrored, [&](std::int64_t from, std::int64_t to, std::int64_t stored) {
+    for (int n = 0; n < p.batch; ++n) {
+      for (int o = 0; o < p.groups * p.out_channels; ++o) {
+        const double* x = x_.line(n, from) + o / p.out_channels * p.in_channels;
+        const std::int64_t first = (o * p.taps() + stored) * p.in_channels;
+        for (int c = 0; c < p.in_channels; ++c) {
+          const double term = x[c] * y_.line(n, to)[o];
+          reference_.values[first + c] += term;
+          reference_.magnitudes[first + c] += std::abs(term);
+        }
+      }
+    }
   });
 }
 

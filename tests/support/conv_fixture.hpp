@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "shim/ops/conv.hpp"
+#include "shim/ops/wgrad.hpp"
 #include "tests/support/reference.hpp"
 #include "tests/support/tensor.hpp"
 
@@ -61,6 +61,28 @@ class ConvFixture {
   ConvCall call_;
   Random random_;
   Tensor x_, w_, y_, z_, bias_;
+  Reference reference_;
+};
+
+/// The filter's gradient for a plain convolution with no bias or activation. The case's `w` fills the output's
+/// gradient, and its `z` the filter.
+class WgradFixture {
+ public:
+  WgradFixture(const ConvCase& spec, DType type);
+
+  [[nodiscard]] const WgradCall& call() const { return call_; }
+  void reset_output() const { w_.reset(); }
+  double expect_right(const Bounds& bounds) const {
+    return reference_.expect_matched_by(w_.read(), call_.problem.type, check_, bounds);
+  }
+
+ private:
+  void add_products(bool mirrored);
+
+  Check check_;
+  WgradCall call_;
+  Random random_;
+  Tensor x_, y_, w_;
   Reference reference_;
 };
 

@@ -12,8 +12,10 @@ import torch
 
 from .._core import Core
 from . import ops
+from ._gradients import DifferentiableOverride
 from ._hooks import hook_for
-from ._override import Backend, Overrides, allocate, trial
+from ._override import Backend, BackEndOverride, Override, Overrides, allocate, trial
+from ._plans import Role
 from ._untraced import untraced
 from .ops import pointwise
 
@@ -22,6 +24,7 @@ OPERATIONS = [
     for module in pkgutil.iter_modules(ops.__path__, f"{ops.__name__}.")
     for operation in importlib.import_module(module.name).OPERATIONS
 ]
+KINDS = {Role.ALONE: Override, Role.FRONT: DifferentiableOverride, Role.BACK_END: BackEndOverride}
 
 installed: Overrides | None = None
 
@@ -86,7 +89,8 @@ def install(backend: Backend | None = None) -> None:
     try:
         for operation in OPERATIONS:
             if hook := hook_for(operation.name, backend.key):
-                hook.attach(untraced(installed.add(operation, hook)))
+                override = installed.members[operation.name] = KINDS[operation.role](operation, hook, installed)
+                hook.attach(untraced(override))
     except BaseException:
         uninstall()
         raise

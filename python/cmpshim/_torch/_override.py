@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._core import CANNOT_GAIN, RAN, Allocate, Core, Trial, warn
+from .._core import ABI, CANNOT_GAIN, RAN, Allocate, Core, Trial, warn
 from ._hooks import Hook, KeySet, PlainKeys
-from ._plans import PLAIN, Declined, Operation, Role
+from ._plans import PLAIN, Declined, Operation, Plan
 
 #: An override goes once it has cost this many seconds more than it saved. Old savings count up to the second figure.
 MOST_DEBT = 0.05
@@ -26,6 +26,9 @@ FOREIGN_SHARE = 0.01
 #: PyTorch's dispatcher must not change under a running call, so an override goes only after one thread has had all the
 #: calls for so many seconds.
 QUIET = 1.0
+
+#: The seconds gained, the result if our kernel ran, and the arguments for PyTorch if not.
+Offered = tuple[float, Any, tuple[Any, ...]]
 
 
 @dataclasses.dataclass
@@ -108,11 +111,6 @@ class Overrides:
         self.hopeless: dict[int, set[int]] = {}
         self.front = FrontState()
 
-    def add(self, operation: Operation, hook: Hook) -> "Override":
-        kind = {Role.ALONE: Override, Role.FRONT: FrontOverride, Role.BACK_END: BackEndOverride}[operation.role]
-        self.members[operation.name] = kind(operation, hook, self)
-        return self.members[operation.name]
-
     def note_thread(self) -> None:
         if self.thread != 0:
             self.thread_since = time.monotonic()
@@ -149,23 +147,30 @@ class Override:
             if group.is_plain(keys):
                 gain = -self.cost
                 gain, result, args = self.offer(keys, args, kwargs)
-        except (Declined, torch.OutOfMemoryError):
-            group.backend.core.decline(self.operation.op)
+        except (Declined, torch.OutOfMemoryError) as error:
+            reason = error.reason if isinstance(error, Declined) else "unknown_call"
+            group.backend.core.decline(self.operation.op, ABI["reasons"].index(reason))
         except Exception as error:
             warn(f"PyTorch keeps its own {self.operation.name}: {type(error).__name__}: {error}")
             self.retire("it failed")
         self.balance = min(self.balance + gain, MOST_CREDIT)
         if self.balance < -MOST_DEBT:
             self.settle()
-        if result is not None and self.operation.finish is not None:
-            result = self.operation.finish(result)
+        if result is not None:
+            result = self.finish(result)
         return self.hook.original(keys, *args, **kwargs) if result is None else result
 
-    def offer(self, keys: KeySet, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[float, Any, tuple[Any, ...]]:
-        """The seconds gained, the result if our kernel ran, and the arguments for PyTorch if not."""
+    def finish(self, result: Any) -> Any:
+        """What this raises reaches the application."""
+        return result if self.operation.finish is None else self.operation.finish(result)
+
+    def offer(self, keys: KeySet, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Offered:
         if type(args[0]) not in PLAIN or (self.hook.sees_gradients and needs_gradient(args)):
             raise Declined
-        result, packed, x = self.operation.plan(*args, **kwargs)
+        return self.run(self.operation.plan(*args, **kwargs), keys, args, kwargs)
+
+    def run(self, plan: Plan, keys: KeySet, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Offered:
+        result, packed, x = plan
         if x is not args[0]:
             args = (x, *args[1:])
         device, context = x.get_device(), Context(self.trial_hook, keys, args, kwargs)

@@ -49,7 +49,9 @@ class Role(enum.Enum):
 
 
 class Declined(Exception):
-    pass
+    def __init__(self, reason: str = "unknown_call") -> None:
+        #: As the report names it.
+        self.reason = reason
 
 
 @dataclasses.dataclass(frozen=True)

@@ -115,4 +115,33 @@ std::optional<Problem> draw_conv(Draw& draw, DType type, const Wanted& wanted) {
   return Problem{"conv", fixture->call(), [=] { fixture->reset_output(); }, judge};
 }
 
+std::optional<Problem> draw_wgrad(Draw& draw, DType type, const Wanted& wanted) {
+  ConvCase s{.batch = draw.between(1, 3),
+             .channels_last = draw.one_in(2),
+             .mirrored = draw.one_in(5),
+             .offset = draw.slack(),
+             .gap = draw.slack(),
+             .seed = draw.random()};
+  draw_geometry(draw, s);
+  draw_epilogue(draw, s);
+  s.activation = Activation::none;
+  // A gradient that is not finite also meets the padding, which counts as zeros.
+  if (draw.theme == Theme::not_finite) s.pad = s.more_at_end = {};
+  const ConvProblem p = problem_of(s, type);
+  if (std::ranges::any_of(p.axis, [](const ConvAxis& axis) { return axis.out < 1; }) ||
+      !draw.affords(products(p), least_bytes(p) / size_of(type)) || !wanted(WgradCall{{p}}))
+    return std::nullopt;
+
+  const Range range{45, draw.between(-100, 100)};
+  const bool gradient_leads = draw.one_in(2);
+  (gradient_leads ? s.w : s.x) = draw.values(type, gradient_leads ? p.y.n : p.x.n, range);
+  (gradient_leads ? s.x : s.w) = draw.partner(type, gradient_leads ? p.x.n : p.y.n, range);
+  s.check =
+      check_for(draw.theme, std::min(p.in_channels, p.out_channels) < 8 || p.pixels() < 8 ? 0 : p.groups * p.w_group,
+                Activation::none);
+  const auto fixture = std::make_shared<WgradFixture>(s, type);
+  const auto judge = [=](const Candidate& kernel) { return fixture->expect_right(bounds_of(kernel, fixture->call())); };
+  return Problem{"wgrad", fixture->call(), [=] { fixture->reset_output(); }, judge};
+}
+
 }  // namespace cmpshim::test

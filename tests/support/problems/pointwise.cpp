@@ -17,7 +17,7 @@ double tail_exponent(const PointwiseCall& c, double x) {
 
 }  // namespace
 
-std::optional<Problem> draw_activation(Draw& draw, DType type, const Wanted& wanted) {
+std::optional<Problem> draw_pointwise(Draw& draw, DType type, const Wanted& wanted) {
   PointwiseCall c{.function = static_cast<Function>(draw.between(0, kCount<Function> - 1)),
                   .type = type,
                   .rows = draw.one_in(2) ? 1 : draw.extent(40, 600),

@@ -8,23 +8,20 @@
 namespace cmpshim::test {
 
 bool takes(const Candidate& kernel, const Call& call) {
-  const CallInfo info = info_of(call);
-  return kernel.is_ours() && kernel.op == info.op && kernel.dtype == info.input && kernel.supports(call) &&
+  return kernel.is_ours() && kernel.is_for(info_of(call)) && kernel.supports(call) &&
          !scratch_sizes(kernel, call).empty();
 }
 
 std::optional<Problem> problem_for(const Candidate& kernel, Draw& draw, const Wanted& wanted) {
-  constexpr std::array kDraws{std::pair{Op::gemm, &draw_gemm},           std::pair{Op::conv, &draw_conv},
-                              std::pair{Op::attention, &draw_attention}, std::pair{Op::norm, &draw_norm},
-                              std::pair{Op::softmax, &draw_softmax},     std::pair{Op::pointwise, &draw_activation},
-                              std::pair{Op::pointwise, &draw_resample},  std::pair{Op::eigh, &draw_eigh}};
+#define DRAW(name, ...) &draw_##name,
+  constexpr std::array kDraws{CMPSHIM_OPERATIONS(DRAW, DRAW)};
+#undef DRAW
+  std::size_t kind = 0;
+  while (op_of_kind(kind) != kernel.op || part_of_kind(kind) != kernel.part) ++kind;
   const Wanted fits = [&](const Call& call) { return takes(kernel, call) && (!wanted || wanted(call)); };
   for (int tries = 0; tries < 20'000; ++tries) {
-    for (const auto& [op, draw_one] : kDraws) {
-      if (op != kernel.op) continue;
-      // Alignment can change the answer, so it is asked again with the buffers.
-      if (auto problem = draw_one(draw, kernel.dtype, fits); problem && fits(problem->call)) return problem;
-    }
+    // Alignment can change the answer, so it is asked again with the buffers.
+    if (auto problem = kDraws[kind](draw, kernel.dtype, fits); problem && fits(problem->call)) return problem;
   }
   return std::nullopt;
 }

@@ -27,15 +27,19 @@ using Wanted = std::function<bool(const Call&)>;
 // Each gives nothing if the sizes that it draws are too large, or not wanted.
 std::optional<Problem> draw_gemm(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_conv(Draw& draw, DType type, const Wanted& wanted);
+std::optional<Problem> draw_wgrad(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_attention(Draw& draw, DType type, const Wanted& wanted);
+std::optional<Problem> draw_attention_backward(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_norm(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_softmax(Draw& draw, DType type, const Wanted& wanted);
-std::optional<Problem> draw_activation(Draw& draw, DType type, const Wanted& wanted);
+std::optional<Problem> draw_pointwise(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_resample(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_eigh(Draw& draw, DType type, const Wanted& wanted);
+std::optional<Problem> draw_svd(Draw& draw, DType type, const Wanted& wanted);
 
 /// Of the types and sizes of `c`, which has no buffers yet.
 Problem attention_problem(Draw& draw, AttentionCall c);
+Problem attention_backward_problem(Draw& draw, const AttentionCall& sizes);
 
 /// Whether the kernel is for this call, and has the scratch for it.
 bool takes(const Candidate& kernel, const Call& call);

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,9 +38,18 @@ class Inputs(NamedTuple):
     scale: float
     tensors: tuple[int, ...]
 
-    def packed(self, back_end: int, out: Tensor, strides: tuple[int, ...], log_sums: int = 0) -> bytes:
-        tensors = *self.tensors, out.data_ptr(), *strides, log_sums
-        return LAYOUT.pack(*self.types, *self.sizes, back_end, self.scale, *tensors)
+    def fields(self, back_end: int, out: Tensor, strides: tuple[int, ...], log_sums: int = 0) -> tuple[float, ...]:
+        return *self.types, *self.sizes, back_end, self.scale, *self.tensors, out.data_ptr(), *strides, log_sums
+
+    def new_output(self, query: Tensor, back_end: int) -> tuple[Tensor, tuple[int, ...]]:
+        """And its four strides. Programs view it in ways that depend on its layout, which follows from the back end."""
+        batch, kv_heads, group, queries, _, _, value_dim = self.sizes
+        heads, absent = kv_heads * group, 4 - query.ndim
+        if back_end == EFFICIENT or (back_end != MATH and query.stride(1) < query.stride(2)):
+            o = (queries * heads * value_dim, value_dim, heads * value_dim, 1)
+        else:
+            o = (heads * queries * value_dim, queries * value_dim, value_dim, 1)
+        return query.new_empty_strided((batch, heads, queries, value_dim)[absent:], o[absent:]), o
 
 
 def inputs_of(
@@ -56,7 +65,9 @@ def inputs_of(
     dtype, number, rank = query.dtype, type_of(query), query.ndim
     check_beside(key, query, dtype)
     check_beside(value, query, dtype)
-    if dropout_p != 0 or not 2 + enable_gqa <= rank <= 4 or key.ndim != rank or value.ndim != rank:
+    if dropout_p != 0:
+        raise Declined("dropout")
+    if not 2 + enable_gqa <= rank <= 4 or key.ndim != rank or value.ndim != rank:
         raise Declined
     missing = (1,) * (4 - rank)
     batch, heads, queries, dim = missing + query.shape
@@ -86,49 +97,46 @@ def inputs_of(
     return Inputs((number, mask_kind, mask_type), sizes, scale, tensors)
 
 
-def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
-) -> Plan:
-    inputs = inputs_of(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-    batch, kv_heads, group, queries, _, _, value_dim = inputs.sizes
-    heads, rank = kv_heads * group, query.ndim
+class Arguments(NamedTuple):
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    attn_mask: Tensor | None = None
+    dropout_p: float = 0.0
+    is_causal: bool = False
+    scale: float | None = None
+    enable_gqa: bool = False
 
-    # Programs view the result in ways that depend on its layout, and that follows from PyTorch's back end. With one
-    # query the layouts agree, and asking would only slow decoding down.
-    back_end = MATH
-    if rank == 4 and queries > 1:
+    def back_end(self) -> int:
+        """The one that PyTorch would choose."""
+        if self.query.ndim != 4:
+            return MATH
         try:
-            back_end = torch._fused_sdp_choice(
-                query, key, value, attn_mask, 0.0, is_causal, scale=inputs.scale, enable_gqa=enable_gqa
-            )
+            choice: int = torch._fused_sdp_choice(*self[:6], scale=self.scale, enable_gqa=self.enable_gqa)
         except RuntimeError:
             raise Declined from None
-    if back_end == EFFICIENT or (back_end != MATH and query.stride(1) < query.stride(2)):
-        o = (queries * heads * value_dim, value_dim, heads * value_dim, 1)
-    else:
-        o = (heads * queries * value_dim, queries * value_dim, value_dim, 1)
-    out = query.new_empty_strided((batch, heads, queries, value_dim)[4 - rank :], o[4 - rank :])
-    return out, inputs.packed(back_end, out, o), query
+        return choice
+
+
+def attention(*args: Any, **kwargs: Any) -> Plan:
+    call = Arguments(*args, **kwargs)
+    inputs = inputs_of(*call)
+    # With one query the layouts agree, and asking would only slow decoding down.
+    back_end = call.back_end() if call.query.shape[-2] > 1 else MATH
+    out, strides = inputs.new_output(call.query, back_end)
+    return out, LAYOUT.pack(*inputs.fields(back_end, out, strides)), call.query
 
 
 OPERATIONS = [Operation("scaled_dot_product_attention", LAYOUT.op, attention, effort=2.5, role=Role.FRONT)]
 
 
-def sample(p: Problem) -> None:
+def sample(p: Problem, *, gradients: bool = False) -> Tensor:
     shapes = (
         (p["q"], p["heads"], p["dim"]),
         (p["kv"], p["kv_heads"], p["dim"]),
         (p["kv"], p["kv_heads"], p["value_dim"]),
     )
-    q, k, v = (normal(p, p["batch"], *shape).transpose(1, 2) for shape in shapes)
+    q, k, v = (normal(p, p["batch"], *shape).transpose(1, 2).requires_grad_(gradients) for shape in shapes)
     mask = normal(p, p["q"], p["kv"]) if p["mask"] in ("boolean", "additive") else None
     mask = mask > -1 if mask is not None and p["mask"] == "boolean" else mask
     options = {"is_causal": p["mask"] == "causal", "enable_gqa": p["kv_heads"] != p["heads"]}
@@ -140,4 +148,4 @@ def sample(p: Problem) -> None:
             torch._fused_sdp_choice(q, k, v, mask, **options)
         back_end = sdpa_kernel(wanted)
     with back_end:
-        functional.scaled_dot_product_attention(q, k, v, mask, **options)
+        return functional.scaled_dot_product_attention(q, k, v, mask, **options)

@@ -1,8 +1,9 @@
 """Plans attention's back ends, which a compiled graph calls in place of scaled_dot_product_attention."""
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,17 +23,31 @@ CAN_USE: dict[int, Callable[[Any], bool]] = {
     CUDNN: cuda.can_use_cudnn_attention,
 }
 
-#: A tensor's sizes and strides.
-Geometry = tuple[tuple[int, ...], tuple[int, ...]]
+
+class Geometry(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
 
 
 @functools.lru_cache(maxsize=256)
-def expected_results(back_end: int, dtype: torch.dtype, *layouts: Geometry) -> tuple[Any, ...]:
-    """On the meta device. A compiled graph relies on these very types and strides, which differ between releases."""
-    tensors = [torch.empty_strided(*layout, dtype=dtype, device="meta") for layout in layouts]
-    return tuple(
-        getattr(torch.ops.aten, NAMES[back_end]).default(*tensors, *(() if back_end == FLASH else (None, False)))
+def results_on_meta(name: str, *args: Any) -> tuple[Any, ...]:
+    stand_ins = (
+        torch.empty_strided(x.shape, x.strides, dtype=x.dtype, device="meta") if isinstance(x, Geometry) else x
+        for x in args
     )
+    return tuple(getattr(torch.ops.aten, name).default(*stand_ins))
+
+
+def new_results(name: str, first: Tensor, *others: Any) -> list[Any]:
+    """What an operation would return. A compiled graph relies on these very types and strides, and releases differ."""
+    args = (Geometry(x.shape, x.stride(), x.dtype) if isinstance(x, Tensor) else x for x in (first, *others))
+    return [
+        first.new_empty_strided(result.shape, result.stride(), dtype=result.dtype)
+        if isinstance(result, Tensor)
+        else result
+        for result in results_on_meta(name, *args)
+    ]
 
 
 def is_aligned(x: Tensor) -> bool:
@@ -55,21 +70,27 @@ def checked(
     return inputs
 
 
-def plan(back_end: int, qkv: tuple[Tensor, Tensor, Tensor], inputs: Inputs) -> Plan:
+def plan(back_end: int, qkv: tuple[Tensor, Tensor, Tensor], inputs: Inputs, wants_log_sums: bool) -> Plan:
     query = qkv[0]
-    results = [
-        query.new_empty_strided(result.shape, result.stride(), dtype=result.dtype)
-        if isinstance(result, Tensor)
-        else result
-        for result in expected_results(back_end, query.dtype, *((x.shape, x.stride()) for x in qkv))
-    ]
+    results = new_results(NAMES[back_end], *qkv, *(() if back_end == FLASH else (None, wants_log_sums)))
     out, log_sums = results[:2]
     if out.stride(3) != 1 or not log_sums.is_contiguous():
         raise Declined
-    if back_end == CUDNN:
-        results[1] = None  # as in PyTorch, where they are not asked for
-    packed = inputs.packed(back_end, out, out.stride(), log_sums.data_ptr() if back_end == FLASH else 0)
-    return tuple(results), packed, query
+    ours = log_sums.new_empty(query.shape[:3]) if wants_log_sums and back_end != FLASH else None
+    if back_end == CUDNN and not wants_log_sums:
+        results[1] = None  # as in PyTorch
+    address = (log_sums if ours is None else ours).data_ptr() if wants_log_sums else 0
+    return (tuple(results), ours), LAYOUT.pack(*inputs.fields(back_end, out, out.stride(), address)), query
+
+
+def finish(planned: tuple[tuple[Any, ...], Tensor | None]) -> tuple[Any, ...]:
+    """PyTorch's own backward pass needs a log-sum-exp that is 0 for a masked row, and padded with Inf."""
+    results, ours = planned
+    if ours is not None:
+        theirs, queries = results[1].flatten(2), ours.shape[2]
+        theirs[..., queries:] = math.inf
+        theirs[..., :queries] = ours.nan_to_num_(math.nan, math.inf, 0)
+    return results
 
 
 def flash(
@@ -88,7 +109,7 @@ def flash(
     # Its causal mask ends at the last key, and ours starts at the first.
     if return_debug_mask or query.shape[3] % 8 != 0 or (is_causal and query.shape[2] != key.shape[2]):
         raise Declined
-    return plan(FLASH, qkv, inputs)
+    return plan(FLASH, qkv, inputs, True)
 
 
 def with_bias(
@@ -104,15 +125,14 @@ def with_bias(
     *,
     scale: float | None = None,
 ) -> Plan:
-    """These two are asked for the log-sum-exp only for the sake of a gradient."""
-    if compute_log_sumexp or return_debug_mask:
+    if return_debug_mask:
         raise Declined
     qkv = query, key, value
     inputs = checked(back_end, qkv, attn_bias, dropout_p, is_causal, scale)
     whole = *query.shape[:3], key.shape[2]
     if back_end == EFFICIENT and attn_bias is not None and not (attn_bias.shape == whole and is_aligned(attn_bias)):
         raise Declined
-    return plan(back_end, qkv, inputs)
+    return plan(back_end, qkv, inputs, compute_log_sumexp)
 
 
 PLANS: dict[int, Callable[..., Plan]] = {
@@ -120,4 +140,6 @@ PLANS: dict[int, Callable[..., Plan]] = {
     EFFICIENT: functools.partial(with_bias, EFFICIENT),
     CUDNN: functools.partial(with_bias, CUDNN),
 }
-OPERATIONS = [Operation(NAMES[number], LAYOUT.op, PLANS[number], effort=4, role=Role.BACK_END) for number in NAMES]
+OPERATIONS = [
+    Operation(NAMES[number], LAYOUT.op, PLANS[number], effort=4, finish=finish, role=Role.BACK_END) for number in NAMES
+]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -93,10 +94,14 @@ OPERATIONS = [
 ]
 
 
-def sample(p: Problem) -> None:
+def sample_arguments(p: Problem) -> tuple[Any, ...]:
     first, second = (p["cin"], p["cout"]) if p["transposed"] else (p["cout"], p["cin"])
     x = laid_out(p, normal(p, p["n"], p["cin"], *p["size"]))
     weight = laid_out(p, normal(p, first, second // p["groups"], *p["filter"]) * 0.02)
     bias = normal(p, p["cout"]) if p["bias"] else None
     geometry = p["stride"], p["pad"], p["dilation"]
-    torch.convolution(x, weight, bias, *geometry, bool(p["transposed"]), [0] * len(p["size"]), p["groups"])
+    return x, weight, bias, *geometry, bool(p["transposed"]), [0] * len(p["size"]), p["groups"]
+
+
+def sample(p: Problem) -> None:
+    torch.convolution(*sample_arguments(p))

@@ -1,0 +1,177 @@
+// How attention's backward pass shares out its work, and what it keeps in scratch.
+//
+// A unit is a head of K and V. Its rows are the queries of all the heads that share it, in tiles of 64: the first tile
+// of each head, then the second of each, and so on. A piece is some units, or some rows and keys of one, and takes
+// three launches:
+//
+//   pack.cu         copies Q, K, V and dOUT into padded matrices
+//   scores.cuh      computes P and dS, a tile to a block, and stores them
+//   gradients.cuh   multiplies those by the copies
+//
+// Every output has one block that sums it, in a fixed order. Where a unit takes several pieces, sums wait in fp32.
+//
+// In half2 all of these matrices are fp16. Each tile has a power-of-two scale of its own, from its largest value, and
+// so has each row of dOUT. No fp16 sum reaches beyond a tile, so none can overflow, and the size of a gradient does not
+// matter. A unit that does not fit is marked, and the fp32 kernels compute it afterwards.
+#pragma once
+
+#include "kernels/attention/layout.cuh"
+#include "kernels/attention/mask.cuh"
+#include "kernels/core/main_loop.cuh"
+#include "kernels/core/tiles.cuh"
+#include "kernels/core/vectors.cuh"
+#include "shim/ops/attention_backward.hpp"
+
+namespace cmpshim::backward {
+
+using Tile = Tile64x64;
+using Totals = float[Tile::kThreadRows][Tile::kThreadCols];
+inline constexpr int kSide = Tile::kRows;
+inline constexpr int kThreads = Tile::kThreads;
+
+/// A tile's copies stay below 2 to the first, and its P and dS below 2 to the second. 64 products then fit fp16.
+inline constexpr int kCopyExponent = 4;
+inline constexpr int kScoreExponent = 5;
+
+template <class Policy>
+using Stored = std::conditional_t<kIsHalf2<Policy>, F16, F32>;
+
+/// What the scores of one row share. In fp32 nothing is centred or scaled.
+struct alignas(16) RowTerms {
+  float log_sum;      ///< +Inf if its weights do not count
+  float excess;       ///< log2 of the sum of the weights that `log_sum` gives
+  float shift;        ///< what centring K has taken off its scores
+  float delta;        ///< of the scaled row of dOUT, times the output less V's centre
+  float whole_delta;  ///< the same, times the output itself
+  float unscale;      ///< of its row of dOUT
+  float share;        ///< that over the largest in its tile
+  float size;         ///< of its scaled query, as a Fit has it
+};
+
+/// Of a tile of rows: Q and dOUT. Of a tile of keys: K and V.
+struct alignas(16) TileFits {
+  Fit first, second;
+};
+
+enum Gradient : std::uint8_t { kOfKeys, kOfValues, kOfQueries, kGradients };
+
+/// Consecutive tiles.
+struct TileRange {
+  int first;
+  Divisor count;
+  bool is_last;
+};
+
+/// A tile of rows, in the call.
+struct RowTile {
+  int batch, kv_head, head, first_query;
+};
+
+struct Piece {
+  AttentionBackwardCall call;
+  Divisor kv_heads, group;
+  int first_unit, units;
+  TileRange rows, keys;
+  Divisor chunks, value_chunks;  ///< the tiles across a copy of Q or K, and of dOUT or V
+
+  /// Each has the piece's rows, or its keys, of one unit after another.
+  void *q, *d_out, *k, *v;
+  void* shared_q;  ///< each row times its share, for dK
+  void *weights, *d_scores;
+  RowTerms* terms;
+  TileFits *row_fits, *key_fits;
+  float* run_scales;  ///< for each tile of scores and each Gradient: what its fp16 sums are multiplied by
+
+  /// Each thread's own sums. Those of dK and dV are for all of the unit's keys.
+  Chunk *query_sums, *key_sums, *value_sums;
+
+  /// For each unit of the call, whether half2 gave up. Where there are these, the fp32 kernels compute only such units.
+  Word* redone;
+  ScoreError score_error;
+  float tolerance;
+
+  /// All of the block must call it.
+  template <class Policy>
+  CMPSHIM_DEVICE bool skips(int unit) const {
+    if constexpr (kIsHalf2<Policy>) return barrier_any(redone[first_unit + unit] != 0);
+    return redone != nullptr && redone[first_unit + unit] == 0;
+  }
+
+  CMPSHIM_DEVICE void give_up(int unit) const { redone[first_unit + unit] = 1; }
+
+  /// `tile` counts from the piece's first.
+  CMPSHIM_DEVICE RowTile row_tile(int unit, int tile) const {
+    int batch = first_unit + unit;
+    const int kv_head = kv_heads.take(batch);
+    tile += rows.first;
+    const int member = group.take(tile);
+    return {batch, kv_head, kv_head * call.group + member, tile * kSide};
+  }
+
+  CMPSHIM_DEVICE int row_index(int unit, int tile) const { return unit * rows.count.value + tile; }
+  CMPSHIM_DEVICE int key_index(int unit, int tile) const { return unit * keys.count.value + tile; }
+
+  /// Of a tile's corner in `weights` and `d_scores`.
+  CMPSHIM_DEVICE std::int64_t score_offset(int unit, int row_tile, int key_tile) const {
+    return (std::int64_t{row_index(unit, row_tile)} * kSide * keys.count.value + key_tile) * kSide;
+  }
+
+  CMPSHIM_DEVICE float* run_scales_of(int unit, int row_tile, int key_tile) const {
+    return run_scales + (std::int64_t{row_index(unit, row_tile)} * keys.count.value + key_tile) * kGradients;
+  }
+};
+
+/// A tile's rows of a matrix in scratch, from `offset` on.
+template <class T>
+CMPSHIM_DEVICE MatrixSource<T> source_in(const void* matrix, std::int64_t offset, int stride, int depth, bool k_major) {
+  return {static_cast<const typename T::Bits*>(matrix) + offset, stride, kSide, depth, k_major};
+}
+
+/// The power of two that brings `largest` below 2^exponent.
+CMPSHIM_DEVICE int fitting_exponent(float largest, int exponent) {
+  return clamped(exponent - 1 - exponent_of(largest), -120, 120);
+}
+
+/// Of two of the caller's rows, summed in the order of the fp32 main loop.
+CMPSHIM_DEVICE float exact_product(DType type, const HeadTensor& a, std::int64_t row_a, const HeadTensor& b,
+                                   std::int64_t row_b, int length) {
+  float sum = 0;
+  with_type(type, [&]<class T>(T) {
+    const auto* x = static_cast<const typename T::Bits*>(a.data) + row_a;
+    const auto* y = static_cast<const typename T::Bits*>(b.data) + row_b;
+    int first = 0;
+    if (a.col == 1 && b.col == 1 && is_aligned(x, 0, sizeof(Chunk)) && is_aligned(y, 0, sizeof(Chunk))) {
+#pragma unroll 2
+      for (; first + kPerChunk<T> <= length; first += kPerChunk<T>) {
+        const Chunk of_x = load_readonly(reinterpret_cast<const Chunk*>(x + first));
+        const Chunk of_y = load_readonly(reinterpret_cast<const Chunk*>(y + first));
+#pragma unroll
+        for (int e = 0; e < kPerChunk<T>; ++e)
+          sum = SplitPolicy::mul_add(element_of<T>(of_x, e), element_of<T>(of_y, e), sum);
+      }
+    }
+#pragma unroll 1
+    for (; first < length; ++first)
+      sum = SplitPolicy::mul_add(to_float<T>(x[first * a.col]), to_float<T>(y[first * b.col]), sum);
+  });
+  return sum;
+}
+
+/// With its mask's term.
+CMPSHIM_DEVICE float exact_score(const AttentionCall& c, const RowTile& at, int query, int key) {
+  const float product = exact_product(c.type, c.q, c.q.offset(at.batch, at.head, query), c.k,
+                                      c.k.offset(at.batch, at.kv_head, key), c.dim);
+  return masked(mul(product, c.scale), mask_term(c, at.batch, at.head, query, key));
+}
+
+/// log2 of a score's weight. A score that has been rounded in another way than in the forward pass gets no more than 1.
+CMPSHIM_DEVICE float log_weight(float score, float log_sum, float excess) {
+  const float below = add(score, -log_sum);
+  return add(mul(below > 0 ? 0 : below, kLog2E), -excess);
+}
+
+/// Fills a piece's copies, terms and fits. It is in pack.cu.
+template <class Policy>
+int queue_copies(const Piece& piece);
+
+}  // namespace cmpshim::backward

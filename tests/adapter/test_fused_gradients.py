@@ -1,0 +1,161 @@
+"""Attention with gradients, through PyTorch's autograd for its fused back ends.
+
+A CPU has none, so there the tests register stand-ins that follow the same conventions.
+"""
+
+import contextlib
+import math
+from unittest import mock
+
+import pytest
+
+from .checks import ON_GPU, cmpshim, counts, error_of, layout_of, normal, on_our_kernels, stock, torch
+from .test_gradients import check, exact, gradients, inputs, reasons_during
+
+pytestmark = pytest.mark.every_release
+BACK_ENDS = ["flash", "efficient", "cudnn"]
+
+
+def operator(name, suffix=""):
+    return getattr(torch.ops.aten, f"_scaled_dot_product_{name}_attention{suffix}").default
+
+
+def named(op, args, kwargs):
+    given = dict(zip((argument.name.rstrip("_") for argument in op._schema.arguments), args, strict=False))
+    return {"attn_bias": None, "is_causal": False, "scale": None} | given | kwargs
+
+
+def scores_of(call):
+    scale = call["scale"] or call["query"].shape[-1] ** -0.5
+    scores = scale * call["query"].double() @ call["key"].double().mT
+    scores += 0 if call["attn_bias"] is None else call["attn_bias"]
+    return scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1) & call["is_causal"], -math.inf), scale
+
+
+def like_meta(op, args, kwargs):
+    results = op(*(x.to("meta") if isinstance(x, torch.Tensor) else x for x in args), **kwargs)
+    return [torch.empty_like(x, device="cpu") if isinstance(x, torch.Tensor) else x for x in results]
+
+
+def stand_in_forward(op, *args, **kwargs):
+    call, results = named(op, args, kwargs), like_meta(op, args, kwargs)
+    scores, _ = scores_of(call)
+    log_sums = scores.logsumexp(-1).nan_to_num(neginf=0)
+    results[0].copy_((scores - log_sums[..., None]).exp() @ call["value"].double())
+    results[1].fill_(math.inf).flatten(2)[..., : scores.shape[2]] = log_sums
+    return tuple(results)
+
+
+def stand_in_backward(op, *args, **kwargs):
+    call, results = named(op, args, kwargs), like_meta(op, args, kwargs)
+    scores, scale = scores_of(call)
+    log_sums, grad = call["logsumexp"].flatten(2), call["grad_out"].double()
+    assert (log_sums[..., scores.shape[2] :] == math.inf).all()
+    weights = (scores - log_sums[..., : scores.shape[2], None]).exp()
+    slopes = weights * (grad @ call["value"].double().mT - (grad * call["out"]).sum(-1, keepdim=True))
+    found = scale * slopes @ call["key"].double(), scale * slopes.mT @ call["query"].double(), weights.mT @ grad, slopes
+    return tuple(None if result is None else result.copy_(x) for result, x in zip(results, found, strict=False))
+
+
+@contextlib.contextmanager
+def fused(name):
+    """Gives attention by that back end."""
+
+    def attention(q, k, v, attn_mask=None, is_causal=False, dropout_p=0.0, scale=None):
+        bias = attn_mask if attn_mask is None else attn_mask.expand(*q.shape[:3], k.shape[2])
+        return operator(name)(q, k, v, *(() if name == "flash" else (bias, True)), dropout_p, is_causal, scale=scale)[0]
+
+    if ON_GPU:
+        yield attention
+        return
+    from cmpshim._torch.ops import attention_back_ends
+
+    library = torch.library.Library("aten", "IMPL")
+    with stock():
+        for op, kernel in [(operator(name), stand_in_forward), (operator(name, "_backward"), stand_in_backward)]:
+            library.impl(op, lambda *args, op=op, kernel=kernel, **kwargs: kernel(op, *args, **kwargs), "CPU")
+    try:
+        with mock.patch.dict(attention_back_ends.CAN_USE, dict.fromkeys(attention_back_ends.CAN_USE, lambda _: True)):
+            yield attention
+    finally:
+        with stock():
+            library._destroy()
+
+
+def tensors_and_options(name):
+    tensors = inputs("float16", queries=72, keys=72, dim=32)
+    bias = normal((72, 72), "float16")
+    bias[5] = -math.inf if name == "efficient" else 0
+    return tensors, [{"is_causal": True, "scale": 0.2}, {} if name == "flash" else {"attn_mask": bias}]
+
+
+@pytest.mark.parametrize("name", BACK_ENDS)
+@pytest.mark.parametrize("family", ["backward_half2"])
+def test_both_passes_run_on_our_kernels_and_give_pytorchs_layouts(family, name):
+    tensors, each_options = tensors_and_options(name)
+    with fused(name) as attention:
+        for options in each_options:
+            results = check(family, tensors, attention, **options)
+            with stock():
+                theirs = gradients(attention, *tensors, **options)
+            assert list(map(layout_of, results)) == list(map(layout_of, theirs))
+
+
+@pytest.mark.parametrize("name", BACK_ENDS)
+@pytest.mark.parametrize("pytorchs", ["", "_backward"])
+def test_either_pass_goes_with_pytorchs_other(name, pytorchs):
+    tensors, each_options = tensors_and_options(name)
+    with fused(name) as attention:
+        for options in each_options:
+            override = cmpshim._torch._adapter.installed.members[f"_scaled_dot_product_{name}_attention{pytorchs}"]
+            before = counts("attention")["custom"]
+            with mock.patch.object(override, "run", lambda plan, keys, args, kwargs: (0, None, args)):
+                results = gradients(attention, *tensors, **options)
+            assert counts("attention")["custom"] == before + 1
+            assert max(map(error_of, results, exact(tensors, **options))) < 3e-3
+
+
+@pytest.mark.parametrize("name", BACK_ENDS)
+def test_a_compiled_graphs_passes_run_on_our_kernels(name):
+    tensors, (options, _) = tensors_and_options(name)
+    torch._dynamo.reset()
+    with fused(name) as attention:
+        op, unused = operator(name), () if name == "flash" else (None, True)
+        compiled = torch.compile(
+            lambda q, k, v: op(q, k, v, *unused, 0.0, True, scale=0.2)[0], backend="aot_eager", fullgraph=True
+        )
+        before = counts("attention")["custom"]
+        with on_our_kernels("attention"):
+            results = gradients(compiled, *tensors)
+        assert counts("attention")["custom"] == before + 2
+        assert all(map(torch.equal, results, gradients(attention, *tensors, **options)))
+
+
+def test_dropout_and_the_gradient_of_a_bias_are_pytorchs():
+    tensors, (_, options) = tensors_and_options("efficient")
+    with fused("efficient") as attention:
+        assert reasons_during(lambda: gradients(attention, *tensors, dropout_p=0.5))[1] == {"dropout": 2}
+        bias = options["attn_mask"].requires_grad_()
+        assert reasons_during(lambda: attention(*tensors[:3], bias).backward(tensors[3]))[1] == {"unknown_call": 1}
+    assert bias.grad.any()
+
+
+def test_the_front_leaves_a_call_to_the_back_end_that_pytorch_chooses():
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    from cmpshim._torch.ops.attention import EFFICIENT, Arguments
+
+    tensors, _ = tensors_and_options("efficient")
+    with fused("efficient") as attention, contextlib.ExitStack() as stack:
+        if ON_GPU:
+            stack.enter_context(sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION))
+        else:
+            hook = cmpshim._torch._adapter.installed.members["scaled_dot_product_attention"].hook
+            stack.enter_context(mock.patch.object(Arguments, "back_end", return_value=EFFICIENT))
+            stack.enter_context(mock.patch.object(hook, "original", lambda _, *qkv: attention(*qkv)))
+        before = counts("attention")["calls"]
+        with on_our_kernels("attention"):
+            out = torch.nn.functional.scaled_dot_product_attention(tensors[0].requires_grad_(), *tensors[1:3])
+            out.backward(tensors[3])
+        assert "Efficient" in out.grad_fn.name()
+        assert counts("attention")["calls"] == before + 2
