@@ -92,7 +92,7 @@ class CommandLine {
             {"tune sdxl --python ~/ComfyUI/venv/bin/python", "tune llm --dtype f16 --budget 60",
              "tune    (what CMPSHIM_MODE=record noted)"});
     tune->add_option("presets", options_.words,
-                     "sdxl, anima, flux, wan, llm, or a CSV file like them. With none: the recorded problems");
+                     "sdxl, anima, flux, wan, llm, lora, or a CSV file like them. With none: the recorded problems");
     tune->add_option("--budget", options_.budget, "Begin no problem after so many seconds")
         ->check(CLI::NonNegativeNumber);
     tune->add_option("--dtype", options_.dtype,

@@ -14,7 +14,7 @@
 namespace cmpshim::cli {
 namespace {
 
-constexpr auto kPresets = names("sdxl", "anima", "flux", "wan", "llm", "benchmark");
+constexpr auto kPresets = names("sdxl", "anima", "flux", "wan", "llm", "lora", "benchmark");
 
 /// The GPU of this number, as CUDA_VISIBLE_DEVICES names it.
 std::string visible_name(int ordinal) {

@@ -66,7 +66,7 @@ int tune_ahead(const Options& options) {
   if (options.words.empty() &&
       table_files(config.cache_dir, kRecordExtension, fingerprint_start(config, gpu)).empty()) {
     throw BadValue(
-        "nothing has been recorded for this card. Name a preset (sdxl, anima, flux, wan or llm), or run the "
+        "nothing has been recorded for this card. Name a preset (sdxl, anima, flux, wan, llm or lora), or run the "
         "application once with "
         "CMPSHIM_MODE=record");
   }

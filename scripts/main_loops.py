@@ -17,7 +17,9 @@ from machine_code import Instruction, Kernel, read_kernels
 LEAST_PRODUCTS = 256
 ARITHMETIC = {"HFMA2", "HMUL2", "HADD2", "FMUL", "FADD", "FFMA"}
 TRANSFERS = {"LDG", "LDGSTS", "STS"}
-TILED = re.compile(r"cmpshim::(gemm_tiled|conv_implicit|attention_tiled|attention_half2)<")
+TILED = re.compile(
+    r"cmpshim::(gemm_tiled|conv_(implicit|wgrad)|attention_(tiled|half2)|backward::(score|gradient)_tiles)<"
+)
 
 
 @dataclass(frozen=True)

@@ -91,8 +91,9 @@ def test_a_product_on_cublaslts_real_descriptors_is_tuned_and_run(emulated, majo
     assert "bias=1 activation=" in run.report["problems"][0]["key"]
 
 
-def test_a_plan_of_cudnns_is_tuned_and_run(emulated, cudnn):
-    expect_tuned_and_right(emulated(CLIENTS / "descriptors.py", "convolution", cudnn, mode="custom"), "conv")
+@pytest.mark.parametrize("plan", ["convolution", "wgrad"])
+def test_a_plan_of_cudnns_is_tuned_and_run(emulated, cudnn, plan):
+    expect_tuned_and_right(emulated(CLIENTS / "descriptors.py", plan, cudnn, mode="custom"), "conv")
 
 
 def test_a_plan_that_the_vendor_keeps_gives_its_status_and_leaves_the_output_to_it(emulated, cudnn):

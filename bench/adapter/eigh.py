@@ -3,26 +3,14 @@
 import functools
 import importlib.util
 import math
-import statistics
-import time
 
 import torch
 
 import cmpshim
 
-from .timing import Function, print_head, print_row, stock
+from .timing import milliseconds, print_head, print_row, stock
 
 PROBLEMS = [(torch.float32, 500, 100), (torch.float64, 128, 32), (torch.float64, 128, 33), (torch.complex64, 128, 64)]
-
-
-def milliseconds(function: Function, runs: int) -> float:
-    times = []
-    for _ in range(runs + 1):
-        start = time.perf_counter()
-        function()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times[1:])
 
 
 def residual(a: torch.Tensor) -> float:

@@ -1,4 +1,4 @@
-"""Seeded random problems of every operation but eigh, by family."""
+"""Seeded random problems of every forward operation but the factorisations, by family."""
 
 import functools
 import math

@@ -5,6 +5,7 @@ import functools
 import re
 import statistics
 import subprocess
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,6 +61,17 @@ def gpu_seconds(function: Function, runs: int) -> float:
     end.record()
     end.synchronize()
     return float(start.elapsed_time(end)) / 1e3 / runs
+
+
+def milliseconds(function: Function, runs: int) -> float:
+    """By the wall clock, after one run to warm up."""
+    times = []
+    for _ in range(runs + 1):
+        start = time.perf_counter()
+        function()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times[1:])
 
 
 def runs_in_a_round(function: Function) -> int:

@@ -4,10 +4,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-MODELS = ["sdxl-unet", "sdxl-vae", "flux-block", "flux-compiled", "qwen3-prefill", "qwen3-decode"]
+TRAINED = ["sdxl-lora", "qwen3-lora"]
+MODELS = ["sdxl-unet", "sdxl-vae", "flux-block", "flux-compiled", "qwen3-prefill", "qwen3-decode", *TRAINED]
 
-#: Our side runs these with rewriting on, since most of their kernels are their own.
-COMPILED = ["flux-compiled"]
+#: Our side runs these with rewriting on, since many of their kernels are their own or PyTorch's.
+REWRITTEN = ["flux-compiled", *TRAINED]
 
 #: What is counted: PyTorch on the routes that it takes on Turing, without cmpshim and with our kernels forced.
 SIDES = ["stock", "ours"]

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from . import COMPILED, ROOT, ncu
+from . import REWRITTEN, ROOT, ncu
 from .processes import WORKER, environment_of
 
 
@@ -16,7 +16,7 @@ def count(model: str, side: str, folder: Path) -> list[dict[str, Any]]:
     # Both stay behind after a failure.
     log, marks = (folder / f"ncu-{model}-{side}.{suffix}" for suffix in ("log", "calls"))
     command = ["ncu", *ncu.OPTIONS, "--log-file", str(log), *WORKER, json.dumps(["mark_calls", model, str(marks)])]
-    variables = environment_of(side, folder, model in COMPILED) | ncu.VARIABLES
+    variables = environment_of(side, folder, model in REWRITTEN) | ncu.VARIABLES
     done = subprocess.run(command, cwd=ROOT, env=variables, stdout=subprocess.DEVNULL, check=False)
     lines = log.read_text().splitlines() if log.exists() else []
     if done.returncode != 0:

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import COMPILED, SIDES, STAND_IN
+from . import REWRITTEN, SIDES, STAND_IN
 from .processes import Process, ask_at_once, environment, environment_of
 
 LEAST_ROUNDS = 5
@@ -27,7 +27,7 @@ class KernelTimes(contextlib.ExitStack):
         with contextlib.ExitStack() as stack:
             names = *SIDES, STAND_IN
             sides = [
-                stack.enter_context(Process(environment_of(side, self.folder, model in COMPILED))) for side in names
+                stack.enter_context(Process(environment_of(side, self.folder, model in REWRITTEN))) for side in names
             ]
             ask_at_once(sides, "take_turing_routes")
             ask_at_once(sides, "build", model)

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from . import workloads
+from . import TRAINED, workloads
 from .distinct_calls import DistinctCalls
 from .ncu import CALL_RANGE, COUNTED_RANGE
 from .routes import turing_routes
@@ -31,7 +31,7 @@ class Worker:
 
     def build(self, model: str) -> None:
         self.drop()
-        self.step = workloads.build(model, "cuda")[1]
+        self.step = torch.inference_mode(model not in TRAINED)(workloads.build(model, "cuda")[1])
         torch.cuda.synchronize()
 
     def drop(self) -> None:
@@ -39,7 +39,6 @@ class Worker:
         gc.collect()
         torch.cuda.empty_cache()
 
-    @torch.inference_mode()  # type: ignore[untyped-decorator]
     def run(self, steps: int = 1, core: int | None = None) -> float:
         """The seconds of one step, by the wall clock."""
         assert self.step is not None
@@ -55,7 +54,6 @@ class Worker:
             raise RuntimeError("the model's output is not finite")
         return seconds / steps
 
-    @torch.inference_mode()  # type: ignore[untyped-decorator]
     def trace(self) -> dict[str, Any]:
         """The kernels of one step, and the seconds for which they and its copies keep the GPU busy."""
         assert self.step is not None
@@ -85,7 +83,7 @@ class Worker:
         assert self.step is not None
         # Under a dispatch mode PyTorch routes some products otherwise, and those must be tuned beforehand too.
         for around in (contextlib.nullcontext, marked):
-            with torch.inference_mode(), DistinctCalls(around) as distinct, distinct.with_generated_kernels():
+            with DistinctCalls(around) as distinct, distinct.with_generated_kernels():
                 self.step()
         torch.cuda.synchronize()
         Path(path).write_text(json.dumps(list(distinct.calls.values())))

@@ -13,6 +13,8 @@ import torch
 import transformers
 from diffusers.models.transformers.transformer_flux import FluxPosEmbed, FluxTransformerBlock
 
+from .lora import add_lora
+
 PROMPT_TOKENS = 1024
 FLUX_TEXT_TOKENS, FLUX_PATCHES_PER_SIDE = 512, 64
 
@@ -41,14 +43,14 @@ def set_gains(model: torch.nn.Module) -> None:
             weight[7 :: len(weight) // 4] = OUTLIER
 
 
-def sdxl_unet() -> Workload:
+def sdxl_unet(batch: int = 2) -> Workload:
     """One denoising step, with and without the prompt."""
     config = read_config("sdxl-unet")
     model, side = diffusers.UNet2DConditionModel(**config), config["sample_size"]
-    latents = torch.randn(2, config["in_channels"], side, side)
-    text = BEFORE_PROJECTION * torch.randn(2, 77, config["cross_attention_dim"])
-    sizes = torch.tensor([[1024.0, 1024, 0, 0, 1024, 1024]] * 2)
-    pooled = torch.randn(2, config["projection_class_embeddings_input_dim"] - 6 * config["addition_time_embed_dim"])
+    latents = torch.randn(batch, config["in_channels"], side, side)
+    text = BEFORE_PROJECTION * torch.randn(batch, 77, config["cross_attention_dim"])
+    sizes = torch.tensor([[1024.0, 1024, 0, 0, 1024, 1024]] * batch)
+    pooled = torch.randn(batch, config["projection_class_embeddings_input_dim"] - 6 * config["addition_time_embed_dim"])
     added, time = {"text_embeds": pooled, "time_ids": sizes}, torch.tensor(500.0, dtype=torch.float32)
     return model, lambda: model(latents, time, text, added_cond_kwargs=added).sample
 
@@ -104,6 +106,34 @@ def qwen3_decode() -> Workload:
     return model, step
 
 
+def lora_step(model: torch.nn.Module, layers: str, loss: Step) -> Workload:
+    """Both passes, under autocast and with the loss scaled, but no optimizer. The model must checkpoint its blocks."""
+    weights = add_lora(model, layers)
+
+    def step() -> Any:
+        model.train()
+        with torch.autocast(weights[0].device.type, torch.float16):
+            scaled = 1024 * loss()
+        return torch.autograd.grad(scaled, weights)[-1]
+
+    return model, step
+
+
+def sdxl_lora() -> Workload:
+    """On one image. The LoRA covers attention's projections and the residual blocks' convolutions."""
+    model, predict = sdxl_unet(batch=1)
+    model.enable_gradient_checkpointing()
+    return lora_step(model, r"\.(to_[qkv]|to_out\.0|conv[12])$", lambda: predict().float().square().mean())
+
+
+def qwen3_lora() -> Workload:
+    """On a text with some padding, so that PyTorch has a fused back end for it on Turing."""
+    model, text = qwen3_and_prompt()
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    mask = (torch.arange(PROMPT_TOKENS) < PROMPT_TOKENS - 8)[None]
+    return lora_step(model, r"_proj$", lambda: model(text, attention_mask=mask, labels=text, use_cache=False).loss)
+
+
 BUILDERS: dict[str, tuple[Callable[[], Workload], torch.dtype]] = {
     "sdxl-unet": (sdxl_unet, torch.float16),
     "sdxl-vae": (sdxl_vae, torch.float32),
@@ -111,6 +141,8 @@ BUILDERS: dict[str, tuple[Callable[[], Workload], torch.dtype]] = {
     "flux-compiled": (compiled_flux_block, torch.float16),
     "qwen3-prefill": (qwen3_prefill, torch.float16),
     "qwen3-decode": (qwen3_decode, torch.float16),
+    "sdxl-lora": (sdxl_lora, torch.float16),
+    "qwen3-lora": (qwen3_lora, torch.float16),
 }
 
 

@@ -187,8 +187,9 @@ class Repairs {
   }
 
  private:
-  /// A round repairs eight scores of each list, and costs about a 20th of what fp32 takes for a tile.
-  static constexpr int kRoundsPerTile = 10;
+  /// A round repairs eight scores of each list, and costs about a 20th of what fp32 takes for a tile. A block goes on
+  /// until it has spent as much as giving up would cost.
+  static constexpr int kRoundsPerTile = 20;
 
   static CMPSHIM_DEVICE Note* list_in(Workspace workspace) {
     return reinterpret_cast<Note*>(workspace.notes()) + Shape::row(thread_index()) / 4 * kMostNotes;

@@ -76,6 +76,8 @@ std::vector<Candidate> wgrad_candidates() {
   std::vector<Candidate> list;
   Wgrad<F16, Half2Policy, Tile64x64, 3>::add_to(list);
   Wgrad<BF16, Half2Policy, Tile64x64, 3>::add_to(list);
+  Wgrad<F16, Half2Policy, Half2Tile64x128, 3>::add_to(list);
+  Wgrad<BF16, Half2Policy, Half2Tile64x128, 3>::add_to(list);
   Wgrad<F32, SplitPolicy, Tile64x64>::add_to(list);
   // These sum on two levels, and so over any number of pixels.
   Wgrad<F16, SplitPolicy, Tile32x64>::add_to(list);

@@ -181,7 +181,8 @@ struct WindowSource {
 
   CMPSHIM_DEVICE float at(int row, int k) const { return to_float<T>(element(row, k)); }
 
-  /// A chunk past the last row repeats one that exists.
+  /// A chunk past the last row repeats one that exists. What a thread keeps is pinned, or each load would work it out
+  /// again.
   template <class Map>
   struct Loader {
     static constexpr int kCount = kPerChunk<T>;
@@ -192,35 +193,45 @@ struct WindowSource {
 
     Word words[Map::kChunks][kLoose ? kCount : 4];
     Place rows[Map::kChunks];
+    const Bits* base;
+    int own_k;
 
-    CMPSHIM_DEVICE explicit Loader(const WindowSource& s) {
+    CMPSHIM_DEVICE explicit Loader(const WindowSource& s) : base(opaque(s.base)), own_k(pinned(Map::k(s.k_major))) {
       const int row = Map::row(s.k_major);
 #pragma unroll
-      for (int c = 0; c < Map::kChunks; ++c)
+      for (int c = 0; c < Map::kChunks; ++c) {
         rows[c] = s.row_at(s.k_major ? smaller(row + c * Map::kRowStep, s.rows - 1) : row < s.rows ? row : 0);
+        rows[c].offset = pinned(rows[c].offset);
+#pragma unroll
+        for (int& at : rows[c].at) at = IsInput ? pinned(at) : 0;
+      }
     }
 
     CMPSHIM_DEVICE void fetch(const WindowSource& s, int stage_k) {
       int left = 0;
-      const Place pixel = s.pixel_at(stage_k + Map::k(s.k_major), left);
+      const Place pixel = s.pixel_at(stage_k + own_k, left);
       const int step = s.windows.space_steps[kLast] * (IsInput ? s.windows.axis[kLast].stride : 1);
       const auto each_chunk = [&](auto f) {
 #pragma unroll
         for (int c = 0; c < Map::kChunks; ++c)
-          f(words[c], s.base + (rows[c].offset + pixel.offset), s.inside(rows[c], pixel, left), c);
+          f(words[c], stepped(base, rows[c].offset + pixel.offset, sizeof(Bits)), s.inside(rows[c], pixel, left), c);
       };
       if (s.windows.wide != Windows::Wide::none) {
         each_chunk([&](Word* to, const Bits* from, Word inside, int c) {
           const int ahead = s.k_major ? 0 : c;
+          from = stepped(from, ahead * step, sizeof(Bits));
           const Chunk chunk =
-              (inside >> ahead & 1) != 0 ? load_readonly(reinterpret_cast<const Chunk*>(from + ahead * step)) : Chunk{};
+              (inside >> ahead & 1) != 0 ? load_readonly(reinterpret_cast<const Chunk*>(from)) : Chunk{};
 #pragma unroll
           for (int w = 0; w < 4; ++w) to[w] = chunk.word[w];
         });
       } else if (IsInput && step == 1) {
-        each_chunk([&](Word* to, const Bits* from, Word inside, int) { gather(to, from, 1, inside); });
+        each_chunk(
+            [&](Word* to, const Bits* from, Word inside, int) { gather(to, inside, [&](int e) { return from + e; }); });
       } else {
-        each_chunk([&](Word* to, const Bits* from, Word inside, int) { gather(to, from, step, inside); });
+        each_chunk([&](Word* to, const Bits* from, Word inside, int) {
+          gather(to, inside, [&](int e) { return stepped(from, step, e * static_cast<int>(sizeof(Bits))); });
+        });
       }
     }
 
@@ -239,8 +250,9 @@ struct WindowSource {
     CMPSHIM_DEVICE Chunk chunk(int c) const { return {{words[c][0], words[c][1], words[c][2], words[c][3]}}; }
 
    private:
-    static CMPSHIM_DEVICE void gather(Word* to, const Bits* from, int step, Word inside) {
-      const auto bits = [&](int e) -> Word { return (inside >> e & 1) != 0 ? load_readonly(from + e * step) : 0; };
+    template <class Address>
+    static CMPSHIM_DEVICE void gather(Word* to, Word inside, Address address) {
+      const auto bits = [&](int e) -> Word { return (inside >> e & 1) != 0 ? load_readonly(address(e)) : 0; };
 #pragma unroll
       for (int w = 0; w < (kLoose ? kCount : 4); ++w)
         to[w] = kLoose || kIsF32<T> ? bits(w) : low_halves(bits(2 * w), bits(2 * w + 1));

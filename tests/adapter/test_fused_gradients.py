@@ -140,8 +140,10 @@ def test_dropout_and_the_gradient_of_a_bias_are_pytorchs():
     assert bias.grad.any()
 
 
-def test_the_front_leaves_a_call_to_the_back_end_that_pytorch_chooses():
+@pytest.mark.parametrize("under_a_mode", [False, True])
+def test_the_front_leaves_a_call_to_the_back_end_that_pytorch_chooses(under_a_mode):
     from torch.nn.attention import SDPBackend, sdpa_kernel
+    from torch.utils.flop_counter import FlopCounterMode
 
     from cmpshim._torch.ops.attention import EFFICIENT, Arguments
 
@@ -153,9 +155,28 @@ def test_the_front_leaves_a_call_to_the_back_end_that_pytorch_chooses():
             hook = cmpshim._torch._adapter.installed.members["scaled_dot_product_attention"].hook
             stack.enter_context(mock.patch.object(Arguments, "back_end", return_value=EFFICIENT))
             stack.enter_context(mock.patch.object(hook, "original", lambda _, *qkv: attention(*qkv)))
+        if under_a_mode:
+            stack.enter_context(FlopCounterMode(display=False))
         before = counts("attention")["calls"]
         with on_our_kernels("attention"):
             out = torch.nn.functional.scaled_dot_product_attention(tensors[0].requires_grad_(), *tensors[1:3])
             out.backward(tensors[3])
         assert "Efficient" in out.grad_fn.name()
         assert counts("attention")["calls"] == before + 2
+
+
+@pytest.mark.only_on("gpu")
+@pytest.mark.parametrize("name", BACK_ENDS)
+def test_what_autograd_saves_is_like_pytorchs_so_that_checkpointing_accepts_either(name):
+    def saved(attention):
+        seen = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: seen.append((x.shape, x.dtype, x.device)), lambda x: x):
+            attention(q.requires_grad_(), k, v)
+        return seen
+
+    (q, k, v, _), _ = tensors_and_options(name)
+    with fused(name) as attention:
+        with on_our_kernels("attention"):
+            ours = saved(attention)
+        with stock():
+            assert ours == saved(attention)

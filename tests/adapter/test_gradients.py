@@ -242,7 +242,6 @@ def test_batched_gradients_and_compiled_autograd():
     assert error_of(q.grad, right) < 2e-5
 
 
-@pytest.mark.process(mode="custom", assume_card="50hx", tune_budget=0)
 def test_cmpshim_tune_can_make_a_backward_pass():
     from cmpshim._problem import Problem
     from cmpshim._torch import _samples

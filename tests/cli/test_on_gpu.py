@@ -78,7 +78,7 @@ def test_a_preset_is_tuned_resumed_listed_and_explained(user):
     assert user.json("table", "import", "rig.jsonl")["added"] == len(choices) >= result["tuned"]
 
 
-@pytest.mark.parametrize("preset", ["sdxl", "anima", "flux", "wan"])
+@pytest.mark.parametrize("preset", ["sdxl", "anima", "flux", "wan", "lora"])
 def test_every_problem_of_a_preset_can_be_tuned(user, preset):
     result = user.json("tune", preset)
     assert [problem for problem in result["problems"] if problem["status"] not in ("tuned", "known")] == []

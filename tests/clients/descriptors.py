@@ -48,17 +48,18 @@ def descriptor(kind, attributes):
     return made
 
 
-def convolution():
-    """Two channels to one, with a filter of 1x3."""
-    x, w, y = integers(2 * 8), integers(2 * 3), array(c_float, [0] * 6)
+def convolution(of_filter=False):
+    """Two channels to one, with a filter of 1x3. The filter's gradient is added to it."""
+    x, w, y = integers(2 * 8), integers(2 * 3), integers(6) if of_filter else array(c_float, [0] * 6)
 
     def tensor(number, channels, width):
         layout = {902: [1, channels, 1, width], 903: [channels * width, width, width, 1]}
         return [descriptor(17, {900: [4], 901: ["type", 0], 906: [number], **layout})]
 
     geometry = {102: [1, 1], 103: [1, 1], 104: [0, 0], 105: [0, 0], 106: [2]}
-    terms = {702: [descriptor(1, {100: ["type", 0], 101: ["mode", 1], **geometry})], 700: [1.0], 701: [0.0]}
-    plan = descriptor(10, {**terms, 704: tensor(1, 2, 8), 703: tensor(2, 2, 3), 705: tensor(3, 1, 6)})
+    terms = [[1.0], [float(of_filter)], [descriptor(1, {100: ["type", 0], 101: ["mode", 1], **geometry})]]
+    terms += [tensor(2, 2, 3), tensor(1, 2, 8), tensor(3, 1, 6)]
+    plan = descriptor(11 if of_filter else 10, dict(enumerate(terms, 712 if of_filter else 700)))
     for kind, name in [(15, 801), (2, 1300), (3, 300), (5, 401)]:  # the graph, an engine, its config and the plan
         plan = descriptor(kind, {name: [plan]})
 
@@ -68,9 +69,13 @@ def convolution():
         library.cudnnBackendDestroyDescriptor(pack)
         return status
 
+    if of_filter:
+        return run, w, [w[at] + 3 * sum(x[at // 3 * 8 + at % 3 + i] * y[i] for i in range(6)) for at in range(6)]
     return run, y, [sum(x[8 * c + i + t] * w[3 * c + t] for c in range(2) for t in range(3)) for i in range(6)]
 
 
-call, output, expected = {"matmul": matmul, "convolution": convolution}[sys.argv[1]]()
+call, output, expected = {"matmul": matmul, "convolution": convolution, "wgrad": lambda: convolution(True)}[
+    sys.argv[1]
+]()
 assert any(expected)
 print(json.dumps({"statuses": [call() for _ in range(3)], "is_right": list(output) == expected}))

@@ -5,6 +5,7 @@
 
 import json
 import random
+import re
 import sys
 import warnings
 
@@ -22,7 +23,9 @@ FUNCTIONAL = """linear bilinear conv1d conv2d conv3d conv_transpose1d conv_trans
     softmin silu gelu mish elu selu celu softplus softsign softshrink tanhshrink interpolate upsample_nearest
     upsample_bilinear"""
 OTHERS = "mm bmm mv addmm addmv baddbmm addbmm matmul einsum tensordot softmax sigmoid tanh linalg.eigh linalg.eigvalsh"
+OTHERS += " linalg.svd linalg.svdvals linalg.pinv"
 NAMES = {f"nn.functional.{name}" for name in FUNCTIONAL.split()} | set(OTHERS.split())
+WITH_GRADIENTS = "conv|attention|svd"
 
 #: The typical bounds of `balanced`.
 BOUNDS = {torch.float16: 1.5e-3, torch.bfloat16: 3e-3, torch.float32: 1e-5}
@@ -31,13 +34,24 @@ BOUNDS = {torch.float16: 1.5e-3, torch.bfloat16: 3e-3, torch.float32: 1e-5}
 def samples_of(info, dtype):
     for seed in (random.seed, np.random.seed, torch.manual_seed):
         seed(0)
-    for sample in list(info.sample_inputs(DEVICE, dtype)):
+    samples = list(info.sample_inputs(DEVICE, dtype))
+    if re.search(WITH_GRADIENTS, info.name):
+        samples += info.sample_inputs(DEVICE, dtype, requires_grad=True)
+    for sample in samples:
         yield sample
         yield sample.noncontiguous()
 
 
+def gradients(result, operands):
+    """For a gradient of the outputs that is the same in every type."""
+    outputs = [x for x in tree_flatten(result)[0] if isinstance(x, torch.Tensor) and x.requires_grad]
+    leaves = [x for x in tree_flatten(operands)[0] if isinstance(x, torch.Tensor) and x.requires_grad]
+    slopes = [(torch.arange(x.numel()) * 7 % 11 / 4 - 1).to(x).view(x.shape) for x in outputs]
+    return torch.autograd.grad(outputs, leaves, slopes, allow_unused=True) if outputs else ()
+
+
 def outcome(info, sample, dtype=None):
-    """The tensors that it gives, or its error."""
+    """The tensors that it gives and their inputs' gradients, or its error."""
 
     def converted(x):
         if not isinstance(x, torch.Tensor):
@@ -47,12 +61,16 @@ def outcome(info, sample, dtype=None):
     first, args, kwargs = tree_map(converted, (sample.input, sample.args, sample.kwargs))
     try:
         result = info.op(first, *args, **kwargs)
+        if info.name == "linalg.svd":  # a singular vector's sign is free
+            u, values, vh = result
+            result = values, u[..., : values.shape[-1]] * values[..., None, :] @ vh[..., : values.shape[-1], :]
+        slopes = gradients(result, (first, args, kwargs))
     except Exception as error:
         return f"{type(error).__name__}: {str(error).splitlines()[0]}"
     if info.name == "linalg.eigh":  # an eigenvector's sign is free
         values, vectors = result
         result = values, (vectors.cpu() * values.cpu()[..., None, :]) @ vectors.cpu().mH
-    return [x.cpu() for x in tree_flatten(result)[0] if isinstance(x, torch.Tensor)]
+    return [x.detach().cpu() for x in tree_flatten((result, slopes))[0] if isinstance(x, torch.Tensor)]
 
 
 def difference(ours, stock, exact, bound):

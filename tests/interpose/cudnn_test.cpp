@@ -86,7 +86,7 @@ class CudnnGraph : public testing::Test {
 
   Descriptor output(int id) { return tensor(id, {2, 6, 5, 11}); }
 
-  Descriptor convolution(int result, bool backward = false) {
+  Descriptor convolution(int result, Pass pass = Pass::forward) {
     Descriptor c = make(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
     set(c, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
         std::vector{type == CUDNN_DATA_DOUBLE ? type : CUDNN_DATA_FLOAT});
@@ -96,11 +96,13 @@ class CudnnGraph : public testing::Test {
     set(c, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, Numbers{0, 0});
     set(c, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, Numbers{2, 1});
     set(c, CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, Numbers{1, 1});
-    // The attributes of the two operations come in the same order: alpha, beta, the convolution, w, x and y.
+    // The attributes of the three operations come in the same order: alpha, beta, the convolution, w, x and y.
     const int first =
-        backward ? CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA : CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA;
-    Descriptor op = make(backward ? CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR
-                                  : CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
+        std::array{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA}[index_of(pass)];
+    Descriptor op = make(std::array{CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                                    CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                                    CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR}[index_of(pass)]);
     set(op, first, CUDNN_TYPE_DOUBLE, std::vector{2.0});
     set(op, first + 1, CUDNN_TYPE_DOUBLE, std::vector{0.0});
     link(op, first + 2, {finish(c)});
@@ -174,12 +176,23 @@ TEST_F(CudnnGraph, APlanOutlivesItsSourcesAndMapsBuffersByRole) {
 }
 
 TEST_F(CudnnGraph, BackwardDataIsATransposedConvolution) {
-  const ConvCall call = execute(plan_of({convolution(kY, true)})).call().value();
+  const ConvCall call = execute(plan_of({convolution(kY, Pass::backward_data)})).call().value();
   const ConvProblem& p = call.problem;
   EXPECT_EQ(std::pair(call.x, call.y), (std::pair<const void*, void*>(&memory[kY], &memory[kX])));
   EXPECT_EQ(std::tuple(p.transposed, p.in_channels, p.out_channels, p.w.n, p.w.c, p.w_group),
             std::tuple(true, 3, 4, 6, 24, 72));
   EXPECT_EQ(p.axis[1], (ConvAxis{5, 10, 3, 2, 1, 1}));
+}
+
+TEST_F(CudnnGraph, AFiltersGradientKeepsTheNamesOfTheForwardPassAndMustStandAlone) {
+  const DescriptorTracker::Execution execution = execute(plan_of({convolution(kY, Pass::backward_filter)}));
+  const auto call = std::get<WgradCall>(to_call(execution.call().value(), execution.graph->pass));
+  EXPECT_EQ(call.problem, expected_problem());
+  EXPECT_EQ(std::tuple(call.x, call.result(), call.y, call.alpha),
+            std::tuple(&memory[kX], &memory[kW], &memory[kY], 2.0F));
+  EXPECT_FALSE(execute(plan_of({convolution(kVirtual, Pass::backward_filter),
+                                pointwise(CUDNN_POINTWISE_RELU_FWD, kVirtual, kY)}))
+                   .call());
 }
 
 TEST_F(CudnnGraph, AnAddedTensorABiasAndAnActivationInAnyOrder) {
@@ -345,6 +358,19 @@ TEST_F(CudnnLegacy, BackwardData) {
   EXPECT_TRUE(call.value().problem.transposed);
   EXPECT_EQ(call.value().problem.y, expected_problem().x);
   EXPECT_EQ(call.value().y, &memory[1]);
+}
+
+TEST_F(CudnnLegacy, BackwardFilter) {
+  const auto decode = [&](int algorithm) {
+    return to_conv(kFunctions, backward_filter(nullptr, &two, x, &memory[1], y, &memory[3], convolution,
+                                               static_cast<cudnnConvolutionBwdFilterAlgo_t>(algorithm), nullptr, 0,
+                                               &two, w, &memory[2]));
+  };
+  const WgradCall call{decode(6).value()};
+  EXPECT_EQ(call.problem, expected_problem());
+  EXPECT_EQ(std::tuple(call.x, call.result(), call.y, call.beta), std::tuple(&memory[1], &memory[2], &memory[3], 2.0F));
+  EXPECT_FALSE(call.is_repeatable());
+  EXPECT_FALSE(decode(7));
 }
 
 TEST_F(CudnnLegacy, BiasAndActivation) {

@@ -217,7 +217,9 @@ TEST_P(Large, ProblemsAreRight) {
   const auto memory = allocate(static_cast<std::size_t>(size.bytes) + 4096);
   if (memory == nullptr) GTEST_SKIP() << "needs " << size.bytes / 1e9 << " GB of GPU memory";
   for (const Candidate& kernel : every_kernel()) {
-    if (size.outputs * 2 * size_of(kernel.dtype) > size.bytes) continue;
+    // Attention's gradients keep the forward pass's tensors too.
+    const int large_tensors = kernel.name.find("backward") == std::string::npos ? 2 : 4;
+    if (size.outputs * large_tensors * size_of(kernel.dtype) > size.bytes) continue;
     Draw draw{Random(std::hash<std::string>()(kernel.name)), Theme::ordinary, true, true};
     const auto problem = problem_for(kernel, draw, [&](Call call) {
       const std::int64_t times = size.times_for(call);

@@ -29,7 +29,7 @@ def valid_convolution(rng):
         "dilation": [rng.choice([1, 1, 1, 2]) for _ in range(axes)],
         "mode": rng.choice([1, 1, 0]),
         "channels_last": rng.choice([0, 1]),
-        "form": rng.choice(["forward", "forward", "backward", "fused"]),
+        "form": rng.choice(["forward", "forward", "backward", "wgrad", "fused"]),
         "alpha": rng.choice([1, 1, -2]),
         "beta": rng.choice([0, 0, 1, 2]),
         "z": rng.choice(["y", "apart"]),
@@ -115,7 +115,7 @@ class Cudnn:
             role: self.gpu.input(role, type_of(case, role), case.get("nan") == role)
             for role in ("x", "w", "y", "z", "bias")
         }
-        addresses["x" if case["form"] == "backward" else "y"] = output
+        addresses[{"backward": "x", "wgrad": "w"}.get(case["form"], "y")] = output
         if "shift" in case:
             addresses[case["shift"]] += SIZES[case["output"]]
         if case["z"] == "y":
@@ -135,6 +135,7 @@ class Legacy(Cudnn):
         *COMMON_VARIATIONS,
         *each("algorithm", [-1, *range(9)], form="forward"),
         *each("algorithm", [-1, *range(7)], form="backward"),
+        *each("algorithm", [-1, *range(8)], form="wgrad"),
         *each("algorithm", [0, 2, 6], **FUSED),
         *each("algorithm", [0, 1], activation=5, **FUSED),
         *each("workspace", ["none", "null", "short"], algorithm=2, form="forward"),
@@ -190,6 +191,8 @@ class Legacy(Cudnn):
                 return way.cudnnConvolutionBiasActivationForward(*start, *x, *w, *middle, *z, *bias, activation, *y)
             if form == "backward":
                 return way.cudnnConvolutionBackwardData(*start, *w, *y, *middle, *x)
+            if form == "wgrad":
+                return way.cudnnConvolutionBackwardFilter(*start, *x, *y, *middle, *w)
             return way.cudnnConvolutionForward(*start, *x, *w, *middle, *y)
 
         return call
@@ -257,15 +260,16 @@ class Graph(Cudnn):
             104: (INT, *(pad + case.get("more_at_end", 0) for pad in case["pad"])),
             105: (INT, *case["pad"]),
         }
-        fused, backward = case["form"] == "fused", case["form"] == "backward"
-        # The attributes of the two operations come in the same order.
+        fused = case["form"] == "fused"
+        kind, first = {"backward": (12, 706), "wgrad": (11, 712)}.get(case["form"], (10, 700))
+        # The attributes of the three operations come in the same order.
         parts = [
             (FLOAT, case["alpha"]),
             (FLOAT, 0 if fused else case["beta"]),
             (CHILD, self.made(stack, 1, attributes)),
         ]
         parts += [tensor("w"), tensor("x"), tensor("y", int(fused))]
-        convolution = self.made(stack, 12 if backward else 10, dict(enumerate(parts, 706 if backward else 700)))
+        convolution = self.made(stack, kind, dict(enumerate(parts, first)))
         if not fused:
             return [convolution]
         options = {2: (NAN_MODE, case["nan_mode"])} | ({case["clip"]: (FLOAT, 3)} if "clip" in case else {})

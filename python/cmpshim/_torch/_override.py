@@ -200,11 +200,12 @@ class Override:
 
 
 class FrontOverride(Override):
-    """PyTorch's kernel for it calls a back end. That call is a trial, or has been left to PyTorch already."""
+    """PyTorch's kernel for it calls a back end, whose override passes on what this one has already looked at."""
 
     def __call__(self, keys: KeySet, *args: Any, **kwargs: Any) -> Any:
         front = self.group.front
-        before, front.has_the_call = front.has_the_call, True
+        before = front.has_the_call
+        front.has_the_call = before or (self.active and self.group.is_plain(keys))
         try:
             return super().__call__(keys, *args, **kwargs)
         finally:

@@ -130,7 +130,7 @@ def attention(*args: Any, **kwargs: Any) -> Plan:
 OPERATIONS = [Operation("scaled_dot_product_attention", LAYOUT.op, attention, effort=2.5, role=Role.FRONT)]
 
 
-def sample(p: Problem, *, gradients: bool = False) -> Tensor:
+def attend_to_sample(p: Problem, *, gradients: bool) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:
     shapes = (
         (p["q"], p["heads"], p["dim"]),
         (p["kv"], p["kv_heads"], p["dim"]),
@@ -148,4 +148,8 @@ def sample(p: Problem, *, gradients: bool = False) -> Tensor:
             torch._fused_sdp_choice(q, k, v, mask, **options)
         back_end = sdpa_kernel(wanted)
     with back_end:
-        return functional.scaled_dot_product_attention(q, k, v, mask, **options)
+        return (q, k, v), functional.scaled_dot_product_attention(q, k, v, mask, **options)
+
+
+def sample(p: Problem) -> None:
+    attend_to_sample(p, gradients=False)

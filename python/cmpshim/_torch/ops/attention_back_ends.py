@@ -70,10 +70,17 @@ def checked(
     return inputs
 
 
+def is_seed(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype is torch.int64 and x.ndim == 0
+
+
 def plan(back_end: int, qkv: tuple[Tensor, Tensor, Tensor], inputs: Inputs, wants_log_sums: bool) -> Plan:
     query = qkv[0]
     results = new_results(NAMES[back_end], *qkv, *(() if back_end == FLASH else (None, wants_log_sums)))
     out, log_sums = results[:2]
+    # PyTorch's unused seeds lie on the CPU. Checkpointing compares them if PyTorch takes one of a call's two runs.
+    if wants_log_sums and back_end != CUDNN and query.is_cuda and not torch.cuda.is_current_stream_capturing():
+        results = [torch.empty_like(x, device="cpu") if is_seed(x) else x for x in results]
     if out.stride(3) != 1 or not log_sums.is_contiguous():
         raise Declined
     ours = log_sums.new_empty(query.shape[:3]) if wants_log_sums and back_end != FLASH else None

@@ -75,5 +75,5 @@ OPERATIONS = [Operation(f"{NAMES[number]}_backward", LAYOUT.op, PLANS[number], e
 
 def sample(p: Problem) -> None:
     with torch.inference_mode(False), torch.enable_grad():
-        out = attention.sample(p, gradients=True)
-        torch.autograd.backward(out, torch.randn_like(out))
+        inputs, out = attention.attend_to_sample(p, gradients=True)
+        torch.autograd.grad(out, inputs, torch.randn_like(out))

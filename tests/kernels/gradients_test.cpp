@@ -1,0 +1,112 @@
+// What random problems cannot show of the two gradients: that half2 keeps them, in pieces and at any size.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "tests/kernels/every_kernel.hpp"
+#include "tests/support/conv_fixture.hpp"
+#include "tests/support/kernel_test.hpp"
+#include "tests/support/launch.hpp"
+#include "tests/support/problems/problem.hpp"
+
+namespace cmpshim::test {
+namespace {
+
+class Gradients : public KernelTest {
+ protected:
+  /// On every kernel that takes it, with each size of scratch.
+  void check(const ConvCase& spec, DType type) const {
+    const WgradFixture fixture(spec, type);
+    int ran = 0;
+    for (const Candidate& kernel : kernels_) {
+      if (!takes(kernel, fixture.call())) continue;
+      for (const std::size_t bytes : scratch_sizes(kernel, fixture.call())) {
+        SCOPED_TRACE(fmt::format("{} with {} bytes of scratch: {}", kernel.name, bytes, describe(fixture.call())));
+        Bounds bounds = bounds_of(kernel, fixture.call());
+        bounds.half2 = kernel.precision != Precision::exact;
+        fixture.reset_output();
+        ASSERT_EQ(launch_with_scratch(kernel, fixture.call(), bytes), 0);
+        fixture.expect_right(bounds);
+        ++ran;
+      }
+    }
+    EXPECT_GE(ran, 4);
+  }
+
+  const std::vector<Candidate> kernels_ = every_kernel();
+};
+
+TEST_F(Gradients, OfAFilterAreExactOnIntegersInBothLayouts) {
+  for (const DType type : {DType::f16, DType::bf16, DType::f32}) {
+    for (const bool last : {false, true}) {
+      check({.batch = 2, .out_channels = 72, .size = {1, 5, 16}, .channels_last = last, .beta = 1}, type);
+      check({.in_channels = 72, .size = {1, 3, 8}, .filter = {1, 1, 1}, .pad = {}, .channels_last = last}, type);
+      check({.groups = 2,
+             .size = {3, 7, 11},
+             .filter = {2, 3, 2},
+             .stride = {1, 2, 3},
+             .dilation = {2, 1, 2},
+             .channels_last = last},
+            type);
+    }
+  }
+}
+
+TEST_F(Gradients, OfAFilterStayInHalf2WhenTheyAreTiny) {
+  for (const auto& [type, size] : {std::pair{DType::f16, 1e-5}, {DType::f16, 30.0}, {DType::bf16, 1e-12}})
+    check({.in_channels = 16,
+           .out_channels = 16,
+           .size = {1, 24, 24},
+           .x = normal(),
+           .w = normal(size),
+           .check = Check::stays_half2},
+          type);
+}
+
+TEST_F(Gradients, OfASmallFilterShareOutTheirPixels) {
+  const ConvCase spec{.batch = 4, .in_channels = 4, .size = {1, 24, 24}};
+  const Call call = WgradCall{{problem_of(spec, DType::f16)}};
+  EXPECT_GE(find_candidate(kernels_, "f16_conv_wgrad_half2_64x64_splitk")->scratch(call, SIZE_MAX),
+            4 * sizeof(float[64][64]));
+  check(spec, DType::f16);
+}
+
+// The fp32 pass would mend any fault that made half2 give up.
+TEST_F(Gradients, OfAttentionStayInHalf2InPiecesOfEverySize) {
+  const Candidate& kernel = *find_candidate(kernels_, "f16_attention_backward_half2");
+  for (const MaskKind mask : {MaskKind::none, MaskKind::causal}) {
+    Draw draw{Random(1), Theme::ordinary, true};
+    const Problem problem = attention_backward_problem(draw, {.type = DType::f16,
+                                                              .mask_kind = mask,
+                                                              .kv_heads = 2,
+                                                              .group = 2,
+                                                              .queries = 130,
+                                                              .keys = 200,
+                                                              .dim = 24,
+                                                              .value_dim = 72});
+    for (const std::size_t limit : {500U << 10, 800U << 10, 100U << 20}) {
+      SCOPED_TRACE(fmt::format("{} in {} bytes", describe(problem.call), limit));
+      const Buffer scratch(kernel.scratch(problem.call, limit));
+      problem.reset_output();
+      ASSERT_EQ(kernel.launch(problem.call, {scratch.data(), kernel.scratch(problem.call, limit)}), 0);
+      EXPECT_LE(problem.judge(kernel), 1);
+      // Scratch starts with a word for each unit, which is set if it was computed again.
+      const Bytes left = scratch.read();
+      EXPECT_TRUE(std::all_of(left.begin(), left.begin() + 8, [](auto byte) { return byte == 0; }));
+    }
+  }
+}
+
+TEST_F(Gradients, OfAttentionNeedScratchThatIsLinearInTheLength) {
+  for (const int length : {4096, 131072}) {
+    const AttentionBackwardCall call{
+        {.type = DType::f16, .kv_heads = 8, .queries = length, .keys = length, .dim = 128, .value_dim = 128}};
+    const std::size_t bytes =
+        find_candidate(kernels_, "f16_attention_backward_half2")->scratch(call, call.info().scratch);
+    EXPECT_GT(bytes, 0U);
+    EXPECT_LE(bytes, (144U << 20) + 2048U * length);
+  }
+}
+
+}  // namespace
+}  // namespace cmpshim::test
