@@ -92,6 +92,11 @@ def test_sharp_scores_offsets_and_a_sink(family, dtype):
     check(family, [q, k, v, grad], room=2)
 
 
+@pytest.mark.parametrize("family", FAMILIES[:2])
+def test_short_rows_with_one_dominant_key_do_not_suffer_from_the_outputs_rounding(family):
+    check(family, inputs("bfloat16", keys=6, dim=8, deviation=6))
+
+
 @pytest.mark.parametrize(("dtype", "doublings"), [("float16", 8), ("bfloat16", 60)])
 @pytest.mark.parametrize("family", ["backward_half2"])
 def test_the_size_of_a_gradient_changes_no_digit(family, dtype, doublings):

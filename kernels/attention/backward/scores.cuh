@@ -34,6 +34,7 @@ class ScoreTile {
       for (int j = 0; j < kCols; ++j) slopes_[i][j] = add(kHalf2 ? mul(slopes_[i][j], unscale) : slopes_[i][j], -delta);
     }
     if constexpr (kHalf2) repair(doubtful);
+    if (call_.keys <= kSide) balance();
     store();
   }
 
@@ -155,6 +156,26 @@ class ScoreTile {
         weights_[i][j] = i * kCols + j == index ? weight : weights_[i][j];
         slopes_[i][j] = i * kCols + j == index ? slope : slopes_[i][j];
       });
+    }
+  }
+
+  /// A row's delta comes from the rounded output, which shows where one key holds nearly all of the row. Short rows are
+  /// often so. They lie whole in the tile, so their weighted slopes can be made to sum to 0 as they should.
+  CMPSHIM_DEVICE void balance() {
+    const auto along_row = [](float term) { return AttentionShape<8, 1>::along_row(term, Plus()); };
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      float excess = 0;
+      float weights = 0;
+#pragma unroll
+      for (int j = 0; j < kCols; ++j) {
+        excess = SplitPolicy::mul_add(weights_[i][j], slopes_[i][j], excess);
+        weights = add(weights, weights_[i][j]);
+      }
+      excess = along_row(excess);
+      excess = mul(excess, normaliser(along_row(weights)));
+#pragma unroll
+      for (int j = 0; j < kCols; ++j) slopes_[i][j] = add(slopes_[i][j], -excess);
     }
   }
 

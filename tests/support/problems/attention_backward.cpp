@@ -105,7 +105,9 @@ struct BackwardPass {
     for (int i = 0; i < rows; ++i) {
       const std::int64_t row = unit * rows + i;
       const double* const of_row = d_out.line(0, row);
-      const double delta = dot(of_row, out.line(0, row), c.value_dim);
+      // A short row's delta is taken again from its weights, and not from the rounded output.
+      const bool is_short = c.keys <= 64;
+      const double delta = dot(of_row, is_short ? &forward.out[row * c.value_dim] : out.line(0, row), c.value_dim);
       const double out_length = length_of(out.line(0, row), c.value_dim);
       const auto error_of = [&](int j, bool half2) {
         const double below = forward.log_sums[row] - forward.scores[row * c.keys + j];
@@ -118,20 +120,32 @@ struct BackwardPass {
         if (forward.scores[row * c.keys + j] + error_of(j, false) > forward.log_sums[row] - 40)
           of_sum = std::max(of_sum, error_of(j, false));
       }
+      const auto weight_error = [&](int j, double error) {
+        const double weight = forward.weights[row * c.keys + j];
+        const double most = std::exp(std::min(0.0, forward.scores[row * c.keys + j] - forward.log_sums[row] + error));
+        return std::max(most - weight, -weight * std::expm1(-error)) + 0x1p-125;
+      };
+      const auto slope_of = [&](int j) { return dot(of_row, v.data + j * c.value_dim, c.value_dim) - delta; };
+      const auto slope_error = [&](int j, int half2) {
+        return g.lengths[i] * ((c.value_dim + 8) * kUnit * (v.lengths[j] + out_length) + half2 * 0x1p-6 * v.width);
+      };
+      std::array<double, 2> of_delta{};
+      for (int at = 0; at < 2 * c.keys && is_short; ++at) {
+        const auto [j, half2] = std::div(at, 2);
+        if (in.added[row * c.keys + j] == -INFINITY) continue;
+        const double moved = weight_error(j, 2 * (error_of(j, half2 != 0) + of_sum));
+        of_delta[half2] +=
+            moved * std::abs(slope_of(j)) + (forward.weights[row * c.keys + j] + moved) * slope_error(j, half2);
+      }
       for (int j = 0; j < c.keys; ++j) {
         if (in.added[row * c.keys + j] == -INFINITY) continue;
-        const double weight = forward.weights[row * c.keys + j];
-        const double slope = dot(of_row, v.data + j * c.value_dim, c.value_dim) - delta;
-        Gradient::Term p{weight, {}};
-        Gradient::Term ds{c.scale * weight * slope, {}};
+        const double slope = slope_of(j);
+        Gradient::Term p{forward.weights[row * c.keys + j], {}};
+        Gradient::Term ds{c.scale * p.value * slope, {}};
         for (const int half2 : {0, 1}) {
-          const double error = error_of(j, half2 != 0) + of_sum;
-          const double most = std::max(
-              weight, std::exp(std::min(0.0, forward.scores[row * c.keys + j] - forward.log_sums[row] + error)));
-          const double of_slope =
-              g.lengths[i] * ((c.value_dim + 8) * kUnit * (v.lengths[j] + out_length) + half2 * 0x1p-6 * v.width);
-          p.error[half2] = std::max(most - weight, -weight * std::expm1(-error)) + 0x1p-125;
-          ds.error[half2] = std::abs(c.scale) * (p.error[half2] * std::abs(slope) + most * of_slope + 0x1p-148);
+          p.error[half2] = weight_error(j, error_of(j, half2 != 0) + of_sum);
+          const double of_slope = (p.value + p.error[half2]) * (slope_error(j, half2) + of_delta[half2]);
+          ds.error[half2] = std::abs(c.scale) * (p.error[half2] * std::abs(slope) + of_slope + 0x1p-148);
         }
         largest_slope = std::max(largest_slope, std::abs(finite_part(ds.value)) + finite_part(ds.error[1]));
         gradients[0].add(row, ds, k.data + j * c.dim, k.largest, c.keys);
