@@ -9,6 +9,8 @@
 
 namespace cmpshim {
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): a Call is visited as its own type
+
 /// `out` and `log_sums` are the forward pass's, and are only read. The three gradients overlap nothing, and their rows
 /// are contiguous.
 struct AttentionBackwardCall : AttentionCall {
@@ -55,5 +57,7 @@ struct AttentionBackwardCall : AttentionCall {
     return log_sums[at_batch * log_sum_steps[0] + at_head * log_sum_steps[1] + at_row * log_sum_steps[2]];
   }
 };
+
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 }  // namespace cmpshim

@@ -7,6 +7,8 @@
 
 namespace cmpshim {
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): a Call is visited as its own type
+
 /// Its tensors have their names from the forward pass, which is a plain one with no bias or activation. Y holds the
 /// output's gradient and is only read, and W gets the result. W is not read when beta is 0, nor X and Y when alpha is
 /// 0.
@@ -38,5 +40,7 @@ struct WgradCall : ConvCall {
 
   [[nodiscard]] constexpr void* result() const { return const_cast<void*>(w); }
 };
+
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 }  // namespace cmpshim
