@@ -108,8 +108,7 @@ Finding judge(const Json& report, const Config& config, const std::vector<Gpu>& 
   if (table_files(config.cache_dir, kTableExtension, card).empty()) {
     return {Colour::green, verdict,
             "`cmpshim tune sdxl` (or anima, flux, wan, llm, lora) saves the first run's pauses. Then: cmpshim run -- "
-            "python "
-            "app.py"};
+            "python app.py"};
   }
   return {Colour::green, verdict, "cmpshim run -- python app.py"};
 }

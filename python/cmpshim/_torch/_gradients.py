@@ -91,10 +91,12 @@ class DifferentiableOverride(FrontOverride):
         self.takes: dict[tuple[Any, ...], bool] = {}
 
     def offer(self, keys: KeySet, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Offered:
+        if type(args[0]) not in PLAIN:
+            raise Declined
         if not needs_gradient(args):
-            return super().offer(keys, args, kwargs)
+            return self.run(self.operation.plan(*args, **kwargs), keys, args, kwargs)
         call = Arguments(*args, **kwargs)
-        if type(call.query) not in PLAIN or forward_ad._current_level >= 0 or needs_gradient((call.attn_mask,)):
+        if forward_ad._current_level >= 0 or needs_gradient((call.attn_mask,)):
             raise Declined
         inputs, back_end = inputs_of(*call), call.back_end()
         if NAMES.get(back_end) in self.group.members:

@@ -65,6 +65,9 @@ def checked(
         raise Declined
     grouped = query.shape[1] != key.shape[1]
     inputs = inputs_of(query, key, value, bias, dropout_p, causal, scale, grouped)
+    # Flash's causal mask ends at the last key, and ours starts at the first.
+    if back_end == FLASH and causal and query.shape[2] != key.shape[2]:
+        raise Declined
     if not CAN_USE[back_end](cuda.SDPAParams(query, key, value, bias, 0.0, causal, grouped)):
         raise Declined
     return inputs
@@ -113,8 +116,7 @@ def flash(
     """It always gives each row's log-sum-exp, which a backward pass or a ring of GPUs goes on with."""
     qkv = query, key, value
     inputs = checked(FLASH, qkv, None, dropout_p, is_causal, scale)
-    # Its causal mask ends at the last key, and ours starts at the first.
-    if return_debug_mask or query.shape[3] % 8 != 0 or (is_causal and query.shape[2] != key.shape[2]):
+    if return_debug_mask or query.shape[3] % 8 != 0:
         raise Declined
     return plan(FLASH, qkv, inputs, True)
 

@@ -47,8 +47,7 @@ def plan(back_end: int, args: tuple[Any, ...], inputs: Inputs, out: Tensor, log_
 def flash(*args: Any, scale: float | None = None) -> Plan:
     _, query, key, value, out, log_sums, ragged, _, _, _, dropout_p, is_causal, _, _ = args
     inputs = checked(FLASH, (query, key, value), None, dropout_p, is_causal, scale)
-    # Its causal mask ends at the last key, and ours starts at the first.
-    if ragged is not None or (is_causal and query.shape[2] != key.shape[2]):
+    if ragged is not None:
         raise Declined
     return plan(FLASH, args, inputs, out, log_sums)
 
