@@ -44,7 +44,7 @@ def test_the_preload_alone_loads_it_quietly_even_in_isolated_mode(shim, each_pyt
     run = shim(each_python, "-I", "-W", "error::UserWarning", "-c", SHOW + check)
     names = json.loads(run.stdout)
     assert {"scaled_dot_product_attention", "silu_", "softsign", "_linalg_eigh", "_conv_depthwise2d"} <= set(names)
-    assert len(names) == 46
+    assert len(names) == 48
     assert (run.stderr, run.report) == ("", None)
 
 

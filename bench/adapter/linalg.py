@@ -1,8 +1,12 @@
-"""Times batches of factorisations and solves in `auto`, beside PyTorch's own, and CuPy's and JAX's where installed."""
+"""Times batches of factorisations and solves in `auto`, beside PyTorch's own, and CuPy's and JAX's where installed.
+
+Arguments name the operations. Without any, it times them all.
+"""
 
 import functools
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -54,17 +58,22 @@ def in_jax(name: str, a: Tensor, b: Tensor) -> Callable[[], Any]:
     return lambda: jax.block_until_ready(compiled(x, y))
 
 
+def time_of(function: Callable[[], Any]) -> float:
+    once = milliseconds(function, 1)
+    return once if once > 10 else milliseconds(function, 9)
+
+
 def main() -> None:
     others = {name: make for name, make in [("cupy", in_cupy), ("jax", in_jax)] if importlib.util.find_spec(name)}
     print_head("float32", "ms", "PyTorch", *others, "PyTorch over the best")
-    for name, operation in OPERATIONS.items():
+    for name in sys.argv[1:] or OPERATIONS:
         for size in SIZES:
             a, b = operands(name, *size)
-            run = functools.partial(operation, torch.linalg, a, b)
-            times = [milliseconds(run, 1)]
+            run = functools.partial(OPERATIONS[name], torch.linalg, a, b)
+            times = [time_of(run)]
             with stock():
-                times.append(milliseconds(run, 1))
-            times += [milliseconds(make(name, a, b), 1) for make in others.values()]
+                times.append(time_of(run))
+            times += [time_of(make(name, a, b)) for make in others.values()]
             problem = f"{name}, {'x'.join(map(str, a.shape))}"
             print_row(problem, *(f"{time:.2f}" for time in times), f"{times[1] / min(times):.1f}")
 

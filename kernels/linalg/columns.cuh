@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/linalg/scalar.cuh"
+#include "shim/ops/matrices.hpp"
 
 namespace cmpshim {
 
@@ -18,6 +19,13 @@ template <class Real>
 inline constexpr Real kNegligible = sizeof(Real) == 4 ? 0x1p-92 : 0x1p-208;
 
 CMPSHIM_DEVICE int team_lane() { return thread_index() % kTeamLanes; }
+
+/// Of a small number.
+CMPSHIM_DEVICE int team_largest(int value) {
+  auto most = static_cast<float>(value);
+  for (int distance = kTeamLanes / 2; distance > 0; distance /= 2) most = fmaxf(most, warp_exchange(most, distance));
+  return static_cast<int>(most);
+}
 
 /// Shares out the numbers from `first` to `end` among the teams. A warp's teams must shuffle together, so one that has
 /// none is called too: f(number, whether it has it).
@@ -38,6 +46,11 @@ CMPSHIM_DEVICE void for_own_rows(int first, int end, F f) {
   for (int row = first + ((team_lane() - first) & (kTeamLanes - 1)); row < end; row += kTeamLanes) f(row);
 }
 
+template <class Element>
+CMPSHIM_DEVICE Element& element_at(const Matrices& matrices, std::int64_t matrix, int row, int col) {
+  return static_cast<Element*>(matrices.data)[matrices.offset(matrix, row, col)];
+}
+
 /// It is packed, and lies in shared or in global memory.
 template <class Element>
 struct BlockMatrix {
@@ -45,6 +58,16 @@ struct BlockMatrix {
   int rows, cols;
 
   CMPSHIM_DEVICE Element* operator[](int col) const { return data + col * rows; }
+
+  /// No barrier follows.
+  CMPSHIM_DEVICE void load(const Matrices& from, std::int64_t matrix, bool conjugated = false) const {
+    for_each_team(0, cols, [&](int col, bool has_it) {
+      for_own_rows(0, has_it ? rows : 0, [&](int row) {
+        const Element z = element_at<Element>(from, matrix, row, col);
+        (*this)[col][row] = conjugated ? z.conjugate() : z;
+      });
+    });
+  }
 };
 
 }  // namespace cmpshim

@@ -1,75 +1,103 @@
-// Householder's QR of a block's matrix, for the sake of Q: orthonormal whatever the matrix's rank.
+// Householder's QR of a block's matrix, with the reflectors that LAPACK chooses. Q is orthonormal whatever the rank.
 #pragma once
 
 #include "kernels/linalg/columns.cuh"
 
 namespace cmpshim {
 
-/// The columns are taken in the given order. Each keeps its reflector from the diagonal down, and R's diagonal is
-/// made real and not negative.
+/// Afterwards R lies above the matrix's diagonal, and its own diagonal, which is real, in `diagonal`. The k-th
+/// reflector is I - tau v v^H. Column k has tau on the diagonal, in the place of v's 1, and the rest of v below.
 template <class Element>
 class Householder {
   using Real = typename Element::Real;
 
  public:
-  CMPSHIM_DEVICE Householder(const BlockMatrix<Element>& w, const std::uint8_t* order) : w_(w), order_(order) {}
+  /// Columns after the first `count` are reflected too. With an `order`, they are taken in that.
+  CMPSHIM_DEVICE Householder(const BlockMatrix<Element>& w, int count, Real* diagonal,
+                             const std::uint8_t* order = nullptr)
+      : w_(w), count_(count), diagonal_(diagonal), order_(order) {}
 
-  /// Every team works out each reflector for itself, which saves a barrier.
+  /// The warp that finishes a column makes its reflector at once, which saves a barrier.
   CMPSHIM_DEVICE void factor() const {
 #pragma unroll 1
-    for (int k = 0; k + 1 < w_.cols; ++k) {
-      for_each_team(k + 1, w_.cols, [&](int col, bool has_it) { reflect(k, w_[order_[col]], 1, has_it); });
+    for (int k = -1; k < count_; ++k) {
+      for_each_team(k + 1, w_.cols, [&](int col, bool has_it) {
+        if (k >= 0) reflect(k, column(col), 1, has_it, true);
+        if (k + 1 < count_ && warp_ballot(col == k + 1) != 0) make_reflector(k + 1, has_it && col == k + 1);
+      });
       barrier();
     }
   }
 
-  /// Writes the first `count` columns of Q, or their conjugates. No barrier follows.
-  CMPSHIM_DEVICE void form(Element* q, int row_step, int col_step, int count, bool conjugated) const {
-    for_each_team(0, count, [&](int col, bool has_it) {
-      Element* const to = q + col * col_step;
-      const int rows = has_it ? w_.rows : 0;
-      const Element first = col < w_.cols ? phase_of(w_[order_[col]][col]) * Real{-1} : Element::of(1);
-      for_own_rows(0, rows, [&](int row) { to[row * row_step] = row == col ? first : Element{}; });
-      // The later reflectors leave it as it is. The warp's teams start from the same one.
+  /// Multiplies a team's column by Q, leaving out the reflectors after `last`. The warp's teams start from `first`.
+  CMPSHIM_DEVICE void multiply(Element* to, int step, bool has_it, int first, int last) const {
 #pragma unroll 1
-      for (int k = smaller(col | (32 / kTeamLanes - 1), w_.cols - 1); k >= 0; --k) reflect(k, to, row_step, has_it);
+    for (int k = smaller(first, count_ - 1); k >= 0; --k) reflect(k, to, step, has_it && k <= last, false);
+  }
+
+  /// Writes the first `count` columns of Q, or their conjugates. With `positive`, they have the signs that would leave
+  /// no negative number on R's diagonal. No barrier follows.
+  CMPSHIM_DEVICE void form(Matrices q, std::int64_t matrix, int count, bool positive, bool conjugated) const {
+    for_each_team(0, count, [&](int col, bool has_it) {
+      Element* const to = static_cast<Element*>(q.data) + q.offset(matrix, 0, col);
+      const auto step = static_cast<int>(q.row);
+      const int rows = has_it ? w_.rows : 0;
+      const Element unit = Element::of(positive && col < count_ && diagonal_[col] < 0 ? -1 : 1);
+      for_own_rows(0, rows, [&](int row) { to[row * step] = row == col ? unit : Element{}; });
+      multiply(to, step, has_it, col | (32 / kTeamLanes - 1), col);
       if (Element::kParts == 2 && conjugated)
-        for_own_rows(0, rows, [&](int row) { to[row * row_step] = to[row * row_step].conjugate(); });
+        for_own_rows(0, rows, [&](int row) { to[row * step] = to[row * step].conjugate(); });
     });
   }
 
  private:
-  /// Of a column so small that its squares could underflow. It is taken as zero.
-  static constexpr Real kVanishing = sizeof(Real) == 4 ? 0x1p-80 : 0x1p-240;
+  CMPSHIM_DEVICE Element* column(int k) const { return w_[order_ == nullptr ? k : order_[k]]; }
 
-  static CMPSHIM_DEVICE Element phase_of(Element z) {
-    const Element lifted = z * Real{0x1p20};
-    return lifted.square() < kVanishing * Real{0x1p-40} ? Element::of(1) : lifted * inverse_root(lifted.square());
-  }
-
-  /// Applies I - 2 v v^H / (v^H v), where v is column k from its diagonal down, with its norm added to its head.
-  CMPSHIM_DEVICE void reflect(int k, Element* to, int step, bool has_it) const {
-    const Element* const x = w_[order_[k]];
+  /// The column is scaled to about 1, so that no square overflows or vanishes.
+  CMPSHIM_DEVICE void make_reflector(int k, bool has_it) const {
+    Element* const x = column(k);
     const int end = has_it ? w_.rows : 0;
     const bool has_head = has_it && k % kTeamLanes == team_lane();
-    Real squares = 0;
-    Element product{};
-    for_own_rows(k + 1, end, [&](int row) {
-      squares = add(squares, x[row].square());
-      product = product + x[row].conjugate() * to[row * step];
+    // It is the identity for a column that has nothing to clear.
+    bool is_clear = !has_head || Element::kParts == 1 || x[k].part[Element::kParts - 1] == 0;
+    int exponent = kLeastExponent<Real>;
+    for_own_rows(k, end, [&](int row) {
+      exponent = std::max(exponent, x[row].exponent());
+      is_clear &= row == k || x[row].is_zero();
     });
-    const Real below = warp_sum(squares, kTeamLanes);
-    const Real all = add(below, x[k].square());
-    const Element head = x[k] + phase_of(x[k]) * mul(all, inverse_root(all < kVanishing ? 1 : all));
-    if (has_head) product = product + head.conjugate() * to[k * step];
-    product = warp_sum(product, kTeamLanes);
-    if (all < kVanishing) return;
-    product = product * mul(Real{-2}, reciprocal(add(below, head.square())));
-    if (has_head) to[k * step] = to[k * step] + head * product;
-    for_own_rows(k + 1, end, [&](int row) { to[row * step] = to[row * step] + x[row] * product; });
+    exponent = team_largest(exponent);
+    is_clear = team_largest(is_clear ? 0 : 1) == 0;
+    const Real scale = real_power_of_two<Real>(-exponent);
+    Real squares = 0;
+    for_own_rows(k, end, [&](int row) { squares = add(squares, (x[row] * scale).square()); });
+    squares = warp_sum(squares, kTeamLanes);
+    const Element head = has_head ? x[k] * scale : Element{};
+    const bool is_negative = team_largest(has_head && std::signbit(head.part[0]) ? 1 : 0) != 0;
+    const Real per_beta = mul(inverse_root(is_clear ? 1 : squares), is_negative ? Real{1} : Real{-1});
+    const Real beta = mul(squares, per_beta);
+    const Element gap = warp_sum(head, kTeamLanes) + Element::of(-beta);
+    const Element per_gap = gap.conjugate() * reciprocal(is_clear ? 1 : gap.square());
+    for_own_rows(k + 1, end, [&](int row) { x[row] = is_clear ? x[row] : x[row] * scale * per_gap; });
+    if (!has_head) return;
+    diagonal_[k] = is_clear ? x[k].part[0] : mul(beta, real_power_of_two<Real>(exponent));
+    x[k] = is_clear ? Element{} : gap * -per_beta;
+  }
+
+  CMPSHIM_DEVICE void reflect(int k, Element* to, int step, bool has_it, bool adjoint) const {
+    const Element* const v = column(k);
+    const Element tau = adjoint ? v[k].conjugate() : v[k];
+    const int end = has_it && !tau.is_zero() ? w_.rows : 0;
+    const bool has_head = end != 0 && k % kTeamLanes == team_lane();
+    Element product = has_head ? to[k * step] : Element{};
+    for_own_rows(k + 1, end, [&](int row) { product = product + v[row].conjugate() * to[row * step]; });
+    product = warp_sum(product, kTeamLanes) * tau * Real{-1};
+    if (has_head) to[k * step] = to[k * step] + product;
+    for_own_rows(k + 1, end, [&](int row) { to[row * step] = to[row * step] + v[row] * product; });
   }
 
   BlockMatrix<Element> w_;
+  int count_;
+  Real* diagonal_;
   const std::uint8_t* order_;
 };
 

@@ -3,6 +3,7 @@
 
 #include "kernels/core/reference.cuh"
 #include "kernels/linalg/scalar.cuh"
+#include "shim/ops/matrices.hpp"
 
 namespace cmpshim {
 
@@ -37,5 +38,34 @@ inline Scanned scanned_matrices(DType type, const void* data, std::array<std::in
           {1, 1, sizes[0], sizes[1], sizes[2]},
           {0, 0, floats * strides[0], floats * strides[1], floats * strides[2]}};
 }
+
+using WideElement = MatrixElement<double, true>;
+
+/// The start of a View, for a call on a batch of matrices A, of m by n.
+template <class OpCall>
+struct MatrixSamples {
+  OpCall c;
+
+  CMPSHIM_DEVICE std::int64_t matrix(unsigned sample) const { return sampled_position(sample, 2, c.batch); }
+  CMPSHIM_DEVICE int row(unsigned sample) const { return static_cast<int>(sampled_position(sample, 0, c.m)); }
+  CMPSHIM_DEVICE int col(unsigned sample) const { return static_cast<int>(sampled_position(sample, 1, c.n)); }
+
+  CMPSHIM_DEVICE WideElement at(const Matrices& matrices, unsigned sample, int at_row, int at_col) const {
+    const auto [re, im] = load_widened(c.type, matrices.data, matrices.offset(matrix(sample), at_row, at_col));
+    return {{re, im}};
+  }
+
+  /// The float with the exponent of such an element's real part.
+  CMPSHIM_DEVICE std::int64_t float_of(const Matrices& matrices, unsigned sample, int at_row, int at_col) const {
+    const int parts = c.type == real_of(c.type) ? 1 : 2;
+    return float_of_exponent(c.type, parts * matrices.offset(matrix(sample), at_row, at_col));
+  }
+
+  [[nodiscard]] Scanned scanned(const Matrices& matrices, int cols) const {
+    return scanned_matrices(c.type, matrices.data, {c.batch, c.m, cols}, {matrices.batch, matrices.row, matrices.col});
+  }
+
+  [[nodiscard]] std::vector<Scanned> inputs() const { return {scanned(c.a, c.n)}; }
+};
 
 }  // namespace cmpshim

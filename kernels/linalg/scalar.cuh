@@ -1,6 +1,7 @@
 // Real and complex arithmetic in either precision, without FFMA or DFMA.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/core/math.cuh"
@@ -11,6 +12,25 @@ template <class Real>
 struct ComplexOf {
   Real re, im;
 };
+
+/// Two to the power of it, and of its negative, are normal numbers.
+template <class Real>
+inline constexpr int kLeastExponent = sizeof(Real) == 4 ? -126 : -1022;
+
+CMPSHIM_DEVICE int exponent_of(double x) {
+  std::uint64_t bits = 0;
+  memcpy(&bits, &x, sizeof bits);
+  return static_cast<int>(bits >> 52 & 0x7ff) - 1023;
+}
+
+template <class Real>
+CMPSHIM_DEVICE Real real_power_of_two(int exponent) {
+  if constexpr (sizeof(Real) == 4) return power_of_two(exponent);
+  const std::uint64_t bits = static_cast<std::uint64_t>(exponent + 1023) << 52;
+  double power = 0;
+  memcpy(&power, &bits, sizeof power);
+  return static_cast<Real>(power);
+}
 
 /// An element of a matrix, as it lies in memory.
 template <class R, bool IsComplex>
@@ -25,6 +45,14 @@ struct MatrixElement {
     MatrixElement z = *this;
     if constexpr (IsComplex) z.part[1] = -part[1];
     return z;
+  }
+
+  CMPSHIM_DEVICE bool is_zero() const { return part[0] == 0 && part[kParts - 1] == 0; }
+
+  /// Of its larger part, within kLeastExponent either way.
+  CMPSHIM_DEVICE int exponent() const {
+    return clamped(std::max(exponent_of(part[0]), exponent_of(part[kParts - 1])), kLeastExponent<Real>,
+                   -kLeastExponent<Real>);
   }
 
   /// Of its magnitude.

@@ -1,4 +1,4 @@
-"""Sends PyTorch's attention, norms, activations, eigh and svd to cmpshim's kernels where those are faster.
+"""Sends PyTorch's attention, norms, activations and factorisations to cmpshim's kernels where those are faster.
 
 The preload loads this package by itself. Importing it does the same, and never imports torch: the overrides go in
 when the application does that.

@@ -6,8 +6,10 @@
 #include "shim/ops/conv.hpp"
 #include "shim/ops/eigh.hpp"
 #include "shim/ops/gemm.hpp"
+#include "shim/ops/lstsq.hpp"
 #include "shim/ops/norm.hpp"
 #include "shim/ops/pointwise.hpp"
+#include "shim/ops/qr.hpp"
 #include "shim/ops/resample.hpp"
 #include "shim/ops/softmax.hpp"
 #include "shim/ops/svd.hpp"
@@ -26,4 +28,6 @@
   OP(pointwise, PointwiseCall, "pointwise")                    \
   PART(resample, ResampleCall, "pointwise")                    \
   OP(eigh, EighCall, "linalg")                                 \
-  OP(svd, SvdCall, "linalg")
+  OP(svd, SvdCall, "linalg")                                   \
+  OP(qr, QrCall, "linalg")                                     \
+  PART(lstsq, LstsqCall, "linalg")

@@ -3,28 +3,9 @@
 
 #include <algorithm>
 
-#include "shim/call/operation.hpp"
+#include "shim/ops/matrices.hpp"
 
 namespace cmpshim {
-
-/// Steps in elements.
-struct Matrices {
-  void* data = nullptr;
-  std::int64_t batch = 0;
-  std::int64_t row = 0;
-  std::int64_t col = 0;
-  CMPSHIM_PACKED(data, batch, row, col)
-
-  [[nodiscard]] constexpr std::int64_t offset(std::int64_t matrix, int at_row, int at_col) const {
-    return matrix * batch + at_row * row + at_col * col;
-  }
-};
-
-/// Which singular vectors are wanted. With `full`, U is square.
-enum class Vectors : std::uint8_t { none, reduced, full };
-
-template <>
-inline constexpr auto kNames<Vectors> = names("none", "reduced", "full");
 
 /// A has at least as many rows as columns. A caller gives a wide one transposed, and likewise U for V^H and V^H for U.
 struct SvdCall {
@@ -41,8 +22,7 @@ struct SvdCall {
   Stream stream = nullptr;
 
   CMPSHIM_PACKED(type, vectors, batch, m, n, a, u, vh, values, faults)
-  static constexpr OpTraits kTraits{
-      .least_type = DType::f32, .most_type = DType::c128, .vendor_relies_on = {}, .has_projection = false};
+  static constexpr OpTraits kTraits = kFactorisationTraits;
 
   static SvdCall parse(Fields& f, DType type) {
     const int rows = f.size("m");
@@ -51,7 +31,7 @@ struct SvdCall {
             std::min(rows, cols)};
   }
 
-  [[nodiscard]] CallInfo info() const { return {type, type, {m, n, n, batch}, stream, std::size_t{128} << 20}; }
+  [[nodiscard]] CallInfo info() const { return {type, type, {m, n, n, batch}, stream, kFactorisationScratch}; }
 
   void write_key(KeyWriter& key) const {
     key.size("batch", batch);
@@ -60,9 +40,7 @@ struct SvdCall {
     key.choice("vectors", vectors);
   }
 
-  /// It counts no instructions, so that only measurement can take a call from the vendor.
   [[nodiscard]] Work vendor_work(const Rates& /*rates*/) const { return {{}, least_bytes()}; }
-
   [[nodiscard]] double least_bytes() const { return 2.0 * batch * m * n * size_of(type); }
   [[nodiscard]] constexpr int left_vectors() const { return vectors == Vectors::full ? m : n; }
 };

@@ -47,6 +47,14 @@ def singular_values(a):
     return torch.linalg.svd(a).S
 
 
+def triangle(a):
+    return torch.linalg.qr(a).R
+
+
+def solution(a, b):
+    return torch.linalg.lstsq(a, b, driver="gels").solution
+
+
 EVERY_KIND = {
     "mm": Operation("gemm", lambda a, b: a @ b, lambda n: [(n, 64), (64, 96)], in_library=True),
     "bmm": Operation("gemm", lambda a, b: a @ b, lambda n: [(2, 8, n), (2, n, 64)], "float32", in_library=True),
@@ -70,6 +78,8 @@ EVERY_KIND = {
     ),
     "eigh": Operation("eigh", eigenvalues, lambda n: [(n, 4, 4)], "float32", waits=True),
     "svd": Operation("svd", singular_values, lambda n: [(n, 5, 3)], "float32", waits=True),
+    "qr": Operation("qr", triangle, lambda n: [(n, 5, 3)], "float32"),
+    "lstsq": Operation("qr", solution, lambda n: [(n, 8, 3), (n, 8, 2)], "float32", waits=True),
 }
 
 OPERATIONS = {name: operation for name, operation in EVERY_KIND.items() if ON_GPU or not operation.in_library}

@@ -116,7 +116,7 @@ def test_on_a_healthy_card_overrides_remove_themselves_at_their_first_call():
         function(*args)
         function(*args)
         assert (counts(op)["calls"], counts(op)["custom"]) == (1, 0)
-    assert everything > set(cmpshim.overrides()) == {"_linalg_eigh", "_linalg_svd"}
+    assert everything > set(cmpshim.overrides()) == {"_linalg_eigh", "_linalg_svd", "linalg_qr", "linalg_lstsq"}
     assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::layer_norm", "BackendSelect")
     assert verdicts() == []
 

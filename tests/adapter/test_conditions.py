@@ -173,13 +173,13 @@ def test_eight_threads_each_keep_the_order_of_their_stream():
 
 @on_the_gpu
 @has_a_process
-@pytest.mark.parametrize("op", ["gemm conv", "attention norm softmax pointwise eigh svd"])
+@pytest.mark.parametrize("op", ["gemm conv", "attention norm softmax pointwise eigh svd qr"])
 def test_over_4000_growing_lengths_tuning_stops(op):
     for name, operation in OPERATIONS.items():
         if operation.op not in op:
             continue
         # cuDNN plans each new shape for milliseconds, and the factorisations wait for the GPU.
-        step = 10 if operation.op in ("conv", "eigh", "svd") else 1
+        step = 10 if operation.op in ("conv", "eigh", "svd", "qr") else 1
         longest, before = operation.inputs(4000), counts(operation.op)
         for length in range(step + 1, 4001, step):
             shapes = operation.shapes(length)

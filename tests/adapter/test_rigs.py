@@ -28,7 +28,7 @@ def test_each_kind_of_card_has_its_own_verdicts_and_a_healthy_one_costs_the_othe
     cmpshim._torch._adapter.installed.backend.device_count = lambda: 4
 
     for name, operation in OPERATIONS.items():
-        if operation.op in ("eigh", "svd"):  # they can gain on any card
+        if operation.op in ("eigh", "svd", "qr"):  # they can gain on any card
             continue
         inputs = operation.inputs(20)
         with left_to_pytorch(operation.op):

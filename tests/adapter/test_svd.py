@@ -21,7 +21,7 @@ def check(a, full_matrices=False):
         assert torch.equal(torch.linalg.svdvals(a), s)
     with stock():
         theirs = torch.linalg.svd(a, full_matrices)
-        right = torch.linalg.svdvals(wide(a))
+        right = torch.linalg.svdvals(wide(a).cpu()).to(DEVICE)  # cuSOLVER's own error can pass our bound
     assert [(x.shape, x.dtype) for x in (u, s, vh)] == [(x.shape, x.dtype) for x in theirs]
     assert layout_of(u) == layout_of(theirs.U)
     assert layout_of(vh) == layout_of(theirs.Vh if ON_GPU else theirs.Vh.contiguous())

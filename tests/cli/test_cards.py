@@ -119,6 +119,8 @@ def test_explain_says_why_a_healthy_card_passes_over_a_kernel_with_scratch(on_a_
         "pointwise f32 function=cubic axes=2 batch=1 channels=3 in=64 out=256 channels_last=1",
         "eigh c64 batch=9 n=40 vectors=0",
         "svd f32 batch=9 m=50 n=40 vectors=full",
+        "qr c64 batch=9 m=40 n=50 vectors=none",
+        "qr f32 batch=9 m=50 n=40 rhs=3",
         "attention f16 backward=1 batch=1 heads=8 kv_heads=8 q=99 kv=99 dim=64 value_dim=64 mask=causal aligned=1",
         "conv f16 wgrad=1 n=1 cin=8 cout=6 size=9x7 filter=3x3 pad=1x1 stride=1x2 dilation=1x1 groups=1 transposed=0",
     ],

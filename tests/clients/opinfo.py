@@ -23,9 +23,9 @@ FUNCTIONAL = """linear bilinear conv1d conv2d conv3d conv_transpose1d conv_trans
     softmin silu gelu mish elu selu celu softplus softsign softshrink tanhshrink interpolate upsample_nearest
     upsample_bilinear"""
 OTHERS = "mm bmm mv addmm addmv baddbmm addbmm matmul einsum tensordot softmax sigmoid tanh linalg.eigh linalg.eigvalsh"
-OTHERS += " linalg.svd linalg.svdvals linalg.pinv"
+OTHERS += " linalg.svd linalg.svdvals linalg.pinv linalg.qr linalg.lstsq"
 NAMES = {f"nn.functional.{name}" for name in FUNCTIONAL.split()} | set(OTHERS.split())
-WITH_GRADIENTS = "conv|attention|svd"
+WITH_GRADIENTS = "conv|attention|svd|qr|lstsq"
 
 #: The typical bounds of `balanced`.
 BOUNDS = {torch.float16: 1.5e-3, torch.bfloat16: 3e-3, torch.float32: 1e-5}

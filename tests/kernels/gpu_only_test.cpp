@@ -154,6 +154,18 @@ struct Repeat {
                           output(c.values, c.batch * c.n, real_of(c.type)),
                           {reinterpret_cast<void**>(&c.faults), c.batch, sizeof(int), true}});
   }
+  Tensors operator()(QrCall& c) const {
+    if (c.vectors == Vectors::none) return {};
+    return with(c.batch,
+                {output(c.q.data, c.batch * c.m * c.inner(), c.type),
+                 output(c.r.data, c.batch * c.inner() * c.n, c.type), input(c.a.data, c.batch * c.m * c.n, c.type)});
+  }
+  Tensors operator()(LstsqCall& c) const {
+    return with(c.batch, {output(c.x.data, c.batch * c.longer() * c.rhs, c.type),
+                          input(c.a.data, c.batch * c.m * c.n, c.type),
+                          input(c.b.data, c.batch * c.m * c.rhs, c.type),
+                          {reinterpret_cast<void**>(&c.faults), c.batch, sizeof(int), true}});
+  }
 };
 
 struct Size {

@@ -12,6 +12,7 @@ fixture_sources = files(
     'problems/norm.cpp',
     'problems/pointwise.cpp',
     'problems/problem.cpp',
+    'problems/qr.cpp',
     'problems/resample.cpp',
     'problems/softmax.cpp',
     'problems/svd.cpp',

@@ -158,7 +158,7 @@ def hook_for(name: str, backend: str) -> Hook | None:
         return function_hook(name) if hasattr(torch.nn.functional, name) else None
     operator = getattr(torch.ops.aten, name).default
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, operator.name())
-    if has_kernel(backend):
+    if has_kernel(backend) or has_kernel("CompositeExplicitAutograd"):
         return BackendHook(operator, backend) if HAS_GET_KERNEL else SelectHook(operator)
     return CompositeHook(operator, backend) if has_kernel("CompositeImplicitAutograd") else None
 

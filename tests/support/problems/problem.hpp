@@ -36,6 +36,8 @@ std::optional<Problem> draw_pointwise(Draw& draw, DType type, const Wanted& want
 std::optional<Problem> draw_resample(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_eigh(Draw& draw, DType type, const Wanted& wanted);
 std::optional<Problem> draw_svd(Draw& draw, DType type, const Wanted& wanted);
+std::optional<Problem> draw_qr(Draw& draw, DType type, const Wanted& wanted);
+std::optional<Problem> draw_lstsq(Draw& draw, DType type, const Wanted& wanted);
 
 /// Of the types and sizes of `c`, which has no buffers yet.
 Problem attention_problem(Draw& draw, AttentionCall c);

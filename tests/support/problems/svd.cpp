@@ -1,49 +1,20 @@
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <complex>
-
-#include "tests/support/problems/problem.hpp"
+#include "tests/support/problems/matrices.hpp"
 
 namespace cmpshim::test {
 namespace {
 
-/// One matrix of a batch, by rows. Long, so that the check's own rounding is far below fp64's.
-struct Dense {
-  using Entry = std::complex<long double>;
-
-  Dense(const Values& reals, const SvdCall& c, std::int64_t matrix, int rows, int cols) : rows(rows), cols(cols) {
-    for (std::int64_t i = matrix * rows * cols; i < (matrix + 1) * rows * cols; ++i)
-      entries.push_back(c.type == real_of(c.type) ? Entry(reals[i]) : Entry(reals[2 * i], reals[2 * i + 1]));
+/// Whether the kernels must leave it to the vendor.
+bool is_extreme(const Dense& matrix) {
+  float largest = 0;
+  for (const Dense::Entry& z : matrix.entries) {
+    for (const long double part : {z.real(), z.imag()})
+      largest = std::isfinite(part) ? std::max({largest, std::abs(static_cast<float>(part)), part == 0 ? 0 : 1e-36F})
+                                    : INFINITY;
   }
-
-  Entry operator()(int row, int col) const { return entries[row * cols + col]; }
-
-  /// The largest entry of its Gram matrix less the identity.
-  [[nodiscard]] long double skew() const {
-    long double worst = 0;
-    for (int at = 0; at < cols * cols; ++at) {
-      Entry sum = at / cols == at % cols ? -1 : 0;
-      for (int i = 0; i < rows; ++i) sum += std::conj((*this)(i, at / cols)) * (*this)(i, at % cols);
-      if (!(std::abs(sum) <= worst) && !std::isnan(worst)) worst = std::abs(sum);
-    }
-    return worst;
-  }
-
-  /// Whether the kernels must leave it to the vendor.
-  [[nodiscard]] bool is_extreme() const {
-    float largest = 0;
-    for (const Entry& z : entries) {
-      for (const long double part : {z.real(), z.imag()})
-        largest = std::isfinite(part) ? std::max({largest, std::abs(static_cast<float>(part)), part == 0 ? 0 : 1e-36F})
-                                      : INFINITY;
-    }
-    return largest >= 0x1p100F || (largest > 0 && largest < 0x1p-100F);
-  }
-
-  int rows, cols;
-  std::vector<Entry> entries;
-};
+  return largest >= 0x1p100F || (largest > 0 && largest < 0x1p-100F);
+}
 
 /// The largest of the errors that docs/precision.md bounds. Without vectors, the values must give the traces of A^H A
 /// and of its square.
@@ -85,21 +56,10 @@ std::optional<Problem> draw_svd(Draw& draw, DType type, const Wanted& wanted) {
     return std::nullopt;
 
   const DType real = real_of(type);
-  const int parts = type == real ? 1 : 2;
-  const auto matrices = [&](Matrices& to, int rows, int cols, const Fill& fill) {
-    Axes axes = draw.layout({c.batch, rows, cols});
-    to = {nullptr, axes[0].stride, axes[1].stride, axes[2].stride};
-    for (Axis& axis : axes) axis.stride *= parts;
-    axes.push_back({parts, 1});
-    auto tensor = std::make_shared<Tensor>(real, axes, parts * draw.slack(), fill, draw.random);
-    to.data = tensor->data();
-    return tensor;
-  };
   const Fill fill = draw.values(real, c.m * c.n, {60, draw.between(-132, 120)});
-  const auto a =
-      matrices(c.a, c.m, c.n, [&](auto at, auto /*part*/, Random& random) { return fill(at / c.n, at % c.n, random); });
-  const auto u = matrices(c.u, c.m, c.left_vectors(), constant(NAN));
-  const auto vh = matrices(c.vh, c.n, c.n, constant(NAN));
+  const auto a = draw_matrices(draw, type, {c.batch, c.m, c.n}, c.a, fill);
+  const auto u = draw_matrices(draw, type, {c.batch, c.m, c.left_vectors()}, c.u, constant(NAN));
+  const auto vh = draw_matrices(draw, type, {c.batch, c.n, c.n}, c.vh, constant(NAN));
   const auto values = draw.output(real, flat_axes(c.batch * c.n));
   const Buffer faults(c.batch * sizeof(int));
   c.values = values->data();
@@ -114,15 +74,15 @@ std::optional<Problem> draw_svd(Draw& draw, DType type, const Wanted& wanted) {
     const Bytes faulted = faults.read();
     double worst = 0;
     for (std::int64_t m = 0; m < c.batch; ++m) {
-      const Dense matrix(a->values(), c, m, c.m, c.n);
-      EXPECT_EQ(faulted[m * sizeof(int)], matrix.is_extreme() ? 1 : 0) << "matrix " << m;
-      if (matrix.is_extreme()) continue;
+      const Dense matrix(a->values(), type, m, c.m, c.n);
+      EXPECT_EQ(faulted[m * sizeof(int)], is_extreme(matrix) ? 1 : 0) << "matrix " << m;
+      if (is_extreme(matrix)) continue;
       const double* of_matrix = &got[0][m * c.n];
       EXPECT_TRUE(std::is_sorted(of_matrix, of_matrix + c.n, std::greater()) && of_matrix[c.n - 1] >= 0)
           << "matrix " << m;
-      const double bound = (16 + c.m + c.n) * (real == DType::f64 ? 0x1p-52 : 0x1p-23);
       const double share =
-          svd_error(c, matrix, of_matrix, {got[1], c, m, c.m, c.left_vectors()}, {got[2], c, m, c.n, c.n}) / bound;
+          svd_error(c, matrix, of_matrix, {got[1], type, m, c.m, c.left_vectors()}, {got[2], type, m, c.n, c.n}) /
+          factorisation_bound(type, c.m, c.n);
       EXPECT_LE(share, 1) << "matrix " << m;
       worst = std::max(worst, share);
     }

@@ -4,21 +4,18 @@ import torch
 from torch import Tensor
 
 from ..._problem import Problem
-from .._plans import Declined, Layout, Operation, Plan, type_numbers
+from .._matrices import TYPES, batch_of
+from .._plans import Declined, Layout, Operation, Plan
 from .._samples import normal
 
 LAYOUT = Layout("eigh")
-TYPES = type_numbers("f32", "f64", "c64", "c128")
 
 
 def eigh(a: Tensor, uplo: str = "L", compute_v: bool = True) -> Plan:
-    shape = a.shape
-    if a.dtype not in TYPES or len(shape) < 2 or shape[-1] != shape[-2] or a.numel() == 0:
+    a = batch_of(a)
+    shape, n = a.shape, a.shape[-1]
+    if shape[-2] != n or uplo not in ("L", "U", "l", "u"):
         raise Declined
-    if uplo not in ("L", "U", "l", "u"):
-        raise Declined
-    n = shape[-1]
-    a = a if len(shape) <= 3 else a.contiguous()
     upper = uplo in "Uu"
     matrices = a.view(-1, n, n).mT if upper else a.view(-1, n, n)
     batch = matrices.shape[0]

@@ -4,35 +4,27 @@ import torch
 from torch import Tensor
 
 from ..._problem import Problem
-from .._plans import Declined, Layout, Operation, Plan, type_numbers
+from .._matrices import TYPES, batch_of, by_columns, packed
+from .._plans import Declined, Layout, Operation, Plan
 from .._samples import normal
 
 LAYOUT = Layout("svd")
-TYPES = type_numbers("f32", "f64", "c64", "c128")
 
 
 def svd(a: Tensor, full_matrices: bool = False, compute_uv: bool = True, *, driver: str | None = None) -> Plan:
-    if a.dtype not in TYPES or a.ndim < 2 or a.numel() == 0 or driver is not None:
+    if driver is not None:
         raise Declined
-    a = a if a.ndim <= 3 else a.contiguous()
+    a = batch_of(a)
     *batch, m, n = a.shape
     rank = min(m, n)
     values = a.new_empty((*batch, rank), dtype=a.dtype.to_real())
     faults = a.new_empty(values.numel() // rank, dtype=torch.int32)
-    # Each singular vector is contiguous, as cuSOLVER leaves them.
-    u = a.new_empty((*batch, m if full_matrices else rank, m)).mT if compute_uv else a.new_empty(0)
+    u = by_columns(a, m, m if full_matrices else rank) if compute_uv else a.new_empty(0)
     vh = a.new_empty((*batch, n if full_matrices else rank, n)) if compute_uv else a.new_empty(0)
-
-    def packed(x: Tensor) -> tuple[int, ...]:
-        if x.numel() == 0:
-            return 0, 0, 0, 0
-        matrices = x.view(-1, *x.shape[-2:])
-        return x.data_ptr(), *(matrices if m >= n else matrices.mT).stride()
-
     vectors = LAYOUT.numbers["none" if not compute_uv else "full" if full_matrices and m != n else "reduced"]
-    left, right = (u, vh) if m >= n else (vh, u)
+    matrices = (a, u, vh) if m >= n else [x.mT if x.numel() else x for x in (a, vh, u)]
     options = TYPES[a.dtype], vectors, faults.numel(), max(m, n), rank
-    tensors = *packed(a), *packed(left), *packed(right), values.data_ptr(), faults.data_ptr()
+    tensors = *(number for x in matrices for number in packed(x)), values.data_ptr(), faults.data_ptr()
     return (u, values, vh, faults), LAYOUT.pack(*options, *tensors), a
 
 
