@@ -2,10 +2,14 @@
 #include "kernels/conv/limits.hpp"
 #include "kernels/conv/wgrad.cuh"
 #include "kernels/core/accounting.cuh"
+#include "kernels/core/packing.cuh"
 #include "kernels/core/tiles.cuh"
 
 namespace cmpshim {
 namespace {
+
+/// A gradient's sums mostly cancel. Of so few, all may, and then the whole filter has half2's worst error.
+constexpr int kLeastHalf2Weights = 32;
 
 /// Whether the filter's taps and channels lie in the order of the windows, in aligned fours.
 bool stores_quads(const WgradParams& params) {
@@ -26,28 +30,34 @@ struct Wgrad {
   using Traits = KernelTraits<T, Policy, Tile, RunStages, kMostWgradParts>;
 
   static void add_to(std::vector<Candidate>& list) {
-    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_wgrad_" + Traits::name(), Traits::kPrecision);
+    Candidate c = describe("");
+    c.error_factor = [](const Call& call) { return Traits::error_factor(padded_pixels(problem(call))); };
+    c.work = [](const Call& call, Sms sms) { return work(problem(call), sms, 0); };
+    c.launch = [](const Call& call, Scratch scratch) { return multiply<false>(params_of(call), scratch); };
+    list.push_back(c);
+
+    Candidate& split = list.emplace_back(describe("_splitk"));
+    split.launch = c.launch;
+    split.work = [](const Call& call, Sms sms) { return work(problem(call), sms, SIZE_MAX); };
+    split.scratch = [](const Call& call, std::size_t limit) {
+      return Traits::scratch(tiles(problem(call)), padded_pixels(problem(call)), limit);
+    };
+  }
+
+ protected:
+  static Candidate describe(const std::string& suffix) {
+    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_wgrad_" + Traits::name() + suffix, Traits::kPrecision);
     c.supports = [](const Call& call) {
       const ConvProblem& p = problem(call);
       // Half2 adds to its fp32 sums once a run, and a 16-bit output hides what its guard's long sums lose.
       const std::int64_t longest = kIsHalf2<Policy> ? kLargestExtent : Traits::kLongestSum;
+      if (kIsHalf2<Policy> && 1.0 * p.groups * p.out_channels * p.depth() < kLeastHalf2Weights) return false;
       return is_within_limits(p) && padded_pixels(p) <= longest && tiles(p) <= kLargestGrid && Windows::can_address(p);
     };
-    c.error_factor = [](const Call& call) { return Traits::error_factor(padded_pixels(problem(call))); };
-    c.work = [](const Call& call, Sms sms) { return work(problem(call), sms, 0); };
-    c.launch = [](const Call& call, Scratch scratch) { return queue(std::get<WgradCall>(call), scratch); };
-    list.push_back(c);
-
-    c.name += "_splitk";
     c.error_factor = [](const Call& call) { return Traits::split_error_factor(padded_pixels(problem(call))); };
-    c.work = [](const Call& call, Sms sms) { return work(problem(call), sms, SIZE_MAX); };
-    c.scratch = [](const Call& call, std::size_t limit) {
-      return Traits::scratch(tiles(problem(call)), padded_pixels(problem(call)), limit);
-    };
-    list.push_back(c);
+    return c;
   }
 
- private:
   static const ConvProblem& problem(const Call& call) { return std::get<WgradCall>(call).problem; }
   static std::int64_t tile_rows(const ConvProblem& p) { return ceil_div<std::int64_t>(p.depth(), Tile::kRows); }
   static std::int64_t tile_cols(const ConvProblem& p) { return ceil_div(p.out_channels, Tile::kCols); }
@@ -60,13 +70,78 @@ struct Wgrad {
     return work;
   }
 
-  static int queue(const WgradCall& call, Scratch scratch) {
-    WgradParams params(call);
+  static WgradParams params_of(const Call& call) {
+    WgradParams params(std::get<WgradCall>(call));
     params.quads = stores_quads(params);
-    params.tile_rows = Divisor(tile_rows(call.problem));
-    params.tile_cols = Divisor(tile_cols(call.problem));
-    return Traits::Plan::for_this_device(tiles(call.problem), params.depth, scratch.bytes)
-        .queue(conv_wgrad<T, Policy, Tile, RunStages>, params, scratch.data, call.stream);
+    params.tile_rows = Divisor(tile_rows(problem(call)));
+    params.tile_cols = Divisor(tile_cols(problem(call)));
+    return params;
+  }
+
+  template <bool Packed>
+  static int multiply(const WgradParams& params, Scratch scratch) {
+    const std::int64_t count =
+        std::int64_t{params.call.problem.groups} * params.tile_rows.value * params.tile_cols.value;
+    return Traits::Plan::for_this_device(count, params.depth, scratch.bytes)
+        .queue(conv_wgrad<T, Policy, Tile, RunStages, Packed>, params, scratch.data, params.call.stream);
+  }
+};
+
+/// It gathers each window once. A filter that is too large for its scratch goes in pieces of rows.
+template <class T, class Tile>
+struct PackedWgrad : Wgrad<T, Half2Policy, Tile, 3> {
+  using Base = Wgrad<T, Half2Policy, Tile, 3>;
+  using Traits = typename Base::Traits;
+
+  static Candidate candidate() {
+    Candidate c = Base::describe("_packed");
+    c.work = [](const Call& call, Sms sms) {
+      const ConvProblem& p = Base::problem(call);
+      Work work = Traits::template work<F16>(Base::tiles(p), padded_pixels(p), sms, SIZE_MAX);
+      packing(p, Base::tile_rows(p)).add_to(work);
+      return work;
+    };
+    c.scratch = scratch;
+    c.launch = queue;
+    return c;
+  }
+
+ private:
+  static PackingPlan<Tile> packing(const ConvProblem& p, std::int64_t tile_rows) {
+    return {p.groups, tile_rows, Base::tile_cols(p), padded_pixels(p)};
+  }
+
+  static std::size_t scratch(const Call& call, std::size_t limit) {
+    const ConvProblem& p = Base::problem(call);
+    if (const std::size_t packed = packing(p, Base::tile_rows(p)).bytes(); packed <= limit)
+      return packed + Traits::Plan::for_this_device(Base::tiles(p), padded_pixels(p), limit - packed).bytes();
+    // Each piece packs the gradient again, so the input's part must not be the smaller.
+    return rows_at_once(p, limit) < Base::tile_cols(p) ? 0 : limit;
+  }
+
+  /// Of equal pieces, which leave some room for the parts of K unless there is only one. 0 if none fits.
+  static std::int64_t rows_at_once(const ConvProblem& p, std::size_t limit) {
+    const std::int64_t rows = Base::tile_rows(p);
+    if (packing(p, rows).bytes() <= limit) return rows;
+    std::int64_t most = 0;
+    while (packing(p, most + 1).bytes() <= limit - limit / 8) ++most;
+    return most == 0 ? 0 : ceil_div(rows, ceil_div(rows, most));
+  }
+
+  static int queue(const Call& call, Scratch scratch) {
+    const ConvProblem& p = Base::problem(call);
+    WgradParams params = Base::params_of(call);
+    const std::int64_t at_once = rows_at_once(p, scratch.bytes);
+    int error = 0;
+    for (std::int64_t first = 0; first < Base::tile_rows(p) && error == 0; first += at_once) {
+      const PackingPlan<Tile> plan = packing(p, std::min(at_once, Base::tile_rows(p) - first));
+      params.first_row = static_cast<int>(first * Tile::kRows);
+      params.tile_rows = Divisor(plan.tile_rows);
+      params.packing = plan.in(scratch);
+      error = queue_packing<T>(params, plan);
+      if (error == 0) error = Base::template multiply<true>(params, plan.rest_of(scratch));
+    }
+    return error;
   }
 };
 
@@ -78,6 +153,8 @@ std::vector<Candidate> wgrad_candidates() {
   Wgrad<BF16, Half2Policy, Tile64x64, 3>::add_to(list);
   Wgrad<F16, Half2Policy, Half2Tile64x128, 3>::add_to(list);
   Wgrad<BF16, Half2Policy, Half2Tile64x128, 3>::add_to(list);
+  list.push_back(PackedWgrad<F16, PackedTile64x64>::candidate());
+  list.push_back(PackedWgrad<BF16, PackedTile64x64>::candidate());
   Wgrad<F32, SplitPolicy, Tile64x64>::add_to(list);
   // These sum on two levels, and so over any number of pixels.
   Wgrad<F16, SplitPolicy, Tile32x64>::add_to(list);

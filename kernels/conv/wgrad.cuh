@@ -22,8 +22,14 @@ struct WgradParams {
   int depth;
   bool quads = false;  ///< whether four neighbouring windows can be stored at once
   Divisor tile_rows, tile_cols;
+  int first_row = 0;  ///< of the first tile
   SplitK split{};
+  Packing packing{};
 };
+
+/// Fills `params.packing`. It is in pack.cu, for the tiles that are listed there.
+template <class T, class Tile>
+int queue_packing(const WgradParams& params, const PackingPlan<Tile>& plan);
 
 /// An Epilogue's layout: a row for each output channel, and a column for each window.
 struct FilterLayout {
@@ -58,25 +64,34 @@ CMPSHIM_DEVICE Epilogue<FilterLayout> epilogue_of(const WgradParams& params, int
           call.beta,     type,   type,    Activation::none};
 }
 
-template <class T, class Policy, class Tile, int RunStages>
+template <class T, class Policy, class Tile, int RunStages, bool Packed>
 CMPSHIM_KERNEL(Tile::kThreads, Tile::kBlocksPerSm)
 void conv_wgrad(const WgradParams params) {
   using Input = WindowSource<T, true>;
   using Gradient = WindowSource<T, false>;
-  using Product = TileProduct<Policy, Tile, Input, Gradient>;
+  using Product = TileProduct<Policy, Tile, PackedIf<Packed, Input>, PackedIf<Packed, Gradient>>;
   auto& shared = shared_memory<typename Product::Shared>();
 
   const Share share = params.split.share(params.depth);
   auto group = static_cast<int>(share.tile);
-  const int col0 = params.tile_cols.take(group) * Tile::kCols;
-  const int row0 = params.tile_rows.take(group) * Tile::kRows;
+  const int tile_col = params.tile_cols.take(group);
+  const int tile_row = params.tile_rows.take(group);
+  const int col0 = tile_col * Tile::kCols;
+  const int row0 = params.first_row + tile_row * Tile::kRows;
 
   typename Product::Totals total = {};
   const float limit = trusted_limit(T::kType, params.call.alpha);
   if (params.call.alpha != 0 && !params.split.add_parts<Policy, Tile>(total, limit)) {
-    Product::compute(Input::of(params.input, group, row0, share.first_k, share.depth),
-                     Gradient::of(params.gradient, group, col0, share.first_k, share.depth), shared, RunStages, limit,
-                     total);
+    const auto a = Input::of(params.input, group, row0, params.depth).part(share.first_k, share.depth);
+    const auto b = Gradient::of(params.gradient, group, col0, params.depth).part(share.first_k, share.depth);
+    if constexpr (Packed) {
+      const Packing& packing = params.packing;
+      Product::compute(packing.source<Tile, Tile::kRows>(a, group, tile_row, share.first_k),
+                       packing.source<Tile, Tile::kCols>(b, group, packing.tile_rows + tile_col, share.first_k), shared,
+                       RunStages, limit, total);
+    } else {
+      Product::compute(a, b, shared, RunStages, limit, total);
+    }
   }
   if (params.split.computes_part()) return params.split.save<Tile>(total);
   float turned[Tile::kThreadCols][Tile::kThreadRows];

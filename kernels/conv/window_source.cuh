@@ -27,17 +27,21 @@ struct Windows {
   std::int64_t group_step;
   int image_step, channel_step, space_steps[kAxes];
   ConvAxis axis[kAxes];
+  /// K takes the outer axes from here on, and then from 0. If it ended on the tensor's border, the range guard would
+  /// find only padding in the last stages, and so no evidence.
+  int first_lines[kAxes - 1];
   Grid taps, pixels;
   Divisor channels, tap_count, last_stride;
   int rows;
   Wide wide;
 
   static Windows of_input(const ConvCall& call) {
-    return of(call.x, call.problem, call.problem.x, call.problem.in_channels);
+    return of(call.x, call.problem, call.problem.x, call.problem.in_channels).starting_inside(call.problem);
   }
 
   static Windows of_gradient(const ConvCall& call) {
-    return of(call.y, of_one_tap(call.problem), call.problem.y, call.problem.out_channels);
+    return of(call.y, of_one_tap(call.problem), call.problem.y, call.problem.out_channels)
+        .starting_inside(call.problem);
   }
 
   /// Whether both operands keep their offsets in 32 bits, also those that lie in the padding.
@@ -64,6 +68,12 @@ struct Windows {
   }
 
  private:
+  Windows& starting_inside(const ConvProblem& p) {
+    for (int a = 0; a < kAxes - 1; ++a)
+      first_lines[a] = p.axis[a].pad > 0 ? std::min(p.axis[a].pad / p.axis[a].stride + 2, p.axis[a].out - 1) : 0;
+    return *this;
+  }
+
   static ConvProblem of_one_tap(ConvProblem p) {
     for (ConvAxis& axis : p.axis) axis = {axis.out, axis.out};
     return p;
@@ -113,14 +123,19 @@ struct WindowSource {
   int first_k, depth;
   bool k_major;
 
-  static CMPSHIM_DEVICE WindowSource of(const Windows& w, int group, int first_row, int first_k, int depth) {
+  static CMPSHIM_DEVICE WindowSource of(const Windows& w, int group, int first_row, int depth) {
     return {w,
             static_cast<const Bits*>(w.data) + group * w.group_step,
             first_row,
             w.rows - first_row,
-            first_k,
+            0,
             depth,
             w.wide != Windows::Wide::along_channels};
+  }
+
+  /// The same rows over `length` values of K, from `from_k` on.
+  CMPSHIM_DEVICE WindowSource part(int from_k, int length) const {
+    return {windows, base, first_row, rows, first_k + from_k, length, k_major};
   }
 
   /// What a row or a value of k adds to an element's offset and to its position.
@@ -143,7 +158,12 @@ struct WindowSource {
 
   /// `left` gets how many pixels of its line exist from there on, which may be 0 or less.
   CMPSHIM_DEVICE Place pixel_at(int k, int& left) const {
-    const Pixel pixel = windows.pixels[first_k + smaller(k, depth - 1)];
+    Pixel pixel = windows.pixels[first_k + smaller(k, depth - 1)];
+#pragma unroll
+    for (int a = 0; a < kLast; ++a) {
+      const int to_end = windows.axis[a].out - windows.first_lines[a];
+      pixel.at[a] += pixel.at[a] < to_end ? windows.first_lines[a] : -to_end;
+    }
     left = k < depth ? windows.axis[kLast].out - pixel.at[kLast] : 0;
     Place place{pixel.image * windows.image_step, {}};
 #pragma unroll
