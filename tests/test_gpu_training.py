@@ -5,21 +5,27 @@ import math
 import os
 import statistics
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from conftest import ROOT, needs_gpu
+from conftest import ROOT, Shim, needs_gpu
 
 MODEL = os.environ.get("LANGUAGE_MODEL")
 pytestmark = [needs_gpu, pytest.mark.skipif(not MODEL, reason="LANGUAGE_MODEL is not set")]
 
 
-def test_the_loss_curve_is_as_close_to_stocks_as_that_of_another_seed(shim):
+def test_the_loss_curve_is_as_close_to_stocks_as_that_of_another_seed(tmp_path_factory):
     def train(seed, **options):
-        return shim(sys.executable, ROOT / "tests/clients/fine_tune.py", MODEL, seed, 200, 256, **options)
+        shim = Shim(tmp_path_factory.mktemp("training"))
+        return pool.submit(shim, sys.executable, ROOT / "tests/clients/fine_tune.py", MODEL, seed, 200, 256, **options)
 
-    stock, other_seed = (json.loads(train(seed, preload=()).stdout) for seed in (0, 1))
-    run = train(0, mode="custom", assume_card="50hx", config="[[pin]]\nuse = 'f16_attention_backward_half2'")
+    with ThreadPoolExecutor() as pool:
+        theirs = [train(seed, preload=()) for seed in (0, 1)]
+        run = train(
+            0, mode="custom", assume_card="50hx", config="[[pin]]\nuse = 'f16_attention_backward_half2'"
+        ).result()
+    stock, other_seed = (json.loads(done.result().stdout) for done in theirs)
     ours, attention = json.loads(run.stdout), run.report["ops"]["attention"]
     print(f"from stock: {math.dist(ours, stock):.4f}; the other seed: {math.dist(other_seed, stock):.4f}", attention)
     assert attention["vendor"] == run.gemm["vendor"] == 0

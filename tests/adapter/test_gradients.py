@@ -176,7 +176,9 @@ def test_checkpointing_under_autocast_while_both_passes_are_tuned(reentrant):
         out = checkpoint(unfused, *leaves, use_reentrant=reentrant)
     out.backward(tensors[3].bfloat16())
     after = counts("attention")
-    assert (after["calls"], after["tuned"]) == (before["calls"] + 3, before["tuned"] + 2)
+    # On a real GPU the vendor may win the forward pass, and then has the backward one without a call to us.
+    backward = int(after["vendor_reasons"].get("as_before") == before["vendor_reasons"].get("as_before"))
+    assert (after["calls"], after["tuned"]) == (before["calls"] + 2 + backward, before["tuned"] + 1 + backward)
     assert ON_GPU or after["vendor"] == before["vendor"]
     for leaf, right in zip(leaves, exact([x.bfloat16() for x in tensors]), strict=True):
         assert error_of(leaf.grad, right) < 6e-3

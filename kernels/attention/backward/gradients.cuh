@@ -47,7 +47,6 @@ CMPSHIM_DEVICE int tiles_of(const Piece& piece, int gradient) {
 
 template <class Policy>
 class GradientTile {
-  using T = Stored<Policy>;
   static constexpr bool kHalf2 = kIsHalf2<Policy>;
   static constexpr int kQuads = Tile::kThreadCols / 4;
 
@@ -102,18 +101,16 @@ class GradientTile {
     const int row_tile = of_queries() ? tile_ : first;
     const int key_tile = of_queries() ? 0 : tile_;
     const int depth = (end - first) * kSide;
-    const int width = chunks_of(piece_, gradient_) * kSide;
-    const int index = of_queries() ? piece_.key_index(unit_, 0) : piece_.row_index(unit_, first);
-    const auto a = source_in<T>(gradient_ == kOfValues ? piece_.weights : piece_.d_scores,
-                                piece_.score_offset(unit_, row_tile, key_tile), piece_.keys.count.value * kSide, depth,
-                                of_queries());
-    const auto b = source_in<T>(of_queries()           ? piece_.k
-                                : gradient_ == kOfKeys ? piece_.shared_q
-                                                       : piece_.d_out,
-                                (std::int64_t{index} * width + chunk_) * kSide, width, depth, false);
-    using Loop = MainLoop<std::conditional_t<kHalf2, ScaledRunsPolicy, Policy>, Tile, MatrixSource<T>, MatrixSource<T>>;
+    constexpr int kTile = kTileChunks<Policy>;
+    const Chunk* const scores = gradient_ == kOfValues ? piece_.weights : piece_.d_scores;
+    const TileLine a{scores + piece_.score_index(unit_, row_tile, key_tile) * kTile,
+                     (of_queries() ? 1 : piece_.keys.count.value) * kTile, depth, of_queries()};
+    const int in_row = gradient_ == kOfValues ? piece_.chunks.value : kHalf2 ? piece_.key_tiles_across : 0;
+    const TileLine b{of_queries() ? piece_.key_copy<Policy>(unit_, 0, chunk_)
+                                  : piece_.row_copy<Policy>(unit_, first, in_row + chunk_),
+                     (of_queries() ? piece_.key_tiles_across : piece_.row_tiles_across) * kTile, depth, false};
+    using Loop = MainLoop<std::conditional_t<kHalf2, ScaledRunsPolicy, Policy>, Tile, TileLine, TileLine>;
     Loop loop(a, b, shared_memory<Tile::Stage[2]>());
-    loop.b.set_scale(0);
     if constexpr (kHalf2) {
       loop.sums.start(piece_.run_scales_of(unit_, row_tile, key_tile) + gradient_,
                       (of_queries() ? 1 : piece_.keys.count.value) * kGradients);
@@ -162,7 +159,7 @@ class GradientTile {
 };
 
 template <class Policy>
-CMPSHIM_KERNEL(kThreads, 3)
+CMPSHIM_KERNEL(kThreads, kForTuring ? 3 : 4)
 void gradient_tiles(const Piece piece) { GradientTile<Policy>(piece).run(); }
 
 }  // namespace cmpshim::backward

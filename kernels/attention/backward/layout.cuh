@@ -4,7 +4,7 @@
 // of each head, then the second of each, and so on. A piece is some units, or some rows and keys of one, and takes
 // three launches:
 //
-//   pack.cu         copies Q, K, V and dOUT into padded matrices
+//   pack.cu         copies Q, K, V and dOUT into padded tiles
 //   scores.cuh      computes P and dS, a tile to a block, and stores them
 //   gradients.cuh   multiplies those by the copies
 //
@@ -15,19 +15,13 @@
 // matter. A unit that does not fit is marked, and the fp32 kernels compute it afterwards.
 #pragma once
 
+#include "kernels/attention/backward/tiles.cuh"
 #include "kernels/attention/layout.cuh"
 #include "kernels/attention/mask.cuh"
-#include "kernels/core/main_loop.cuh"
-#include "kernels/core/tiles.cuh"
 #include "kernels/core/vectors.cuh"
 #include "shim/ops/attention_backward.hpp"
 
 namespace cmpshim::backward {
-
-using Tile = Tile64x64;
-using Totals = float[Tile::kThreadRows][Tile::kThreadCols];
-inline constexpr int kSide = Tile::kRows;
-inline constexpr int kThreads = Tile::kThreads;
 
 /// A tile's copies stay below 2 to the first, and its P and dS below 2 to the second. 64 products then fit fp16.
 inline constexpr int kCopyExponent = 4;
@@ -74,10 +68,11 @@ struct Piece {
   TileRange rows, keys;
   Divisor chunks, value_chunks;  ///< the tiles across a copy of Q or K, and of dOUT or V
 
-  /// Each has the piece's rows, or its keys, of one unit after another.
-  void *q, *d_out, *k, *v;
-  void* shared_q;  ///< each row times its share, for dK
-  void *weights, *d_scores;
+  /// For each tile of rows: those of Q and of dOUT, and in half2 of Q again, with each row times its share. For each
+  /// tile of keys: those of K and of V.
+  Chunk *row_copies, *key_copies;
+  int row_tiles_across, key_tiles_across;
+  Chunk *weights, *d_scores;
   RowTerms* terms;
   TileFits *row_fits, *key_fits;
   float* run_scales;  ///< for each tile of scores and each Gradient: what its fp16 sums are multiplied by
@@ -111,21 +106,25 @@ struct Piece {
   CMPSHIM_DEVICE int row_index(int unit, int tile) const { return unit * rows.count.value + tile; }
   CMPSHIM_DEVICE int key_index(int unit, int tile) const { return unit * keys.count.value + tile; }
 
-  /// Of a tile's corner in `weights` and `d_scores`.
-  CMPSHIM_DEVICE std::int64_t score_offset(int unit, int row_tile, int key_tile) const {
-    return (std::int64_t{row_index(unit, row_tile)} * kSide * keys.count.value + key_tile) * kSide;
+  /// Of a tile in `weights` and `d_scores`.
+  CMPSHIM_DEVICE std::int64_t score_index(int unit, int row_tile, int key_tile) const {
+    return std::int64_t{row_index(unit, row_tile)} * keys.count.value + key_tile;
   }
 
   CMPSHIM_DEVICE float* run_scales_of(int unit, int row_tile, int key_tile) const {
-    return run_scales + (std::int64_t{row_index(unit, row_tile)} * keys.count.value + key_tile) * kGradients;
+    return run_scales + score_index(unit, row_tile, key_tile) * kGradients;
+  }
+
+  template <class Policy>
+  CMPSHIM_DEVICE Chunk* row_copy(int unit, int tile, int across) const {
+    return row_copies + (std::int64_t{row_index(unit, tile)} * row_tiles_across + across) * kTileChunks<Policy>;
+  }
+
+  template <class Policy>
+  CMPSHIM_DEVICE Chunk* key_copy(int unit, int tile, int across) const {
+    return key_copies + (std::int64_t{key_index(unit, tile)} * key_tiles_across + across) * kTileChunks<Policy>;
   }
 };
-
-/// A tile's rows of a matrix in scratch, from `offset` on.
-template <class T>
-CMPSHIM_DEVICE MatrixSource<T> source_in(const void* matrix, std::int64_t offset, int stride, int depth, bool k_major) {
-  return {static_cast<const typename T::Bits*>(matrix) + offset, stride, kSide, depth, k_major};
-}
 
 /// The power of two that brings `largest` below 2^exponent.
 CMPSHIM_DEVICE int fitting_exponent(float largest, int exponent) {

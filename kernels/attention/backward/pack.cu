@@ -5,31 +5,22 @@
 
 namespace cmpshim::backward {
 
+/// Eight lanes share four rows, and each takes eight channels of every 64.
 template <class Policy>
 class TileCopy {
   static constexpr bool kHalf2 = kIsHalf2<Policy>;
-  static constexpr int kLanes = 8;  ///< that share a row
+  static constexpr int kLanes = 8;
+  using Values = float[4][8];
 
  public:
-  struct Shared {
-    float centres[2][kLargestHead];
-    float largest[kSide];
-    float scratch[Tile::kWarps][2];
-  };
-
   CMPSHIM_DEVICE TileCopy(const Piece& piece, int unit)
       : piece_(piece), call_(piece.call), unit_(unit), shared_(shared_memory<Shared>()) {
-    if constexpr (kHalf2) {
-      find_centre(call_.k, call_.dim, shared_.centres[0]);
-      find_centre(call_.v, call_.value_dim, shared_.centres[1]);
-      barrier();
-    }
+    if constexpr (kHalf2) find_centres();
   }
 
-  CMPSHIM_DEVICE void copy_keys(int tile) {
+  CMPSHIM_DEVICE void copy_keys(int tile) const {
     const RowTile at = piece_.row_tile(unit_, 0);
     const int first = (piece_.keys.first + tile) * kSide;
-    const int index = piece_.key_index(unit_, tile);
 #pragma unroll 1
     for (int which = 0; which < 2; ++which) {
       const HeadTensor tensor = which == 0 ? call_.k : call_.v;
@@ -39,28 +30,30 @@ class TileCopy {
                       tensor.col,
                       call_.keys - first,
                       which == 0 ? call_.dim : call_.value_dim,
-                      kHalf2 ? shared_.centres[which] : nullptr};
-      const int exponent = fit(rows, kOperandReach);
-      float size[2] = {};
-      for_each_row([&](int row) {
-        Moments moments;
-        for_each_octet(rows, row, [&](int col, float(&values)[8]) {
-          scale(values, power_of_two(exponent));
-          for (const float value : values) moments.take(value);
-          store(which == 0 ? piece_.k : piece_.v, index, rows, row, col, values);
-        });
-        if constexpr (kHalf2) size[0] = fmaxf(size[0], moments.squared_size(rows.length, kLanes));
+                      kHalf2 ? centre(which) : nullptr};
+      float largest[4];
+      const int exponent = kHalf2 ? fit(rows, kOperandReach, largest) : 0;
+      Moments moments[4];
+      for_each_chunk(rows, [&](int chunk, Values& values) {
+        scale(values, [&](int) { return power_of_two(exponent); });
+        if (kHalf2 && which == 0) for_each_cell<4, 8>([&](int i, int e) { moments[i].take(values[i][e]); });
+        store(piece_.key_copy<Policy>(unit_, tile, which * piece_.chunks.value + chunk), values);
       });
       if constexpr (kHalf2) {
-        reduce(size);
-        TileFits& fits = piece_.key_fits[index];
+        float size[2] = {};
+        if (which == 0) {
+#pragma unroll
+          for (const Moments& of_row : moments) size[0] = fmaxf(size[0], of_row.squared_size(rows.length, kLanes));
+          reduce(size);
+        }
+        TileFits& fits = piece_.key_fits[piece_.key_index(unit_, tile)];
         if (thread_index() == 0)
           (which == 0 ? fits.first : fits.second) = Fit{power_of_two(-exponent), root_of(size[0])};
       }
     }
   }
 
-  CMPSHIM_DEVICE void copy_rows(int tile) {
+  CMPSHIM_DEVICE void copy_rows(int tile) const {
     const RowTile at = piece_.row_tile(unit_, tile);
     const int index = piece_.row_index(unit_, tile);
     const auto rows_of = [&](const HeadTensor& t, int length) {
@@ -68,27 +61,39 @@ class TileCopy {
           t.data, t.offset(at.batch, at.head, at.first_query), t.row, t.col, call_.queries - at.first_query, length,
           nullptr};
     };
+    const int query = at.first_query + first_row();
+    RowTerms terms[4] = {};
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      terms[i].log_sum = query + i < call_.queries ? call_.log_sum_at(at.batch, at.head, query + i) : kInfinity;
     const Rows q = rows_of(call_.q, call_.dim);
     const Rows d_out = rows_of(call_.d_out, call_.value_dim);
-    const int of_q = fit(q, kOperandReach);
-    const int of_d_out = fit(d_out, kGradientReach);
+    float largest[4];
+    const int of_q = kHalf2 ? fit(q, kOperandReach, largest) : 0;
+    const int of_d_out = fit(d_out, kGradientReach, largest);
     if (kHalf2 && thread_index() == 0)
       piece_.row_fits[index] = {{power_of_two(-of_q), 0}, {power_of_two(-of_d_out), 0}};
-
-    for_each_row([&](int row) {
-      const bool is_blank = shared_.largest[row] == 0;
-      const int exponent = kHalf2 && !is_blank ? fitting_exponent(shared_.largest[row], kCopyExponent) : of_d_out;
-      RowTerms terms{};
-      terms.unscale = power_of_two(-exponent);
-      terms.share = power_of_two(clamped(of_d_out - exponent, -126, 0));
-      copy_gradient(d_out, rows_of(call_.out, call_.value_dim), index, row, power_of_two(exponent), terms);
-      copy_query(q, index, row, power_of_two(of_q), terms);
-      set_log_sum(at, at.first_query + row, is_blank, terms);
-      if (lane() == 0) piece_.terms[std::int64_t{index} * kSide + row] = terms;
-    });
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int exponent = kHalf2 && largest[i] != 0 ? fitting_exponent(largest[i], kCopyExponent) : of_d_out;
+      terms[i].unscale = power_of_two(-exponent);
+      terms[i].share = power_of_two(clamped(of_d_out - exponent, -126, 0));
+    }
+    copy_gradient(d_out, rows_of(call_.out, call_.value_dim), tile, terms);
+    copy_queries(q, tile, power_of_two(of_q), terms);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      check_log_sum(at, query + i, largest[i] == 0, terms[i]);
+      if (lane() == 0) piece_.terms[std::int64_t{index} * kSide + first_row() + i] = terms[i];
+    }
   }
 
  private:
+  struct Shared {
+    alignas(16) float centres[2 * kLargestHead];
+    float scratch[Tile::kWarps][2];
+  };
+
   /// A tile's largest value must be within so many doublings of 1, or products of scales could leave fp32.
   static constexpr int kOperandReach = 40;
   static constexpr int kGradientReach = 70;
@@ -105,45 +110,48 @@ class TileCopy {
   };
 
   static CMPSHIM_DEVICE int lane() { return thread_index() % kLanes; }
-  static CMPSHIM_DEVICE int width_of(const Rows& rows) { return ceil_div(rows.length, kSide) * kSide; }
+  static CMPSHIM_DEVICE int first_row() { return thread_index() / kLanes * 4; }
+  static CMPSHIM_DEVICE int first_col(int chunk) { return chunk * kSide + 8 * lane(); }
 
-  template <class F>
-  static CMPSHIM_DEVICE void for_each_row(F f) {
-#pragma unroll 1
-    for (int row = thread_index() / kLanes; row < kSide; row += kThreads / kLanes) f(row);
-  }
+  /// Of K, or of V.
+  CMPSHIM_DEVICE const float* centre(int which) const { return shared_.centres + which * piece_.chunks.value * kSide; }
 
   /// What lies past the end reads as zero.
-  CMPSHIM_DEVICE void load(const Rows& rows, int row, int col, float (&values)[8]) const {
-    const int count = row < rows.count ? rows.length - col : 0;
+  CMPSHIM_DEVICE void load(const Rows& rows, int chunk, Values& values) const {
+    const int col = first_col(chunk);
+    const std::int64_t corner = rows.origin + first_row() * rows.row_step + col * rows.col_step;
+    const auto exists = [&](int i) { return first_row() + i < rows.count; };
     with_type(call_.type, [&]<class T>(T) {
-      Octet<T> octet;
-      octet.load(rows.data, rows.origin + row * rows.row_step + col * rows.col_step, count, rows.col_step);
+      Octet<T> octets[4];
 #pragma unroll
-      for (int e = 0; e < 8; ++e) values[e] = octet[e];
+      for (int i = 0; i < 4; ++i)
+        octets[i].load(rows.data, corner + i * rows.row_step, exists(i) ? rows.length - col : 0, rows.col_step);
+      for_each_cell<4, 8>([&](int i, int e) { values[i][e] = octets[i][e]; });
     });
     if (rows.centre == nullptr) return;
-#pragma unroll
-    for (int e = 0; e < 8; ++e) values[e] = e < count ? add(values[e], -rows.centre[col + e]) : 0;
+    for_each_cell<4, 8>([&](int i, int e) { values[i][e] = exists(i) ? add(values[i][e], -rows.centre[col + e]) : 0; });
   }
 
-  /// f(col, values), for this lane's part of a padded row.
+  /// f(chunk, this thread's values)
   template <class F>
-  CMPSHIM_DEVICE void for_each_octet(const Rows& rows, int row, F f) const {
+  CMPSHIM_DEVICE void for_each_chunk(const Rows& rows, F f) const {
 #pragma unroll 1
-    for (int col = 8 * lane(); col < width_of(rows); col += kSide) {
-      float values[8];
-      load(rows, row, col, values);
-      f(col, values);
+    for (int chunk = 0; chunk * kSide < rows.length; ++chunk) {
+      Values values;
+      load(rows, chunk, values);
+      f(chunk, values);
     }
   }
 
-  static CMPSHIM_DEVICE void scale(float (&values)[8], float factor) {
-    for (float& value : values) value = kHalf2 ? mul(value, factor) : value;
+  template <class Factor>
+  static CMPSHIM_DEVICE void scale(Values& values, Factor of_row) {
+    if constexpr (kHalf2) for_each_cell<4, 8>([&](int i, int e) { values[i][e] = mul(values[i][e], of_row(i)); });
   }
 
-  static CMPSHIM_DEVICE void store(void* to, int tile, const Rows& rows, int row, int col, const float (&values)[8]) {
-    store_vector<Stored<Policy>>(to, (std::int64_t{tile} * kSide + row) * width_of(rows) + col, values);
+  static CMPSHIM_DEVICE void store(Chunk* tile, const Values& values) {
+#pragma unroll
+    for (int first = 0; first < 8; first += 4)
+      store_square<Policy>(tile, first_row(), first_col(0) + first, [&](int i, int j) { return values[i][first + j]; });
   }
 
   CMPSHIM_DEVICE void reduce(float (&largest)[2]) const {
@@ -151,87 +159,106 @@ class TileCopy {
     block_reduce(largest, shared_.scratch, LargerOrNan());
   }
 
-  /// The mean of a sample of the keys, which is the same for every block. It is 0 in the padding.
-  CMPSHIM_DEVICE void find_centre(const HeadTensor& t, int length, float* centre) const {
-    constexpr int kSample = 32;
+  /// The means of a sample of K and of V, which are the same for every block. They are 0 in the padding.
+  CMPSHIM_DEVICE void find_centres() const {
+    constexpr unsigned kSample = 32;
     const RowTile at = piece_.row_tile(unit_, 0);
+    const int width = piece_.chunks.value * kSide;
 #pragma unroll 1
-    for (int col = thread_index(); col < ceil_div(length, kSide) * kSide; col += kThreads) {
+    for (int place = thread_index(); place < piece_.key_tiles_across * kSide; place += kThreads) {
+      const HeadTensor t = place < width ? call_.k : call_.v;
+      const int col = place < width ? place : place - width;
       float sum = 0;
-#pragma unroll 8
-      for (int i = 0; i < kSample; ++i) {
-        const auto key = static_cast<int>(std::int64_t{call_.keys} * (2 * i + 1) / (2 * kSample));
-        const std::int64_t place = t.offset(at.batch, at.kv_head, key) + smaller(col, length - 1) * t.col;
-        sum = add(sum, load_element(t.data, call_.type, place));
+      if (col < (place < width ? call_.dim : call_.value_dim)) {
+        with_type(call_.type, [&]<class T>(T) {
+          const auto* column =
+              static_cast<const typename T::Bits*>(t.data) + t.offset(at.batch, at.kv_head, 0) + col * t.col;
+#pragma unroll 16
+          for (unsigned i = 0; i < kSample; ++i) {
+            const auto key =
+                static_cast<int>(std::uint64_t{2 * i + 1} * static_cast<unsigned>(call_.keys) / (2 * kSample));
+            sum = add(sum, to_float<T>(load_readonly(column + key * t.row)));
+          }
+        });
       }
-      centre[col] = col < length ? mul(sum, 1.0F / kSample) : 0;
+      shared_.centres[place] = mul(sum, 1.0F / kSample);
     }
+    barrier();
   }
 
-  /// Notes each row's largest magnitude, and returns the exponent of the tile's scale. Half2 gives up on values that
+  /// Gives each row's largest magnitude, and returns the exponent of the tile's scale. Half2 gives up on values that
   /// are not finite, and on rows that are so much smaller than their neighbours that they would be lost beside them.
-  CMPSHIM_DEVICE int fit(const Rows& rows, int reach) const {
-    float extremes[2] = {0, -kInfinity};  // the largest row, and minus the least that is not zero
-    for_each_row([&](int row) {
-      float largest = 0;
-      for_each_octet(rows, row, [&](int, const float(&values)[8]) {
-        for (const float value : values) largest = larger_or_nan(fabsf(value), largest);
-      });
-      for (int distance = kLanes / 2; distance > 0; distance /= 2)
-        largest = larger_or_nan(warp_exchange(largest, distance), largest);
-      if (lane() == 0) shared_.largest[row] = largest;
-      extremes[0] = larger_or_nan(largest, extremes[0]);
-      if (largest > 0) extremes[1] = fmaxf(extremes[1], -largest);
+  CMPSHIM_DEVICE int fit(const Rows& rows, int reach, float (&largest)[4]) const {
+    // Magnitudes compare as integers, and a NaN's is then the largest.
+    Word sizes[4] = {};
+    for_each_chunk(rows, [&](int, const Values& values) {
+      for_each_cell<4, 8>([&](int i, int e) { sizes[i] = std::max(sizes[i], as_word(values[i][e]) & 0x7fffffffU); });
     });
-    reduce(extremes);
+    float extremes[2] = {0, -kInfinity};  // the largest row, and minus the least that is not zero
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      for (int distance = kLanes / 2; distance > 0; distance /= 2)
+        sizes[i] = std::max(sizes[i], as_word(warp_exchange(as_float(sizes[i]), distance)));
+      largest[i] = as_float(sizes[i]);
+      extremes[0] = larger_or_nan(largest[i], extremes[0]);
+      if (largest[i] > 0) extremes[1] = fmaxf(extremes[1], -largest[i]);
+    }
+    if constexpr (kHalf2) reduce(extremes);
     if (!kHalf2 || extremes[0] == 0) return 0;
     const int exponent = exponent_of(extremes[0]);
     if (exponent > reach || exponent < -reach || extremes[0] > mul(extremes[1], -0x1p17F)) piece_.give_up(unit_);
     return fitting_exponent(extremes[0], kCopyExponent);
   }
 
-  CMPSHIM_DEVICE void copy_gradient(const Rows& d_out, const Rows& out, int index, int row, float factor,
-                                    RowTerms& terms) const {
-    for_each_octet(d_out, row, [&](int col, float(&values)[8]) {
-      float outputs[8];
-      load(out, row, col, outputs);
-      scale(values, factor);
-      store(piece_.d_out, index, d_out, row, col, values);
+  CMPSHIM_DEVICE void copy_gradient(const Rows& d_out, const Rows& out, int tile, RowTerms (&terms)[4]) const {
+    for_each_chunk(d_out, [&](int chunk, Values& values) {
+      Values outputs;
+      load(out, chunk, outputs);
+      scale(values, [&](int i) { return power_of_two(-exponent_of(terms[i].unscale)); });
+      store(piece_.row_copy<Policy>(unit_, tile, piece_.chunks.value + chunk), values);
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
-        terms.whole_delta = SplitPolicy::mul_add(values[e], outputs[e], terms.whole_delta);
-        if constexpr (kHalf2)
-          terms.delta = SplitPolicy::mul_add(values[e], add(outputs[e], -shared_.centres[1][col + e]), terms.delta);
-      }
-    });
-    terms.whole_delta = warp_sum(terms.whole_delta, kLanes);
-    terms.delta = kHalf2 ? warp_sum(terms.delta, kLanes) : terms.whole_delta;
-  }
-
-  CMPSHIM_DEVICE void copy_query(const Rows& q, int index, int row, float factor, RowTerms& terms) const {
-    Moments moments;
-    for_each_octet(q, row, [&](int col, float(&values)[8]) {
-      if constexpr (kHalf2) {
 #pragma unroll
-        for (int e = 0; e < 8; ++e) {
-          terms.shift = SplitPolicy::mul_add(values[e], shared_.centres[0][col + e], terms.shift);
-          moments.take(mul(values[e], factor));
+        for (int i = 0; i < 4; ++i) {
+          terms[i].whole_delta = SplitPolicy::mul_add(values[i][e], outputs[i][e], terms[i].whole_delta);
+          if constexpr (kHalf2) {
+            const float centred = add(outputs[i][e], -centre(1)[first_col(chunk) + e]);
+            terms[i].delta = SplitPolicy::mul_add(values[i][e], centred, terms[i].delta);
+          }
         }
       }
-      scale(values, factor);
-      store(piece_.q, index, q, row, col, values);
-      scale(values, terms.share);
-      if constexpr (kHalf2) store(piece_.shared_q, index, q, row, col, values);
     });
-    if constexpr (kHalf2) {
-      terms.shift = mul(warp_sum(terms.shift, kLanes), call_.scale);
-      terms.size = root_of(moments.squared_size(q.length, kLanes));
+#pragma unroll
+    for (RowTerms& of_row : terms) {
+      of_row.whole_delta = warp_sum(of_row.whole_delta, kLanes);
+      of_row.delta = kHalf2 ? warp_sum(of_row.delta, kLanes) : of_row.whole_delta;
+    }
+  }
+
+  CMPSHIM_DEVICE void copy_queries(const Rows& q, int tile, float factor, RowTerms (&terms)[4]) const {
+    Moments moments[4];
+    for_each_chunk(q, [&](int chunk, Values& values) {
+      if constexpr (kHalf2) {
+        for_each_cell<4, 8>([&](int i, int e) {
+          terms[i].shift = SplitPolicy::mul_add(values[i][e], centre(0)[first_col(chunk) + e], terms[i].shift);
+          moments[i].take(mul(values[i][e], factor));
+        });
+      }
+      scale(values, [&](int) { return factor; });
+      store(piece_.row_copy<Policy>(unit_, tile, chunk), values);
+      scale(values, [&](int i) { return terms[i].share; });
+      if constexpr (kHalf2) store(piece_.row_copy<Policy>(unit_, tile, piece_.key_tiles_across + chunk), values);
+    });
+#pragma unroll
+    for (int i = 0; i < 4 && kHalf2; ++i) {
+      terms[i].shift = mul(warp_sum(terms[i].shift, kLanes), call_.scale);
+      terms[i].size = root_of(moments[i].squared_size(q.length, kLanes));
     }
   }
 
   /// A row with no gradient needs no weights, but a NaN among them must still show.
-  CMPSHIM_DEVICE void set_log_sum(const RowTile& at, int query, bool is_blank, RowTerms& terms) const {
-    const float given = query < call_.queries ? call_.log_sum_at(at.batch, at.head, query) : kInfinity;
+  CMPSHIM_DEVICE void check_log_sum(const RowTile& at, int query, bool is_blank, RowTerms& terms) const {
+    const float given = terms.log_sum;
     terms.log_sum = given == -kInfinity || (is_blank && given == given) ? kInfinity : given;
     const bool is_coarse = fabsf(terms.log_sum) >= kCoarse && terms.log_sum < kInfinity;
     if constexpr (kHalf2) {
@@ -265,7 +292,7 @@ class TileCopy {
 
 /// The tiles of rows come first.
 template <class Policy>
-CMPSHIM_KERNEL(kThreads, 4)
+CMPSHIM_KERNEL(kThreads, 3)
 void copy_tiles(const Piece piece) {
   auto unit = static_cast<int>(block_index());
   const int row_blocks = piece.units * piece.rows.count.value;
@@ -273,7 +300,7 @@ void copy_tiles(const Piece piece) {
   if (!of_rows) unit -= row_blocks;
   const int tile = of_rows ? piece.rows.count.take(unit) : piece.keys.count.take(unit);
   if (piece.skips<Policy>(unit)) return;
-  TileCopy<Policy> copy(piece, unit);
+  const TileCopy<Policy> copy(piece, unit);
   of_rows ? copy.copy_rows(tile) : copy.copy_keys(tile);
 }
 

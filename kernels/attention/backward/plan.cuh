@@ -77,24 +77,23 @@ class Plan {
 
   [[nodiscard]] int chunks() const { return ceil_div(call_.dim, kSide); }
   [[nodiscard]] int value_chunks() const { return ceil_div(call_.value_dim, kSide); }
+  [[nodiscard]] int key_tiles_across() const { return chunks() + value_chunks(); }
+  [[nodiscard]] int row_tiles_across() const { return key_tiles_across() + (kHalf2 ? chunks() : 0); }
 
   [[nodiscard]] std::int64_t blocks_of(std::int64_t units, std::int64_t rows, std::int64_t keys) const {
-    return units * (rows * chunks() + keys * (chunks() + value_chunks()));
+    return units * (rows * chunks() + keys * key_tiles_across());
   }
 
   /// In bytes, and in the order in which `piece_in` takes them.
-  [[nodiscard]] std::array<std::int64_t, 14> parts() const {
-    constexpr std::int64_t kTile = kSide * kSide * sizeof(typename Stored<Policy>::Bits);
+  [[nodiscard]] std::array<std::int64_t, 11> parts() const {
+    constexpr std::int64_t kTile = kTileChunks<Policy> * sizeof(Chunk);
     constexpr std::int64_t kSums = kSide * kSide * sizeof(float);
     constexpr std::int64_t kFits = kHalf2 ? sizeof(TileFits) : 0;
     const std::int64_t rows = units_ * rows_;
     const std::int64_t keys = units_ * keys_;
     const std::int64_t waiting_keys = rows_ < row_tiles_ ? key_tiles_ : 0;
-    return {rows * chunks() * kTile,
-            kHalf2 ? rows * chunks() * kTile : 0,
-            rows * value_chunks() * kTile,
-            keys * chunks() * kTile,
-            keys * value_chunks() * kTile,
+    return {rows * row_tiles_across() * kTile,
+            keys * key_tiles_across() * kTile,
             rows * keys_ * kTile,
             rows * keys_ * kTile,
             keys_ < key_tiles_ ? rows * chunks() * kSums : 0,
@@ -118,9 +117,10 @@ class Plan {
     const auto take = [&]<class... T>(T*&... part) {
       ((part = reinterpret_cast<T*>(std::exchange(next, next + *size++))), ...);
     };
-    take(p.q, p.shared_q, p.d_out, p.k, p.v, p.weights, p.d_scores, p.query_sums, p.key_sums, p.value_sums, p.terms,
-         p.row_fits, p.key_fits, p.run_scales);
-    if (!kHalf2) p.shared_q = p.q;
+    take(p.row_copies, p.key_copies, p.weights, p.d_scores, p.query_sums, p.key_sums, p.value_sums, p.terms, p.row_fits,
+         p.key_fits, p.run_scales);
+    p.row_tiles_across = row_tiles_across();
+    p.key_tiles_across = key_tiles_across();
     p.score_error = ScoreError::in_float(call_.dim, ceil_div(call_.dim, 2 * Tile::kSteps), 1);
     p.tolerance = score_tolerance(call_.type);
     return p;

@@ -9,9 +9,40 @@
 
 namespace cmpshim::backward {
 
+/// Sums two products that follow each other along K, a stage to a call of `end_run`. In half2 a run of the first is one
+/// stage, as ScoreError has it, and of the second two.
+template <class Policy>
+struct TwoProducts {
+  static constexpr int kPerWord = Policy::kPerWord;
+
+  template <int R, int C, bool>
+  struct Sums : Policy::template Sums<R, C, false> {
+    float first[R][C] = {};
+    int stages_left = 0;  ///< of the first
+
+    CMPSHIM_DEVICE void end_run() {
+      --stages_left;
+      if constexpr (kIsHalf2<Policy>) {
+        if (stages_left >= 0) {
+          for_each_cell<R, C>([&](int i, int j) {
+            first[i][j] = add(first[i][j], half2_total(this->run[i][j]));
+            this->run[i][j] = 0;
+          });
+        } else if (stages_left % 2 == 0) {
+          this->finish();
+        }
+      } else if (stages_left == 0) {
+        for_each_cell<R, C>([&](int i, int j) {
+          first[i][j] = this->total[i][j];
+          this->total[i][j] = 0;
+        });
+      }
+    }
+  };
+};
+
 template <class Policy>
 class ScoreTile {
-  using T = Stored<Policy>;
   static constexpr bool kHalf2 = kIsHalf2<Policy>;
   static constexpr int kRows = Tile::kThreadRows;
   static constexpr int kCols = Tile::kThreadCols;
@@ -21,19 +52,20 @@ class ScoreTile {
       : piece_(piece), call_(piece.call), unit_(unit), row_tile_(row_tile), key_tile_(key_tile) {}
 
   CMPSHIM_DEVICE void run() {
-    // ScoreError is for runs of one stage.
-    multiply(piece_.q, piece_.k, piece_.chunks.value * kSide, call_.dim, 1, weights_);
+    multiply();
+    if (kHalf2 && shared().is_given_up) return;
     const Word doubtful = soften();
-    if (barrier_any(doubtful == kHopeless)) return piece_.give_up(unit_);
-    multiply(piece_.d_out, piece_.v, piece_.value_chunks.value * kSide, call_.value_dim, 2, slopes_);
-    const float unscale = kHalf2 ? key_fits().second.unscale : 1;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const float delta = terms_of(i).delta;
+      const float delta = mul(terms_of(i).delta, value_scale());
 #pragma unroll
-      for (int j = 0; j < kCols; ++j) slopes_[i][j] = add(kHalf2 ? mul(slopes_[i][j], unscale) : slopes_[i][j], -delta);
+      for (int j = 0; j < kCols; ++j) slopes_[i][j] = add(slopes_[i][j], -delta);
     }
-    if constexpr (kHalf2) repair(doubtful);
+    if (doubtful == kHopeless) {
+      piece_.give_up(unit_);
+    } else if constexpr (kHalf2) {
+      repair(doubtful);
+    }
     if (call_.keys <= kSide) balance();
     store();
   }
@@ -41,7 +73,13 @@ class ScoreTile {
  private:
   struct Shared {
     Tile::Stage stages[2];
+    union {
+      RowTerms terms[kSide];
+      Chunk term_chunks[kThreads];
+    };
+    TileFits row_fits, key_fits;
     float largest[Tile::kWarps][2];
+    bool is_given_up;
   };
 
   /// Repairing all of a thread's weights takes longer than fp32 does for the tile.
@@ -50,27 +88,48 @@ class ScoreTile {
   /// A larger weight is repaired whatever its error, since dS cancels.
   static constexpr float kDominant = 0.25F;
 
-  CMPSHIM_DEVICE const TileFits& row_fits() const { return piece_.row_fits[piece_.row_index(unit_, row_tile_)]; }
-  CMPSHIM_DEVICE const TileFits& key_fits() const { return piece_.key_fits[piece_.key_index(unit_, key_tile_)]; }
+  static CMPSHIM_DEVICE Shared& shared() { return shared_memory<Shared>(); }
+  static CMPSHIM_DEVICE const TileFits& row_fits() { return shared().row_fits; }
+  static CMPSHIM_DEVICE const TileFits& key_fits() { return shared().key_fits; }
+  static CMPSHIM_DEVICE const RowTerms& terms_of(int i) { return shared().terms[Tile::row(thread_index(), 0) + i]; }
   CMPSHIM_DEVICE int first_key() const { return (piece_.keys.first + key_tile_) * kSide; }
 
-  CMPSHIM_DEVICE const RowTerms& terms_of(int i) const {
-    return piece_
-        .terms[std::int64_t{piece_.row_index(unit_, row_tile_)} * kSide + Tile::row(opaque(thread_index()), i)];
+  /// Of the copy of V, and so of the slopes.
+  static CMPSHIM_DEVICE float value_scale() {
+    return kHalf2 ? power_of_two(-exponent_of(key_fits().second.unscale)) : 1;
   }
 
-  CMPSHIM_DEVICE void multiply(const void* of_rows, const void* of_keys, int width, int length, int run_stages,
-                               Totals& total) const {
-    using Loop = MainLoop<Policy, Tile, MatrixSource<T>, MatrixSource<T>, kHalf2 ? 16 : 8>;
-    const int depth = ceil_div(length, Loop::kDepth) * Loop::kDepth;
-    const auto a =
-        source_in<T>(of_rows, std::int64_t{piece_.row_index(unit_, row_tile_)} * kSide * width, width, depth, true);
-    const auto b =
-        source_in<T>(of_keys, std::int64_t{piece_.key_index(unit_, key_tile_)} * kSide * width, width, depth, true);
-    Loop loop(a, b, shared_memory<Shared>().stages);
-    loop.b.set_scale(0);
-    loop.run(run_stages);
-    for_each_cell<kRows, kCols>([&](int i, int j) { total[i][j] = loop.sums.total[i][j]; });
+  /// All that the block needs later is fetched with the first stage.
+  CMPSHIM_DEVICE void multiply() {
+    using Loop = MainLoop<TwoProducts<Policy>, Tile, TileLine, TileLine, kHalf2 ? 16 : 8>;
+    const int stages = ceil_div(call_.dim, Loop::kDepth);
+    const int length = stages * Loop::kDepth;
+    const auto line = [&](const Chunk* first) {
+      return TileLine{
+          first, kTileChunks<Policy>, length + call_.value_dim, true, length, piece_.chunks.value * kSide - length};
+    };
+    const TileLine a = line(piece_.row_copy<Policy>(unit_, row_tile_, 0));
+    const TileLine b = line(piece_.key_copy<Policy>(unit_, key_tile_, 0));
+    Loop loop(a, b, shared().stages);
+
+    static_assert(kSide * sizeof(RowTerms) == kThreads * sizeof(Chunk));
+    const int index = piece_.row_index(unit_, row_tile_);
+    const Chunk terms =
+        load_readonly(reinterpret_cast<const Chunk*>(piece_.terms + std::int64_t{index} * kSide) + thread_index());
+    if (kHalf2 && thread_index() == 0) {
+      const TileFits fits[2] = {piece_.row_fits[index], piece_.key_fits[piece_.key_index(unit_, key_tile_)]};
+      shared().is_given_up = piece_.redone[piece_.first_unit + unit_] != 0;
+      shared().row_fits = fits[0];
+      shared().key_fits = fits[1];
+    }
+    shared().term_chunks[thread_index()] = terms;
+
+    loop.sums.stages_left = stages;
+    loop.run(1);
+    for_each_cell<kRows, kCols>([&](int i, int j) {
+      weights_[i][j] = loop.sums.first[i][j];
+      slopes_[i][j] = loop.sums.total[i][j];
+    });
   }
 
   /// Turns products into weights. Returns those to repair, as bits.
@@ -123,7 +182,7 @@ class ScoreTile {
   }
 
   /// The scores that matter lie near the row's log-sum-exp.
-  CMPSHIM_DEVICE Word find_doubtful(float factor) const {
+  CMPSHIM_DEVICE Word find_doubtful(float factor) {
     const float reach = mul(fabsf(factor), key_fits().first.size);
     Word cells = 0;
 #pragma unroll
@@ -133,6 +192,10 @@ class ScoreTile {
       const float variance = piece_.score_error.variance(mul(reach, terms.size), 0, top);
       if (!(variance < kHopelessVariance)) cells = kHopeless;
       const float least = fminf(mul(least_repaired(variance, piece_.tolerance), kDominant), kDominant);
+      tops_[i] = weights_[i][0];
+#pragma unroll
+      for (int j = 1; j < kCols; ++j) tops_[i] = fmaxf(tops_[i], weights_[i][j]);
+      if (warp_ballot(tops_[i] > least) == 0) continue;
 #pragma unroll
       for (int j = 0; j < kCols; ++j) cells |= weights_[i][j] > least ? 1U << (i * kCols + j) : 0;
     }
@@ -151,7 +214,10 @@ class ScoreTile {
       const float weight = approx_exp2(log_weight(exact_score(call_, at, query, key), terms.log_sum, 0));
       const float product = exact_product(call_.type, call_.d_out, call_.d_out.offset(at.batch, at.head, query),
                                           call_.v, call_.v.offset(at.batch, at.kv_head, key), call_.value_dim);
-      const float slope = add(mul(product, power_of_two(-exponent_of(terms.unscale))), -terms.whole_delta);
+      const float slope =
+          mul(add(mul(product, power_of_two(-exponent_of(terms.unscale))), -terms.whole_delta), value_scale());
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) tops_[i] = fmaxf(tops_[i], i == index / kCols ? weight : 0);
       for_each_cell<kRows, kCols>([&](int i, int j) {
         weights_[i][j] = i * kCols + j == index ? weight : weights_[i][j];
         slopes_[i][j] = i * kCols + j == index ? slope : slopes_[i][j];
@@ -182,48 +248,49 @@ class ScoreTile {
   /// dS stays without its row's scale, so that dQ keeps each row whatever its size. P takes the row's share.
   CMPSHIM_DEVICE void store() {
     float largest[2] = {};
+    float shares[kRows];
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const float share = kHalf2 ? terms_of(i).share : 1;
+      shares[i] = kHalf2 ? terms_of(i).share : 1;
+      if constexpr (kHalf2) largest[0] = fmaxf(largest[0], mul(tops_[i], shares[i]));
 #pragma unroll
       for (int j = 0; j < kCols; ++j) {
         slopes_[i][j] = mul(slopes_[i][j], weights_[i][j]);
-        if constexpr (kHalf2) weights_[i][j] = mul(weights_[i][j], share);
-        largest[0] = fmaxf(largest[0], weights_[i][j]);
         largest[1] = fmaxf(largest[1], fabsf(slopes_[i][j]));
       }
     }
-    if constexpr (kHalf2) block_reduce(largest, shared_memory<Shared>().largest, Larger());
+    if constexpr (kHalf2) block_reduce(largest, shared().largest, Larger());
     const int of_weights = fitting_exponent(largest[0], kScoreExponent);
     const int of_slopes = fitting_exponent(largest[1], kScoreExponent);
-    write(piece_.weights, weights_, power_of_two(of_weights));
-    write(piece_.d_scores, slopes_, power_of_two(of_slopes));
+    write(piece_.weights, weights_, [&](int i) { return mul(shares[i], power_of_two(of_weights)); });
+    write(piece_.d_scores, slopes_, [&](int) { return power_of_two(of_slopes); });
     if (!kHalf2 || thread_index() != 0) return;
     float* const scales = piece_.run_scales_of(unit_, row_tile_, key_tile_);
     const float gradient = row_fits().second.unscale;
-    const float slope = power_of_two(-of_slopes);
+    const float slope = mul(power_of_two(-of_slopes), key_fits().second.unscale);
     scales[kOfValues] = mul(power_of_two(-of_weights), gradient);
     scales[kOfKeys] = mul(mul(slope, mul(call_.scale, row_fits().first.unscale)), gradient);
     scales[kOfQueries] = mul(slope, mul(call_.scale, key_fits().first.unscale));
   }
 
-  CMPSHIM_DEVICE void write(void* matrix, const Totals& values, float scale) const {
+  template <class Scale>
+  CMPSHIM_DEVICE void write(Chunk* tiles, const Totals& values, Scale scale_of_row) const {
     const int thread = opaque(thread_index());
-    auto* const corner = static_cast<typename T::Bits*>(matrix) + piece_.score_offset(unit_, row_tile_, key_tile_);
-    for_each_cell<kRows, kCols / 4>([&](int i, int quad) {
-      float four[4];
+    Chunk* const tile = tiles + piece_.score_index(unit_, row_tile_, key_tile_) * kTileChunks<Policy>;
 #pragma unroll
-      for (int e = 0; e < 4; ++e) four[e] = kHalf2 ? mul(values[i][4 * quad + e], scale) : values[i][4 * quad + e];
-      store_vector<T>(corner, Tile::row(thread, i) * piece_.keys.count.value * kSide + Tile::col(thread, 4 * quad),
-                      four);
-    });
+    for (int first = 0; first < kCols; first += 4) {
+      store_square<Policy>(tile, Tile::row(thread, 0), Tile::col(thread, first), [&](int i, int j) {
+        return kHalf2 ? mul(values[i][first + j], scale_of_row(i)) : values[i][first + j];
+      });
+    }
   }
 
   const Piece& piece_;
   const AttentionBackwardCall& call_;
   int unit_, row_tile_, key_tile_;
   Totals weights_;
-  Totals slopes_;  ///< dOUT V^T less the row's delta, and in the end dS
+  Totals slopes_;      ///< dOUT V^T less the row's delta, and in the end dS
+  float tops_[kRows];  ///< in half2, at least this thread's largest weight of each row
 };
 
 template <class Policy>
@@ -234,7 +301,8 @@ void score_tiles(const Piece piece) {
   const int row_tile = piece.rows.count.take(unit);
   const bool is_hidden = piece.call.mask_kind == MaskKind::causal &&
                          (piece.keys.first + key_tile) * kSide > piece.row_tile(unit, row_tile).first_query;
-  if (!is_hidden && !piece.skips<Policy>(unit)) ScoreTile<Policy>(piece, unit, row_tile, key_tile).run();
+  if (!is_hidden && (kIsHalf2<Policy> || !piece.skips<Policy>(unit)))
+    ScoreTile<Policy>(piece, unit, row_tile, key_tile).run();
 }
 
 }  // namespace cmpshim::backward
