@@ -49,6 +49,9 @@ CMPSHIM_DEVICE void scale_rows(ChunkValues& values, const float (&factors)[4]) {
 template <int Chunks>
 class Half2Output {
  public:
+  /// As many as there are registers to load V for.
+  static constexpr int kRepairsAtOnce = Chunks == 3 ? 1 : 4;
+
   CMPSHIM_DEVICE Half2Output(const AttentionPiece& /*piece*/, Workspace /*workspace*/) {}
 
   /// Before a tile's chunks. `factor` is the keeper's.
@@ -108,6 +111,8 @@ inline constexpr int kAnyChunks = 0;
 template <>
 class Half2Output<kAnyChunks> {
  public:
+  static constexpr int kRepairsAtOnce = 1;
+
   CMPSHIM_DEVICE Half2Output(const AttentionPiece& piece, Workspace workspace) : workspace_(workspace) {
 #pragma unroll 1
     for (int chunk = 0; chunk < piece.chunks; ++chunk) workspace.write(chunk, {});

@@ -59,21 +59,32 @@ CMPSHIM_DEVICE float exact_score(const AttentionPiece& piece, const QueryTile& a
   const auto* k = static_cast<const typename T::Bits*>(call.k.data) + call.k.offset(at.batch, at.kv_head, key);
   float sums[2] = {};
   int first = 0;
-  if (call.q.col == 1 && call.k.col == 1 && is_aligned(q, 0, sizeof(Chunk)) && is_aligned(k, 0, sizeof(Chunk))) {
-#pragma unroll 4
-    for (; first + kPerChunk<T> <= call.dim; first += kPerChunk<T>) {
-      const Chunk of_q = load_readonly(reinterpret_cast<const Chunk*>(q + first));
-      const Chunk of_k = load_readonly(reinterpret_cast<const Chunk*>(k + first));
+  const auto take_chunks = [&]<int Count>(std::integral_constant<int, Count>) {
+#pragma unroll 1
+    for (; first + Count * kPerChunk<T> <= call.dim; first += Count * kPerChunk<T>) {
+      Chunk of_q[Count];
+      Chunk of_k[Count];
 #pragma unroll
-      for (int quad = 0; quad < kPerChunk<T>; quad += 4) {
+      for (int c = 0; c < Count; ++c) {
+        of_q[c] = load_readonly(reinterpret_cast<const Chunk*>(q + first) + c);
+        of_k[c] = load_readonly(reinterpret_cast<const Chunk*>(k + first) + c);
+      }
+#pragma unroll
+      for (int quad = 0; quad < Count * kPerChunk<T>; quad += 4) {
         const Chunk offsets = load_readonly(reinterpret_cast<const Chunk*>(centre + first + quad));
 #pragma unroll
         for (int e = 0; e < 4; ++e) {
-          const float centred = add(element_of<T>(of_k, quad + e), -as_float(offsets.word[e]));
-          sums[e % 2] = SplitPolicy::mul_add(element_of<T>(of_q, quad + e), centred, sums[e % 2]);
+          const int c = quad / kPerChunk<T>;
+          const int own = quad % kPerChunk<T> + e;
+          const float centred = add(element_of<T>(of_k[c], own), -as_float(offsets.word[e]));
+          sums[e % 2] = SplitPolicy::mul_add(element_of<T>(of_q[c], own), centred, sums[e % 2]);
         }
       }
     }
+  };
+  if (call.q.col == 1 && call.k.col == 1 && is_aligned(q, 0, sizeof(Chunk)) && is_aligned(k, 0, sizeof(Chunk))) {
+    take_chunks(std::integral_constant<int, 4>());
+    take_chunks(std::integral_constant<int, 1>());
   }
 #pragma unroll 2
   for (; first < call.dim; ++first) {
@@ -161,13 +172,21 @@ class Repairs {
                              RowSoftmax& softmax, Output& output) {
     const Note* const list = list_in(workspace);
     const int thread = opaque(thread_index());
+    // A round mostly waits for memory, so each load is made as early as its address is known.
+    const auto note_at = [&](int first) {
+      return first + Shape::lane_col(thread) < count_ ? list[first + Shape::lane_col(thread)] : Note{};
+    };
+    Note next = note_at(0);
     bool sound = true;
 #pragma unroll 1
     for (int first = 0; holds_more_than(first); first += Shape::kLanes) {
       if (warp_ballot(++rounds_ > kRoundsPerTile * (tiles + 1)) != 0) return false;
       // Each lane scores a note. Those without one go through the motions on the first key.
       const bool has_one = first + Shape::lane_col(thread) < count_;
-      const Note note = has_one ? list[first + Shape::lane_col(thread)] : Note{};
+      const Note note = next;
+      next = note_at(first + Shape::kLanes);
+      const float unscale =
+          piece.key_fits[2 * (std::int64_t{at.unit} * piece.key_tiles.value + note.key() / Shape::kKeys) + 1].unscale;
       const int query = smaller(at.first_query + Shape::row(thread) + note.row(), piece.call.queries - 1);
       float score = 0;
       with_type(piece.call.type, [&]<class T>(T) { score = exact_score<T>(piece, at, query, note.key()); });
@@ -179,7 +198,7 @@ class Repairs {
       const float change = add(right, -given);
       softmax.sum = add(softmax.sum, sum_for_keeper(change, note.row()));
       softmax.doubt = add(softmax.doubt, -sum_for_keeper(mul(given, note.error()), note.row()));
-      add_values(piece, at.unit, note, change, output);
+      add_values(piece, at.unit, note, mul(change, unscale), output);
     }
     count_ = 0;
     warp_barrier();
@@ -211,22 +230,35 @@ class Repairs {
   template <class Output>
   static CMPSHIM_DEVICE void add_values(const AttentionPiece& piece, int unit, Note own, float change, Output& output) {
     const std::int64_t first_tile = std::int64_t{unit} * piece.key_tiles.value;
-    change = mul(change, piece.key_fits[2 * (first_tile + own.key() / Shape::kKeys) + 1].unscale);
     const Word* const values = piece.keys + first_tile * piece.key_tile_words<Shape>() + piece.key_words<Shape>() +
                                4 * Shape::lane_col(thread_index());
-#pragma unroll 2
-    for (int n = 0; n < Shape::kLanes; ++n) {
-      const int owner = (thread_index() & 17) | n << 1;
-      const Note note{warp_read(own.bits, owner), 0};
-      const float weight = as_float(warp_read(as_word(change), owner));
-      const Word* const step = values + note.key() / Shape::kKeys * piece.key_tile_words<Shape>() +
-                               note.key() % Shape::kKeys / 2 * Shape::kCols;
-      output.add_to_row(piece.chunks, note.row(), [&](int chunk, int quad, float(&terms)[4]) {
-        const Chunk pairs = load_readonly(reinterpret_cast<const Chunk*>(
-            step + chunk * Shape::kKeySteps * Shape::kCols + Shape::column(0, 4 * quad)));
+    constexpr int kAtOnce = Output::kRepairsAtOnce;
+#pragma unroll 1
+    for (int first = 0; first < Shape::kLanes; first += kAtOnce) {
+      Note notes[kAtOnce];  // each with its change in place of its score
+      const Word* steps[kAtOnce] = {};
+      Chunk first_chunks[kAtOnce][2];
+      const auto load = [&](int n, int chunk, int quad) {
+        return load_readonly(reinterpret_cast<const Chunk*>(steps[n] + chunk * Shape::kKeySteps * Shape::kCols +
+                                                            Shape::column(0, 4 * quad)));
+      };
 #pragma unroll
-        for (int e = 0; e < 4; ++e) terms[e] = mul(weight, half2_low(pairs.word[e] >> (note.key() % 2 * 16)));
-      });
+      for (int n = 0; n < kAtOnce; ++n) {
+        const int owner = (thread_index() & 17) | (first + n) << 1;
+        notes[n] = {warp_read(own.bits, owner), as_float(warp_read(as_word(change), owner))};
+        const int key = notes[n].key();
+        steps[n] = values + key / Shape::kKeys * piece.key_tile_words<Shape>() + key % Shape::kKeys / 2 * Shape::kCols;
+        for (int quad = 0; quad < 2; ++quad) first_chunks[n][quad] = load(n, 0, quad);
+      }
+#pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) {
+        output.add_to_row(piece.chunks, notes[n].row(), [&](int chunk, int quad, float(&terms)[4]) {
+          const Chunk pairs = chunk == 0 ? first_chunks[n][quad] : load(n, chunk, quad);
+#pragma unroll
+          for (int e = 0; e < 4; ++e)
+            terms[e] = mul(notes[n].score, half2_low(pairs.word[e] >> (notes[n].key() % 2 * 16)));
+        });
+      }
     }
   }
 
