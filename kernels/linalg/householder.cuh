@@ -72,7 +72,7 @@ class Householder {
     for_own_rows(k, end, [&](int row) { squares = add(squares, (x[row] * scale).square()); });
     squares = warp_sum(squares, kTeamLanes);
     const Element head = has_head ? x[k] * scale : Element{};
-    const bool is_negative = team_largest(has_head && std::signbit(head.part[0]) ? 1 : 0) != 0;
+    const bool is_negative = team_largest(has_head && x[k].part[0] < 0 ? 1 : 0) != 0;
     const Real per_beta = mul(inverse_root(is_clear ? 1 : squares), is_negative ? Real{1} : Real{-1});
     const Real beta = mul(squares, per_beta);
     const Element gap = warp_sum(head, kTeamLanes) + Element::of(-beta);

@@ -21,8 +21,10 @@ CMPSHIM_DEVICE std::int64_t float_of_exponent(DType type, std::int64_t index) {
   return real_of(type) == DType::f64 ? 2 * index + 1 : index;
 }
 
+/// It is not finite if the mean is beyond a float.
 CMPSHIM_DEVICE double root_mean(double squares, std::int64_t count) {
   const double mean = mul(squares, fine_reciprocal(static_cast<double>(count)));
+  if (mean > kFloatMax) return INFINITY;
   return mean == 0 ? 0 : mul(mean, fine_inverse_root(mean));
 }
 

@@ -77,6 +77,19 @@ def test_a_triangular_matrix_is_its_own_r():
     assert torch.equal(r, a)
 
 
+def test_a_pivot_of_minus_zero_gets_pytorchs_signs():
+    assert_alike(*check_qr(-torch.eye(3, device=DEVICE)[[1, 0, 2]].expand(2, 3, 3)))
+
+
+@pytest.mark.process(fresh=True, mode="custom")
+@pytest.mark.parametrize("op", ["qr", "svd"])
+def test_huge_values_do_not_count_against_a_kernel_in_tuning(op):
+    function = getattr(torch.linalg, op)
+    function(torch.tensor([[2e38, 2e38], [1e38, 1e38]], device=DEVICE))
+    with on_our_kernels(op):
+        function(matrices((2, 2), "float32"))
+
+
 def test_badly_scaled_rows_and_columns():
     a = matrices((SIDE + 9, SIDE), "float32")
     check_qr(a * torch.logspace(30, -30, SIDE, device=DEVICE))
