@@ -102,10 +102,11 @@ struct RangeGuard {
     block_reduce(sample, shared.sample, Plus());
     if constexpr (kIsF16<typename SourceA::Element>) {
       // Only upwards, which is exact. The bulk of the products goes to about 2^-4, which leaves room for outlier
-      // channels that the sample has missed; but outlier tokens must not carry their mean past 4. And B never goes far
-      // past its own size, in case A's sample was misleading.
+      // channels that the sample has missed; but outlier tokens must not carry their mean past 4. In case A's sample
+      // was misleading, B goes past about 4 only for an A as small as gradients are, and never far past 2^7.
       const auto mean = [&](int of, int count) { return mul(sample[of], approx_reciprocal(fmaxf(sample[count], 1))); };
-      const float bulk = approx_exp2(fmaxf(add(mean(4, 1), 1.1F), -6));
+      const float of_a = add(mean(4, 1), 1.1F);
+      const float bulk = approx_exp2(fmaxf(of_a, clamped(add(of_a, 3.0F), -11.0F, -6.0F)));
       exponent = smaller(-5 - exponent_of(mul(bulk, mean(2, 3))), 1 - exponent_of(mul(mean(0, 1), mean(2, 3))));
       exponent = sample[3] == 0 ? 0 : clamped(exponent, 0, 15);
       loop.b.set_scale(exponent);

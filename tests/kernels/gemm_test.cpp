@@ -102,6 +102,27 @@ TEST_F(PackedGemm, StaysInHalf2BesideOutlierChannelsAndTokens) {
   }
 }
 
+TEST_F(PackedGemm, AndThePlainKernelStayInHalf2OnValuesAsSmallAsGradients) {
+  const std::vector<Candidate> kernels = kernels_for(DType::f16);
+  for (const auto& [of_a, of_b] : {std::pair(5e-5, 0.02), std::pair(1e-3, 0.02), std::pair(0.02, 5e-5)}) {
+    const GemmFixture fixture({.m = 64,
+                               .n = 64,
+                               .k = 2560,
+                               .a = normal(of_a),
+                               .b = normal(of_b),
+                               .check = Check::stays_half2,
+                               .f32_output = true},
+                              DType::f16);
+    for (const char* name : {"f16_half2_64x64", "f16_half2_64x64_packed"}) {
+      SCOPED_TRACE(name + (" on " + std::to_string(of_a)));
+      const Candidate& kernel = *find_candidate(kernels, name);
+      fixture.reset_output();
+      ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
+      fixture.expect_right({typical_bound(kernel.precision, DType::f16), kernel.error_factor(fixture.call()), true});
+    }
+  }
+}
+
 class EveryGemmKernel : public KernelTest, public testing::WithParamInterface<DType> {};
 
 TEST_P(EveryGemmKernel, RepeatsBitForBit) {
