@@ -16,7 +16,8 @@ def count(model: str, side: str, folder: Path) -> list[dict[str, Any]]:
     # Both stay behind after a failure.
     log, marks = (folder / f"ncu-{model}-{side}.{suffix}" for suffix in ("log", "calls"))
     command = ["ncu", *ncu.OPTIONS, "--log-file", str(log), *WORKER, json.dumps(["mark_calls", model, str(marks)])]
-    variables = environment_of(side, folder, model in REWRITTEN) | ncu.VARIABLES
+    # Trials would be counted too, and timed under the profiler. What the table lacks gets its predicted kernel.
+    variables = environment_of(side, folder, model in REWRITTEN) | ncu.VARIABLES | {"CMPSHIM_TUNE_BUDGET": "0"}
     done = subprocess.run(command, cwd=ROOT, env=variables, stdout=subprocess.DEVNULL, check=False)
     lines = log.read_text().splitlines() if log.exists() else []
     if done.returncode != 0:

@@ -30,6 +30,7 @@ def preload_of_stand_in(folder: Path) -> Path:
     home = folder / STAND_IN
     shutil.copytree(ROOT / "build/python", home / "python", dirs_exist_ok=True)
     shutil.copy(ROOT / "build/bench/libturing_core.so", home / "libcmpshim_core.so")
+    shutil.copy(ROOT / "build/cmpshim", home)  # for the rewriter's self-test
     return Path(shutil.copy(ROOT / "build/libcmpshim.so", home))
 
 

@@ -77,14 +77,13 @@ class Worker:
     def mark_calls(self, model: str, path: str) -> None:
         """For Nsight Compute: runs a warm step with each distinct call in NVTX ranges, and saves the calls."""
         self.take_turing_routes()
-        with workloads.shared_weights():
+        # Shared weights would sum their gradients.
+        with contextlib.nullcontext() if model in TRAINED else workloads.shared_weights():
             self.build(model)
         self.run()
         assert self.step is not None
-        # Under a dispatch mode PyTorch routes some products otherwise, and those must be tuned beforehand too.
-        for around in (contextlib.nullcontext, marked):
-            with DistinctCalls(around) as distinct, distinct.with_generated_kernels():
-                self.step()
+        with DistinctCalls(marked) as distinct, distinct.with_generated_kernels():
+            self.step()
         torch.cuda.synchronize()
         Path(path).write_text(json.dumps(list(distinct.calls.values())))
 

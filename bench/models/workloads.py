@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -110,19 +111,31 @@ def lora_step(model: torch.nn.Module, layers: str, loss: Step) -> Workload:
     """Both passes, under autocast and with the loss scaled, but no optimizer. The model must checkpoint its blocks."""
     weights = add_lora(model, layers)
 
-    def step() -> Any:
+    def gradients(scale: int) -> Any:
         model.train()
         with torch.autocast(weights[0].device.type, torch.float16):
-            scaled = 1024 * loss()
-        return torch.autograd.grad(scaled, weights)[-1]
+            scaled = scale * loss()
+        return torch.autograd.grad(scaled, weights)
 
-    return model, step
+    @functools.cache
+    def loss_scale() -> int:
+        """As a GradScaler would settle on. Training skips a step that overflows, so its speed says nothing."""
+        for scale in (8**power for power in range(5, -1, -1)):
+            if torch.cat([gradient.flatten() for gradient in gradients(scale)]).isfinite().all():
+                return int(scale)
+        raise RuntimeError("the gradients overflow at any loss scale")
+
+    return model, lambda: gradients(loss_scale())[0]
 
 
 def sdxl_lora() -> Workload:
     """On one image. The LoRA covers attention's projections and the residual blocks' convolutions."""
     model, predict = sdxl_unet(batch=1)
     model.enable_gradient_checkpointing()
+    # Through random blocks with sharp attention, the gradient would otherwise grow by 10^8.
+    for name, weight in model.named_parameters():
+        if re.search(r"\.(to_out\.0|ff\.net\.2)\.", name):
+            weight.mul_(0.1)
     return lora_step(model, r"\.(to_[qkv]|to_out\.0|conv[12])$", lambda: predict().float().square().mean())
 
 
