@@ -71,6 +71,24 @@ TEST_F(Gradients, OfASmallFilterShareOutTheirPixels) {
   check(spec, DType::f16);
 }
 
+TEST_F(Gradients, OfAFilterArePackedInPiecesThatFitTheScratch) {
+  const ConvCase spec{.in_channels = 40, .size = {1, 9, 16}};
+  const auto sizes = scratch_sizes(*find_candidate(kernels_, "f16_conv_wgrad_half2_64x64_packed"),
+                                   WgradCall{{problem_of(spec, DType::f16)}});
+  EXPECT_LT(2 * *sizes.begin(), *sizes.rbegin());
+  check(spec, DType::f16);
+}
+
+TEST_F(Gradients, OfAFewWeightsAreSummedInFp32) {
+  const ConvCase spec{.in_channels = 1, .out_channels = 1, .size = {1, 8, 8}};
+  const Call call = WgradCall{{problem_of(spec, DType::f16)}};
+  std::set<Precision> levels;
+  for (const Candidate& kernel : kernels_) {
+    if (takes(kernel, call)) levels.insert(kernel.precision);
+  }
+  EXPECT_EQ(levels, std::set{Precision::exact});
+}
+
 // The fp32 pass would mend any fault that made half2 give up.
 TEST_F(Gradients, OfAttentionStayInHalf2InPiecesOfEverySize) {
   const Candidate& kernel = *find_candidate(kernels_, "f16_attention_backward_half2");
