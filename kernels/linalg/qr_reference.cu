@@ -27,6 +27,7 @@ struct View<QrCall> : MatrixSamples<QrCall> {
   }
 
   [[nodiscard]] Output output() const { return {c.r.data, DType::f32}; }
+  [[nodiscard]] std::vector<Scanned> inputs() const { return {scanned(c.a, c.n)}; }
 };
 
 /// A sample is 1 plus the backward error of one of the normal equations, which does not depend on A's condition.
@@ -71,7 +72,6 @@ struct View<LstsqCall> : MatrixSamples<LstsqCall> {
   }
 
   [[nodiscard]] Output output() const { return {c.x.data, DType::f32}; }
-
   [[nodiscard]] std::vector<Scanned> inputs() const { return {scanned(c.a, c.n), scanned(c.b, c.rhs)}; }
 };
 

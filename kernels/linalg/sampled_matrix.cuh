@@ -66,8 +66,6 @@ struct MatrixSamples {
   [[nodiscard]] Scanned scanned(const Matrices& matrices, int cols) const {
     return scanned_matrices(c.type, matrices.data, {c.batch, c.m, cols}, {matrices.batch, matrices.row, matrices.col});
   }
-
-  [[nodiscard]] std::vector<Scanned> inputs() const { return {scanned(c.a, c.n)}; }
 };
 
 }  // namespace cmpshim

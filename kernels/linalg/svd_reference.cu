@@ -32,6 +32,7 @@ struct View<SvdCall> : MatrixSamples<SvdCall> {
   }
 
   [[nodiscard]] Output output() const { return {c.values, DType::f32}; }
+  [[nodiscard]] std::vector<Scanned> inputs() const { return {scanned(c.a, c.n)}; }
 };
 
 Reference svd_reference() { return reference_of<SvdCall>(); }
