@@ -9,6 +9,9 @@ from typing import Any
 COUNTED_RANGE = "counted"
 CALL_RANGE = "call_number_"
 
+#: In the names of the kernels with which the tuner checks its trials.
+TUNERS_OWN = "cmpshim::VerificationParams"
+
 OPCODES = "sass__inst_executed_per_opcode_with_modifier_all"
 
 # With this metric alone, and no pass that looks for the kernel's callees, each kernel runs once. A second pass would
@@ -58,6 +61,8 @@ def read_calls(lines: Iterable[str], calls: list[dict[str, Any]]) -> list[dict[s
         call = re.search(rf"{CALL_RANGE}(\d+)", " ".join(row.values()))
         if call is None:
             raise ValueError(f"ncu names no call's range for {row['Kernel Name']}")
+        if TUNERS_OWN in row["Kernel Name"]:
+            raise ValueError(f"a call was tuned while it was counted: {calls[int(call[1])]['call']}")
         launches[int(call[1])][row["Kernel Name"]].append(Counter(opcode_counts(row[OPCODES])))
     if not launches:
         raise ValueError("ncu profiled no kernel")

@@ -131,6 +131,7 @@ def test_each_kernel_is_read_into_its_call():
         (ncu_output([*ROW, "12 (FFMA: 8)"]), "do not add up"),
         (ncu_output(ROW, metrics=["inst_executed"]), "did not collect sass__"),
         (ncu_output(["0", "", "f()", "1", "1 (EXIT: 1)"]), "no call's range for f"),
+        (ncu_output([*ROW[:2], "scan(cmpshim::VerificationParams<T1>)", "1", "1 (EXIT: 1)"]), "tuned while .*: add"),
     ],
 )
 def test_incomplete_counts_are_refused(lines, cause):
