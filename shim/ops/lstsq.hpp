@@ -31,9 +31,7 @@ struct LstsqCall {
   [[nodiscard]] CallInfo info() const { return {type, type, {m, n, rank(), batch}, stream, kFactorisationScratch}; }
 
   void write_key(KeyWriter& key) const {
-    key.size("batch", batch);
-    key.size("m", m);
-    key.size("n", n);
+    write_sides(key, *this);
     key.size("rhs", rhs);
   }
 

@@ -32,4 +32,12 @@ inline constexpr OpTraits kFactorisationTraits{
 
 inline constexpr std::size_t kFactorisationScratch = std::size_t{128} << 20;
 
+/// The start of a key, for a batch of matrices of m by n.
+template <class OpCall>
+void write_sides(KeyWriter& key, const OpCall& call) {
+  key.size("batch", call.batch);
+  key.size("m", call.m);
+  key.size("n", call.n);
+}
+
 }  // namespace cmpshim

@@ -21,8 +21,7 @@ long double qr_error(const QrCall& c, const Dense& a, const Dense& q, const Dens
     }
     EXPECT_EQ(r.norm(col, col + 1), 0);
     EXPECT_TRUE(col >= c.rank() || r(col, col).imag() == 0);
-    long double squares = powl(a.norm(col) - r.norm(col), 2);
-    if (c.vectors != Vectors::none) squares = 0;
+    long double squares = c.vectors == Vectors::none ? powl(a.norm(col) - r.norm(col), 2) : 0;
     for (int row = 0; row < c.m && c.vectors != Vectors::none; ++row) {
       Dense::Entry sum = -a(row, col);
       for (int k = 0; k < std::min(col + 1, c.rank()); ++k) sum += q(row, k) * r(k, col);

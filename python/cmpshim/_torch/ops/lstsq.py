@@ -22,12 +22,15 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | Non
     *batch, m, n = a.shape
     is_vector = b.shape == a.shape[:-1]
     b = b[..., None] if is_vector else b
-    if b.ndim != a.ndim or b.shape[-2] != m or any(own not in (1, size) for own, size in zip(b.shape, batch)):  # noqa: B905
+    if b.ndim != a.ndim or b.shape[-2] != m:
+        raise Declined
+    if any(own not in (1, size) for own, size in zip(b.shape[:-2], batch, strict=True)):
         raise Declined
     b = batch_of(b.expand(*batch, m, -1))
     x, faults = by_columns(a, max(m, n), b.shape[-1]), a.new_empty(math.prod(batch), dtype=torch.int32)
     options = TYPES[a.dtype], faults.numel(), m, n, b.shape[-1]
     call = LAYOUT.pack(*options, *packed(a), *packed(b), *packed(x), faults.data_ptr())
+    # B may be a copy, which must live until the call is queued.
     return (x, faults, n, is_vector, b), call, a
 
 
