@@ -19,35 +19,37 @@ struct CrossParams {
   Divisor heads, group;
   Divisor blocks;  ///< of one head
   ScoreError score_error;
+  bool in_chunks;  ///< whether every row of Q, K, V and the output is whole aligned chunks, a 32-bit stride apart
 };
 
 class CrossRows {
  public:
   using Shape = AttentionShape<8, 2>;
   static constexpr int kWarps = kAttentionThreads / 32;
+  static constexpr int shared_bytes() { return sizeof(Shared); }
 
-  CMPSHIM_DEVICE CrossRows(const CrossParams& params, int batch, int head)
+  CMPSHIM_DEVICE CrossRows(const CrossParams& params, int batch, int head, int first_query)
       : params_(params), call_(params.call), batch_(batch), head_(head), kv_head_(params.group.quotient(head)) {
+    fetch_queries(first_query);
     stage_keys_and_values();
   }
 
-  CMPSHIM_DEVICE void attend(int first_query) {
-    const float size = stage_queries(first_query);
+  /// The rows from `first_query` on have been fetched, and afterwards those from `next_query` on have.
+  CMPSHIM_DEVICE void attend(int first_query, int next_query) {
+    const float size = stage_queries();
     Scores scores = {};
     score(scores);
-    scale_and_hide(scores);
     float tops[4];
-    sharpen(scores, size, tops);
-    soften(scores, tops, first_query);
-    float output[4][8];
+    to_weights(scores, tops);
+    if (!sharpen(scores, size, tops)) [[unlikely]] {
+      score_in_float(scores);
+      to_weights(scores, tops);
+    }
+    normalise(scores, tops, first_query);
+    fetch_queries(next_query);
+    Chunk output[4];
     weigh(output);
-    for_each_cell<4, 2>([&](int i, int quad) {
-      const int query = first_query + row_ + i;
-      const int column = Shape::column(lane_col_, 4 * quad);
-      if (query >= call_.queries) return;
-      store_some<F16>(call_.out.data, call_.out.offset(batch_, head_, query) + column, call_.value_dim - column,
-                      reinterpret_cast<const float(&)[4]>(output[i][4 * quad]));
-    });
+    store(output, first_query);
   }
 
  private:
@@ -57,12 +59,15 @@ class CrossRows {
   /// A row's weights sum to this. What their products then lose to underflow is below the output's last bit.
   static constexpr float kWeightSum = 128;
   static constexpr float kTolerance = score_tolerance(DType::f16);
+  /// Of a warp's scores. Beyond so many, it computes them all again at once.
+  static constexpr int kMostRepairs = 160;
   using Scores = float[4][kKeys];
 
   struct Shared {
     alignas(16) Word keys[kDimSteps][CrossParams::kMostKeys + 4];
     alignas(16) Word values[kKeySteps][CrossParams::kWidest];
-    alignas(16) Word rows[kWarps][kKeySteps][Shape::kWarpRows];  ///< a warp's queries, and then their weights
+    /// A warp's queries, their top scores and its list of repairs; and then their weights.
+    alignas(16) Word rows[kWarps][kDimSteps + 1 + kMostRepairs / Shape::kWarpRows][Shape::kWarpRows];
     Chunk centre[Shape::kLanes];
     float key_sizes[kWarps][1];
   };
@@ -76,11 +81,55 @@ class CrossRows {
     return key < Shape::kCols ? Shape::column(key / 2 % Shape::kLanes, key / 16 * 2 + key % 2) : key;
   }
 
-  CMPSHIM_DEVICE Chunk load(const HeadTensor& tensor, int head, int row, int rows, int channel, int channels) const {
-    Octet<F16> octet;
-    octet.load(tensor.data, tensor.offset(batch_, head, row) + channel * tensor.col,
-               row < rows ? channels - channel : 0, tensor.col);
-    return octet.chunks[0];
+  struct Place {
+    int row, channel;
+  };
+
+  CMPSHIM_DEVICE F16::Bits* start_of(const HeadTensor& tensor, int head) const {
+    return static_cast<F16::Bits*>(tensor.data) + tensor.offset(batch_, head, 0);
+  }
+
+  /// Eight channels from each `place(n)`, with zeros past `end`.
+  template <int Count, class Places>
+  CMPSHIM_DEVICE void load(Chunk (&to)[Count], const HeadTensor& tensor, int head, Place end, Places place) const {
+    const F16::Bits* const start = start_of(tensor, head);
+    if (params_.in_chunks) [[likely]] {
+#pragma unroll
+      for (int n = 0; n < Count; ++n) {
+        const auto [row, channel] = place(n);
+        const F16::Bits* const from = stepped(start + channel, row, 2 * static_cast<int>(tensor.row));
+        to[n] = row < end.row && channel < end.channel ? load_readonly(reinterpret_cast<const Chunk*>(from)) : Chunk{};
+      }
+    } else {
+#pragma unroll
+      for (int n = 0; n < Count; ++n) {
+        const auto [row, channel] = place(n);
+        to[n] = gather_chunk<F16>(start + row * tensor.row + channel * tensor.col,
+                                  row < end.row ? end.channel - channel : 0, tensor.col);
+      }
+    }
+  }
+
+  template <int Count, class Places>
+  CMPSHIM_DEVICE void load_keys(Chunk (&to)[Count], Places place) const {
+    load(to, call_.k, kv_head_, {call_.keys, call_.dim}, place);
+  }
+
+  CMPSHIM_DEVICE void store(const Chunk (&output)[4], int first_query) const {
+    const int columns = call_.value_dim - 8 * lane_col_;
+    F16::Bits* to = start_of(call_.out, head_) + (first_query + row_) * call_.out.row + 8 * lane_col_;
+#pragma unroll
+    for (int i = 0; i < 4; ++i, to += call_.out.row) {
+      if (first_query + row_ + i >= call_.queries || columns <= 0) continue;
+      if (params_.in_chunks) [[likely]] {
+        *reinterpret_cast<Chunk*>(to) = output[i];
+      } else {
+#pragma unroll
+        for (int e = 0; e < 8; ++e) {
+          if (e < columns) to[e] = static_cast<F16::Bits>(output[i].word[e / 2] >> (e % 2 * 16));
+        }
+      }
+    }
   }
 
   /// Eight channels of the mean of a few keys. Any finite vector is right.
@@ -88,9 +137,7 @@ class CrossRows {
     constexpr int kTaken = 8;
     constexpr Word kShare = 0x30003000U;  // an eighth
     Chunk keys[kTaken];
-#pragma unroll
-    for (int n = 0; n < kTaken; ++n)
-      keys[n] = load(call_.k, kv_head_, (2 * n + 1) * call_.keys / (2 * kTaken), call_.keys, channel, call_.dim);
+    load_keys(keys, [&](int n) { return Place{(2 * n + 1) * call_.keys / (2 * kTaken), channel}; });
     Chunk centre{};
     for_each_cell<kTaken, 4>(
         [&](int n, int w) { centre.word[w] = half2_mul_add(keys[n].word[w], kShare, centre.word[w]); });
@@ -105,13 +152,10 @@ class CrossRows {
     const int line = thread_index() / 8;
     const int channel = thread_index() % 8 * 8;
     Chunk keys[CrossParams::kMostKeys / kAtOnce];
-    Chunk values[kValueLoads][2];
-#pragma unroll
-    for (int n = 0; n < CrossParams::kMostKeys / kAtOnce; ++n)
-      keys[n] = load(call_.k, kv_head_, line + n * kAtOnce, call_.keys, channel, call_.dim);
-    for_each_cell<kValueLoads, 2>([&](int n, int half) {
-      values[n][half] = load(call_.v, kv_head_, 2 * (line + n * kAtOnce) + half, call_.keys, channel, call_.value_dim);
-    });
+    Chunk values[2 * kValueLoads];
+    load_keys(keys, [&](int n) { return Place{line + n * kAtOnce, channel}; });
+    load(values, call_.v, kv_head_, {call_.keys, call_.value_dim},
+         [&](int n) { return Place{2 * (line + n / 2 * kAtOnce) + n % 2, channel}; });
 
     const Chunk centre = centre_of(channel);
     if (line == 0) shared().centre[channel / 8] = centre;
@@ -133,25 +177,27 @@ class CrossRows {
     for_each_cell<kValueLoads, 2>([&](int n, int quad) {
       Chunk pairs;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) pairs.word[i] = interleave(values[n][0], values[n][1], 4 * quad + i);
-      if (line + n * kAtOnce < kKeySteps) quad_at(shared().values[line + n * kAtOnce][channel + 4 * quad]) = pairs;
+      for (int i = 0; i < 4; ++i) pairs.word[i] = interleave(values[2 * n], values[2 * n + 1], 4 * quad + i);
+      // A thread's eight columns are neighbours in the output.
+      if (line + n * kAtOnce < kKeySteps)
+        quad_at(shared().values[line + n * kAtOnce][Shape::column(channel / 8, 4 * quad)]) = pairs;
     });
     block_reduce(largest, shared().key_sizes, LargerOrNan());
     key_size_ = root_of(largest[0]);
   }
 
-  /// Two lanes share a row, and get its size.
-  CMPSHIM_DEVICE float stage_queries(int first_query) const {
-    const int row = lane_ / 2;
-    const int channel = lane_ % 2 * 32;
-    Chunk queries[4];
-#pragma unroll
-    for (int n = 0; n < 4; ++n)
-      queries[n] = load(call_.q, head_, first_query + row, call_.queries, channel + 8 * n, call_.dim);
+  /// Two lanes share a row.
+  CMPSHIM_DEVICE void fetch_queries(int first_query) {
+    load(queries_, call_.q, head_, {call_.queries, call_.dim},
+         [&](int n) { return Place{first_query + lane_ / 2, lane_ % 2 * 32 + 8 * n}; });
+  }
+
+  /// Returns the size of the row that this lane fetched.
+  CMPSHIM_DEVICE float stage_queries() const {
     Moments moments;
     warp_barrier();
-    for_each_cell<4, 8>([&](int n, int i) { moments.take(element_of<F16>(queries[n], i)); });
-    for_each_cell<4, 4>([&](int n, int w) { rows(channel / 2 + 4 * n + w)[row] = queries[n].word[w]; });
+    for_each_cell<4, 8>([&](int n, int i) { moments.take(element_of<F16>(queries_[n], i)); });
+    for_each_cell<4, 4>([&](int n, int w) { rows(lane_ % 2 * 16 + 4 * n + w)[lane_ / 2] = queries_[n].word[w]; });
     warp_barrier();
     return root_of(moments.squared_size(call_.dim, 2));
   }
@@ -184,51 +230,57 @@ class CrossRows {
     }
   }
 
-  CMPSHIM_DEVICE float top_of(const float (&row)[kKeys]) const {
-    float top = row[0];
+  /// Scales the scores, hides those past the last key, and turns them into weights against each row's top.
+  CMPSHIM_DEVICE void to_weights(Scores& scores, float (&tops)[4]) const {
+    float masks[kKeys];
 #pragma unroll
-    for (int j = 1; j < kKeys; ++j) top = fmaxf(top, row[j]);
-    return Shape::along_row(top, Larger());
+    for (int j = 0; j < kKeys; ++j) masks[j] = Shape::key(lane_col_, j) < call_.keys ? 0 : -kInfinity;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float top = -kInfinity;
+#pragma unroll
+      for (int j = 0; j < kKeys; ++j) {
+        scores[i][j] = add(mul(scores[i][j], call_.scale), masks[j]);
+        top = fmaxf(top, scores[i][j]);
+      }
+      tops[i] = Shape::along_row(top, Larger());
+#pragma unroll
+      for (float& score : scores[i]) score = approx_exp(add(score, -exponent_base(tops[i])));
+    }
   }
 
-  CMPSHIM_DEVICE void scale_and_hide(Scores& scores) const {
-    for_each_cell<4, kKeys>([&](int i, int j) {
-      scores[i][j] = Shape::key(lane_col_, j) < call_.keys ? mul(scores[i][j], call_.scale) : -kInfinity;
-    });
-  }
-
-  /// Computes again the scores that half2 has spoiled, and finds each row's top. `size` is what stage_queries gave.
-  CMPSHIM_DEVICE void sharpen(Scores& scores, float size, float (&tops)[4]) const {
-    constexpr int kMostRounds = 56;  // of repair, beyond which all scores at once cost less
+  /// Computes again the weights that half2 has spoiled. Returns false, on all of the warp, if all of them must be.
+  /// `size` is what stage_queries gave.
+  CMPSHIM_DEVICE bool sharpen(Scores& weights, float size, const float (&tops)[4]) const {
     // Below these no sum overflows, and the scale does not bring out what underflows.
     size = mul(size, key_size_);
     size = size < 6e4F && fabsf(call_.scale) <= 64 ? size : kInfinity;
     float variances[4];
-    bool sharp = false;
+    float largest = 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      tops[i] = top_of(scores[i]);
       variances[i] = params_.score_error.variance(as_float(warp_read(as_word(size), 2 * (row_ + i))), 0, tops[i]);
-      sharp |= !(variances[i] <= kTolerance * kTolerance);
+      largest = larger_or_nan(largest, variances[i]);
     }
-    if (warp_ballot(sharp) == 0) return;
+    if (warp_ballot(!(largest <= kTolerance * kTolerance)) == 0) return true;
+    if (warp_ballot(!(largest < kHopelessVariance)) != 0) return false;
 
     Word keys[4];
     int count = 0;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      keys[i] = doubtful_keys(scores[i], tops[i], variances[i]);
+      keys[i] = doubtful_keys(weights[i], variances[i]);
       count += count_bits(keys[i]);
     }
-    if (warp_ballot(Shape::along_row(static_cast<float>(count), Plus()) > kMostRounds) != 0) {
-      score_in_float(scores);
-      scale_and_hide(scores);
-    } else {
+    int end = count;  // with those of the lanes before
 #pragma unroll
-      for (int i = 0; i < 4; ++i) repair(scores[i], i, keys[i]);
+    for (int distance = 1; distance < 32; distance *= 2) {
+      const auto before = static_cast<int>(warp_read(end, (lane_ - distance) & 31));
+      end += lane_ >= distance ? before : 0;
     }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) tops[i] = top_of(scores[i]);
+    if (warp_ballot(end > kMostRepairs) != 0) return false;
+    repair(weights, tops, keys, end - count, static_cast<int>(warp_read(end, 31)));
+    return true;
   }
 
   CMPSHIM_DEVICE void score_in_float(Scores& scores) const {
@@ -236,10 +288,7 @@ class CrossRows {
 #pragma unroll 1
     for (int channel = 0; channel < call_.dim; channel += 8) {
       Chunk keys[kKeys];
-#pragma unroll
-      for (int j = 0; j < kKeys; ++j)
-        keys[j] =
-            load(call_.k, kv_head_, smaller(Shape::key(lane_col_, j), call_.keys - 1), call_.keys, channel, call_.dim);
+      load_keys(keys, [&](int j) { return Place{Shape::key(lane_col_, j), channel}; });
       const Chunk centre = shared().centre[channel / 8];
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
@@ -257,25 +306,20 @@ class CrossRows {
   }
 
   /// Leaves the weights in shared memory.
-  CMPSHIM_DEVICE void soften(Scores& scores, const float (&tops)[4], int first_query) const {
+  CMPSHIM_DEVICE void normalise(Scores& weights, const float (&tops)[4], int first_query) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float top = tops[i];
-      float sum = 0;
+      float sum = weights[i][0];
 #pragma unroll
-      for (float& score : scores[i]) {
-        score = approx_exp(add(score, -exponent_base(top)));
-        sum = add(sum, score);
-      }
+      for (int j = 1; j < kKeys; ++j) sum = add(sum, weights[i][j]);
       sum = Shape::along_row(sum, Plus());
       const float scale = mul(normaliser(sum), kWeightSum);
 #pragma unroll
-      for (float& score : scores[i]) score = mul(score, scale);
+      for (float& weight : weights[i]) weight = mul(weight, scale);
       if (call_.log_sums != nullptr) [[unlikely]] {
-        const float taken =
-            product(own_channels(i), [&](int e) { return element_of<F16>(shared().centre[lane_col_], e); });
+        const float taken = product_with_centre(i);
         if (const int query = first_query + row_ + i; query < call_.queries && lane_col_ == 0)
-          *call_.log_sum_of(batch_, head_, query) = add(log_sum(top, sum), taken);
+          *call_.log_sum_of(batch_, head_, query) = add(log_sum(tops[i], sum), taken);
       }
     }
     warp_barrier();
@@ -283,67 +327,97 @@ class CrossRows {
     for (int j = 0; j < kKeys; j += 2) {
       Chunk pairs;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) pairs.word[i] = half2_from(scores[i][j], scores[i][j + 1]);
+      for (int i = 0; i < 4; ++i) pairs.word[i] = half2_from(weights[i][j], weights[i][j + 1]);
       quad_at(rows(Shape::key(lane_col_, j) / 2)[row_]) = pairs;
     }
     warp_barrier();
   }
 
   /// As bits. Where the small weights together would spoil the row, far smaller ones count.
-  CMPSHIM_DEVICE Word doubtful_keys(const float (&row)[kKeys], float top, float variance) const {
+  CMPSHIM_DEVICE Word doubtful_keys(const float (&weights)[kKeys], float variance) const {
     const float error = root_of(variance);
     float least = least_repaired(variance, kTolerance);
-    float weights[kKeys];
-    float excess = 0;
+    float small = 0;
+    float all = 0;
 #pragma unroll
-    for (int j = 0; j < kKeys; ++j) {
-      weights[j] = approx_exp(add(row[j], -top));
-      excess = add(excess, excess_doubt(weights[j] > least ? 0 : mul(weights[j], error), weights[j], kTolerance));
+    for (const float weight : weights) {
+      if (weight <= least) small = add(small, weight);
+      all = add(all, weight);
     }
-    if (Shape::along_row(excess, Plus()) > 0)
+    if (Shape::along_row(excess_doubt(mul(small, error), all, kTolerance), Plus()) > 0)
       least = mul(kTolerance / CrossParams::kMostKeys, approx_reciprocal(error));
     Word keys = 0;
 #pragma unroll
     for (int j = 0; j < kKeys; ++j) {
-      const bool doubtful = !(variance < kHopelessVariance) || weights[j] > least;
-      keys |= doubtful && Shape::key(lane_col_, j) < call_.keys ? 1U << j : 0;
+      if (weights[j] > least) keys |= 1U << j;
     }
     return variance <= kTolerance * kTolerance ? 0 : keys;
   }
 
-  /// This thread's eight of its i-th query.
-  CMPSHIM_DEVICE Chunk own_channels(int i) const {
-    Chunk query;
-#pragma unroll
-    for (int w = 0; w < 4; ++w) query.word[w] = rows(4 * lane_col_ + w)[row_ + i];
-    return query;
-  }
-
-  /// The scaled product of a query and a vector, which the threads of a row share.
-  template <class Element>
-  CMPSHIM_DEVICE float product(const Chunk& query, Element element) const {
+  /// Of this thread's i-th query, and scaled. The threads of a row share the channels.
+  CMPSHIM_DEVICE float product_with_centre(int i) const {
+    const Chunk query = channels_of(row_ + i, lane_col_);
+    const Chunk centre = shared().centre[lane_col_];
     float sum = 0;
 #pragma unroll
-    for (int e = 0; e < 8; ++e) sum = SplitPolicy::mul_add(element_of<F16>(query, e), element(e), sum);
+    for (int e = 0; e < 8; ++e) sum = SplitPolicy::mul_add(element_of<F16>(query, e), element_of<F16>(centre, e), sum);
     return mul(Shape::along_row(sum, Plus()), call_.scale);
   }
 
-  /// The threads of a row compute one score at a time, from the caller's K.
-  CMPSHIM_DEVICE void repair(float (&row)[kKeys], int i, Word keys) const {
-    const Chunk query = own_channels(i);
-    const Chunk centre = shared().centre[lane_col_];
-    for (Word waiting = warp_ballot(keys != 0); waiting != 0; waiting = warp_ballot(keys != 0)) {
-      waiting &= Shape::row_mates(lane_);
-      const int owner = waiting != 0 ? lowest_bit(waiting) : lane_;
-      const auto own = static_cast<int>(warp_read(keys != 0 ? lowest_bit(keys) : 0, owner));
-      const Chunk key =
-          load(call_.k, kv_head_, Shape::key(Shape::lane_col(owner), own), call_.keys, 8 * lane_col_, call_.dim);
-      const float sum =
-          product(query, [&](int e) { return add(element_of<F16>(key, e), -element_of<F16>(centre, e)); });
-      const Word repaired = lane_ == owner ? keys & (0 - keys) : 0;
-      keys ^= repaired;
+  /// Eight channels of one of the warp's queries.
+  CMPSHIM_DEVICE Chunk channels_of(int row, int octet) const {
+    Chunk query;
 #pragma unroll
-      for (int j = 0; j < kKeys; ++j) row[j] = (repaired >> j & 1) != 0 ? sum : row[j];
+    for (int w = 0; w < 4; ++w) query.word[w] = rows(4 * octet + w)[row];
+    return query;
+  }
+
+  /// From the caller's K.
+  CMPSHIM_DEVICE float exact_score(int row, int key) const {
+    constexpr int kOctets = CrossParams::kWidest / 8;
+    Chunk of_key[kOctets];
+    load_keys(of_key, [&](int n) { return Place{key, 8 * n}; });
+    float sums[2] = {};
+#pragma unroll
+    for (int n = 0; n < kOctets; ++n) {
+      const Chunk query = channels_of(row, n);
+      const Chunk centre = shared().centre[n];
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        const float centred = add(element_of<F16>(of_key[n], e), -element_of<F16>(centre, e));
+        sums[e % 2] = SplitPolicy::mul_add(element_of<F16>(query, e), centred, sums[e % 2]);
+      }
+    }
+    return mul(add(sums[0], sums[1]), call_.scale);
+  }
+
+  /// The warp lists its `all` doubtful weights, this thread's from `first` on, and each lane computes every 32nd.
+  CMPSHIM_DEVICE void repair(Scores& weights, const float (&tops)[4], const Word (&keys)[4], int first, int all) const {
+    Word* const top_of_row = rows(kDimSteps);
+    Word* const list = top_of_row + Shape::kWarpRows;
+    if (lane_col_ == 0) quad_at(top_of_row[row_]) = chunk_of(tops);
+    Word* own = list + first;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+#pragma unroll 1
+      for (Word left = keys[i]; left != 0; left &= left - 1)
+        *own++ = Shape::key(lane_col_, lowest_bit(left)) * Shape::kWarpRows + row_ + i;
+    }
+    warp_barrier();
+#pragma unroll 1
+    for (int place = lane_; place < all; place += 32) {
+      const auto row = static_cast<int>(list[place] % Shape::kWarpRows);
+      const float score = exact_score(row, static_cast<int>(list[place] / Shape::kWarpRows));
+      list[place] = as_word(approx_exp(add(score, -as_float(top_of_row[row]))));
+    }
+    warp_barrier();
+    own = list + first;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+#pragma unroll
+      for (int j = 0; j < kKeys; ++j) {
+        if ((keys[i] >> j & 1) != 0) weights[i][j] = as_float(*own++);
+      }
     }
   }
 
@@ -356,7 +430,7 @@ class CrossRows {
   }
 
   /// A run is 8 steps: a weight that dominates its row rounds away the small ones that follow it.
-  CMPSHIM_DEVICE void weigh(float (&output)[4][8]) const {
+  CMPSHIM_DEVICE void weigh(Chunk (&output)[4]) const {
     Run<Half2Policy, 4, 8> sums;
     Chunk a[2];
     Word b[2][8];
@@ -371,33 +445,41 @@ class CrossRows {
       }
       for_each_cell<4, 8>([&](int i, int j) { sums.sums[i][j] = half2_join(run.sums[i][j], sums.sums[i][j]); });
     }
-    float all = 0;
-    for_each_cell<4, 8>([&](int i, int j) {
-      output[i][j] = mul(sums.value(i, j), 1 / kWeightSum);
-      all = add(all, output[i][j]);
+    constexpr Word kUnscale = 0x20002000U;  // 1 / kWeightSum
+    Word not_finite = 0;
+    for_each_cell<4, 4>([&](int i, int w) {
+      output[i].word[w] = half2_mul(half2_totals(sums.sums[i][2 * w], sums.sums[i][2 * w + 1]), kUnscale);
+      not_finite = half2_mul_add(output[i].word[w], 0, not_finite);
     });
-    if (fabsf(all) <= kFloatMax) return;
+    if (half2_total(not_finite) != 0) [[unlikely]]
+      weigh_in_float(output);
+  }
 
+  CMPSHIM_DEVICE void weigh_in_float(Chunk (&output)[4]) const {
     Run<SplitPolicy, 4, 8> again;
 #pragma unroll 1
     for (int key = 0; key < call_.keys; ++key) {
-      read_step(key / 2, a[0], b[0]);
+      Chunk a;
+      Word b[8];
+      read_step(key / 2, a, b);
       const auto widen = [&](Word& pair) { pair = as_word(half2_low(pair >> (key % 2 * 16))); };
-      for_each_cell<1, 4>([&](int, int i) { widen(a[0].word[i]); });
-      for_each_cell<1, 8>([&](int, int j) { widen(b[0][j]); });
-      again.step(a[0].word, b[0]);
+      for_each_cell<1, 4>([&](int, int i) { widen(a.word[i]); });
+      for_each_cell<1, 8>([&](int, int j) { widen(b[j]); });
+      again.step(a.word, b);
     }
-    for_each_cell<4, 8>([&](int i, int j) {
-      // The rounded weights may sum to a little more than they should, which must not make a mean infinite.
+    // The rounded weights may sum to a little more than they should, which must not make a mean infinite.
+    const auto mean = [&](int i, int j) {
       const float value = mul(again.value(i, j), 1 / kWeightSum);
-      output[i][j] = fabsf(value) <= kFloatMax ? clamped(value, -65504.0F, 65504.0F) : value;
-    });
+      return fabsf(value) <= kFloatMax ? clamped(value, -65504.0F, 65504.0F) : value;
+    };
+    for_each_cell<4, 4>([&](int i, int w) { output[i].word[w] = half2_from(mean(i, 2 * w), mean(i, 2 * w + 1)); });
   }
 
   const CrossParams& params_;
   const AttentionCall& call_;
   int batch_, head_, kv_head_;
   float key_size_ = 0;
+  Chunk queries_[4] = {};
   int lane_ = thread_index() % 32;
   int warp_ = pinned(thread_index() / 32);
   int row_ = pinned(Shape::lane_row(thread_index()));
@@ -410,12 +492,11 @@ void attention_cross(const CrossParams params) {
   auto batch = static_cast<int>(block_index());
   const int block = params.blocks.take(batch);
   const int head = params.heads.take(batch);
-  CrossRows rows(params, batch, head);
+  const int step = params.blocks.value * Shape::kRows;
+  int first = block * Shape::kRows + thread_index() / 32 * Shape::kWarpRows;
+  CrossRows rows(params, batch, head, first);
 #pragma unroll 1
-  for (int first = block * Shape::kRows + thread_index() / 32 * Shape::kWarpRows; first < params.call.queries;
-       first += params.blocks.value * Shape::kRows) {
-    rows.attend(first);
-  }
+  for (; first < params.call.queries; first += step) rows.attend(first, first + step);
 }
 
 namespace {
@@ -426,15 +507,18 @@ struct CrossAttention {
 
   static bool supports(const AttentionCall& c) {
     return c.mask_kind == MaskKind::none && c.keys <= CrossParams::kMostKeys &&
-           std::max(c.dim, c.value_dim) <= CrossParams::kWidest && c.queries <= 1 << 30;
+           std::max(c.dim, c.value_dim) <= CrossParams::kWidest && c.queries <= 1 << 29;
   }
 
-  /// The blocks of one head. Each takes equally many tiles of rows, and few enough that the last wave is short.
+  /// The blocks of one head, for the least time of all waves. Staging K and V costs a block about half a tile of rows.
   static int blocks(const AttentionCall& c, Sms sms) {
-    constexpr std::int64_t kMostTiles = 4;
     const int tiles = ceil_div(c.queries, kRows);
-    const std::int64_t resident = std::int64_t{sms.count} * CrossParams::kBlocksPerSm;
-    return ceil_div(tiles, static_cast<int>(std::min(kMostTiles, ceil_div(c.units() * c.group * tiles, resident))));
+    const std::int64_t wave =
+        std::int64_t{sms.count} * sms.resident(CrossRows::shared_bytes(), CrossParams::kBlocksPerSm);
+    const auto time = [&](int each) {
+      return ceil_div(c.units() * c.group * ceil_div(tiles, each), wave) * (2 * each + 1);
+    };
+    return ceil_div(tiles, std::ranges::min({1, 2, 3, 4, 6, 8}, {}, time));
   }
 
   static Work work(const AttentionCall& c, Sms sms) {
@@ -447,9 +531,19 @@ struct CrossAttention {
     return work;
   }
 
+  static bool in_chunks(const HeadTensor& t, int channels) {
+    return t.col == 1 && reinterpret_cast<std::uintptr_t>(t.data) % sizeof(Chunk) == 0 &&
+           (t.batch | t.head | t.row | channels) % 8 == 0 && std::abs(t.row) < 1 << 30;
+  }
+
   static int queue(const AttentionCall& c, Scratch /*scratch*/) {
-    const CrossParams p{c, Divisor(c.heads()), Divisor(c.group), Divisor(blocks(c, multiprocessors())),
-                        ScoreError::in_float(c.dim, ceil_div(c.dim, 2 * CrossRows::Shape::kSteps), c.scale)};
+    const CrossParams p{
+        c,
+        Divisor(c.heads()),
+        Divisor(c.group),
+        Divisor(blocks(c, multiprocessors())),
+        ScoreError::in_float(c.dim, ceil_div(c.dim, 2 * CrossRows::Shape::kSteps), c.scale),
+        in_chunks(c.q, c.dim) && in_chunks(c.k, c.dim) && in_chunks(c.v, c.value_dim) && in_chunks(c.out, c.value_dim)};
     return launch(attention_cross, c.units() * c.group * p.blocks.value, kAttentionThreads, c.stream, p);
   }
 };

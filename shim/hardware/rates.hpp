@@ -1,6 +1,7 @@
 // How fast a card issues each family of instructions, and the time that this predicts for a piece of work.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bitset>
 #include <initializer_list>
@@ -48,6 +49,11 @@ inline constexpr FamilySet kIntegerFamilies = families({Family::dp4a, Family::dp
 struct Sms {
   int count = 1;
   int shared_bytes = 64 << 10;  ///< of each
+
+  /// The blocks that one holds at once, of which its registers hold `most`. On Turing, shared memory often holds fewer.
+  [[nodiscard]] int resident(int block_bytes, int most) const {
+    return std::clamp(shared_bytes / block_bytes, 1, most);
+  }
 };
 
 struct Rates {
