@@ -16,9 +16,10 @@ struct Packer {
   static constexpr bool kHalf2 = Shape::kHalf2;
   static constexpr int kWordsPerOctet = 8 / Shape::kPerWord;
   static constexpr int kWarps = kAttentionThreads / 32;
+  static constexpr int kAtOnce = 4;  ///< octets that a thread loads before it uses any
 
   struct Shared {
-    float centre[kLargestHead];
+    alignas(16) float centre[kLargestHead];
     float largest[kWarps][1];
     float counts[kWarps][2];
   };
@@ -126,15 +127,30 @@ struct Packer {
     /// f(values, the place of the first)
     template <class F>
     CMPSHIM_DEVICE void for_each_octet(int end, F f) const {
-#pragma unroll 2
-      for (int first = 8 * (thread_index() % Parts); first < end; first += 8 * Parts) {
-        Octet<T> octet;
-        octet.load(tensor.data, start + first * tensor.col, length - first, tensor.col);
-        float values[8];
+      constexpr int kStep = 8 * Parts;
+#pragma unroll 1
+      for (int of_batch = 8 * (thread_index() % Parts); of_batch < end; of_batch += kAtOnce * kStep) {
+        Octet<T> octets[kAtOnce];
 #pragma unroll
-        for (int i = 0; i < 8; ++i)
-          values[i] = kHalf2 && centre != nullptr && first < length ? add(octet[i], -centre[first + i]) : octet[i];
-        f(values, first);
+        for (int n = 0; n < kAtOnce; ++n) {
+          const int first = of_batch + n * kStep;
+          octets[n].load(tensor.data, start + first * tensor.col, length - first, tensor.col);
+        }
+#pragma unroll
+        for (int n = 0; n < kAtOnce; ++n) {
+          const int first = of_batch + n * kStep;
+          if (first >= end) break;
+          float values[8];
+#pragma unroll
+          for (int i = 0; i < 8; ++i) values[i] = octets[n][i];
+          if (kHalf2 && centre != nullptr && first < length) {
+            float offsets[8];
+            load_vector<F32>(centre, first, offsets);
+#pragma unroll
+            for (int i = 0; i < 8; ++i) values[i] = add(values[i], -offsets[i]);
+          }
+          f(values, first);
+        }
       }
     }
 
@@ -205,24 +221,26 @@ struct Packer {
   CMPSHIM_DEVICE void for_each_step_of_values(int tile, F f) const {
     for (int chunk = 0; chunk < piece.chunks; ++chunk) {
       const int column = chunk * Shape::kCols + thread_index() % Shape::kLanes * 8;
-#pragma unroll 2
-      for (int step = thread_index() / Shape::kLanes; step < halves_of(tile) * Shape::kCols / Shape::kPerWord;
-           step += kAttentionThreads / Shape::kLanes) {
-        Octet<T> rows[Shape::kPerWord];
+      constexpr int kSteps = kAtOnce / 2;
+      constexpr int kStride = kAttentionThreads / Shape::kLanes;
+#pragma unroll 1
+      for (int first = thread_index() / Shape::kLanes; first < halves_of(tile) * Shape::kCols / Shape::kPerWord;
+           first += kSteps * kStride) {
+        Octet<T> rows[kSteps][Shape::kPerWord];
+        for_each_cell<kSteps, Shape::kPerWord>([&](int n, int r) {
+          const int key = tile * Shape::kKeys + (first + n * kStride) * Shape::kPerWord + r;
+          rows[n][r].load(call.v.data, call.v.offset(batch, kv_head, key) + column * call.v.col,
+                          key < call.keys ? call.value_dim - column : 0, call.v.col);
+        });
 #pragma unroll
-        for (int r = 0; r < Shape::kPerWord; ++r) {
-          const int key = tile * Shape::kKeys + step * Shape::kPerWord + r;
-          rows[r].load(call.v.data, call.v.offset(batch, kv_head, key) + column * call.v.col,
-                       key < call.keys ? call.value_dim - column : 0, call.v.col);
-        }
-        f(rows, step, column);
+        for (int n = 0; n < kSteps; ++n) f(rows[n], first + n * kStride, column);
       }
     }
   }
 };
 
 template <class T, class Shape>
-CMPSHIM_KERNEL(kAttentionThreads, 1)
+CMPSHIM_KERNEL(kAttentionThreads, kIsF32<T> ? 5 : 8)
 void attention_pack(const AttentionPiece piece) {
   const int key_blocks = 2 * piece.key_tiles.value;
   const unsigned per_unit = key_blocks + piece.call.group * piece.query_tiles.value;
