@@ -62,6 +62,7 @@ class AttentionPass {
     static constexpr std::size_t kPartialBytes = 1;  ///< so that scratch is counted in parts
     static constexpr int kSharedBytes = sizeof(AttentionShared<Shape>);
     static constexpr double kSumming = Chunks == 1 ? 128 : 48;
+    static constexpr bool kLaterWavesAreFull = true;
   };
 
   static_assert(4 * Workspace::size(1) - 32 * kAttentionThreads <= AttentionCall::kNoteWords * Half2Shape::kRows);

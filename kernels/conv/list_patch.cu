@@ -47,6 +47,7 @@ class PatchPlan {
     static constexpr std::size_t kPartialBytes = sizeof(float) * 32 * kThreads;
     static constexpr int kSharedBytes = sizeof(PatchShared);
     static constexpr double kSumming = 3;
+    static constexpr bool kLaterWavesAreFull = false;
   };
 
   PatchPlan(const ConvCall& call, const Phases& phases, Sms sms)

@@ -24,6 +24,9 @@ struct ProductBlock {
 
   /// The second launch takes about as long as an SM does for so many values of K.
   static constexpr double kSumming = (kIsHalf2<Policy> ? 1.2e6 : 0.4e6) / (Tile::kRows * Tile::kCols);
+
+  /// Whether any wave but the first takes the time of a full one, however few its blocks.
+  static constexpr bool kLaterWavesAreFull = false;
 };
 
 template <class Block, int MostParts = kMostParts>
@@ -39,8 +42,8 @@ class SplitPlan {
       const std::int64_t part_depth = ceil_div<std::int64_t>(depth, parts * kDepth) * kDepth;
       if (part_depth < Block::kShortestPart) break;
       const double length = rounds(tiles - rest, sms) * block_length(depth) +
-                            rounds(rest * parts, sms) * block_length(part_depth + kDepth) + Block::kSumming +
-                            kDepth / 4.0 * parts;
+                            rounds(rest * parts, sms, tiles - rest) * block_length(part_depth + kDepth) +
+                            Block::kSumming + kDepth / 4.0 * parts;
       if (part_depth * (parts - 1) >= depth || length >= length_) continue;
       whole_ = tiles - rest;
       parts_ = parts;
@@ -53,8 +56,7 @@ class SplitPlan {
     return {tiles, depth, bytes == 0 ? Sms() : multiprocessors(), bytes};
   }
 
-  /// The blocks that an SM holds at once. On Turing, shared memory holds fewer of some than the registers do.
-  static int resident(Sms sms) { return std::clamp(sms.shared_bytes / Block::kSharedBytes, 1, Block::kBlocksPerSm); }
+  static int resident(Sms sms) { return sms.resident(Block::kSharedBytes, Block::kBlocksPerSm); }
 
   /// The start and the end of a block cost about as much as one more stage.
   static double block_length(std::int64_t depth) {
@@ -81,8 +83,11 @@ class SplitPlan {
  private:
   static constexpr int kDepth = Block::kDepth;
 
-  /// The blocks of the busiest SM. Fewer than 8 warps cannot keep it busy.
-  static double rounds(std::int64_t blocks, Sms sms) {
+  /// The blocks of the busiest SM, of those that follow so many `earlier`. Fewer than 8 warps cannot keep it busy.
+  static double rounds(std::int64_t blocks, Sms sms, std::int64_t earlier = 0) {
+    const std::int64_t wave = std::int64_t{sms.count} * resident(sms);
+    if (Block::kLaterWavesAreFull && earlier + blocks > wave)
+      return static_cast<double>(ceil_div(blocks, wave) * resident(sms));
     const std::int64_t per_sm = ceil_div<std::int64_t>(blocks, sms.count);
     const std::int64_t last = per_sm % resident(sms);
     const auto missing =

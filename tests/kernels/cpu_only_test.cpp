@@ -133,6 +133,19 @@ TEST(SplitK, CutsOnlyTheTilesBeyondAWaveThatFitsTuring) {
   }
 }
 
+TEST(SplitK, SharesOutTheKeysOfHalfAWaveOfQueriesThatFollowsAFullOne) {
+  const std::vector<Candidate> kernels = every_kernel();
+  const auto launches = [&](int tiles) {
+    AttentionCall sizes{.type = DType::f16, .batch = tiles, .keys = 1024, .dim = 8, .value_dim = 8};
+    Draw draw{Random(1), Theme::ordinary, true};
+    const Problem problem = attention_problem(draw, sizes);
+    const std::int64_t before = emulator::grids();
+    EXPECT_EQ(launch_with_scratch(half2_attention(kernels, sizes.type, 64), problem.call), 0);
+    return emulator::grids() - before;
+  };
+  EXPECT_EQ(launches(6), launches(4) + 1);
+}
+
 TEST(SplitK, SharesOutTheKeysOfALoneTileOfQueriesWithNoMaskOrABooleanOne) {
   const std::vector<Candidate> kernels = every_kernel();
   for (const int width : kHeadWidths) {
