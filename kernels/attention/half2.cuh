@@ -4,6 +4,7 @@
 // of each tile's product to the output is in fp32.
 #pragma once
 
+#include "kernels/attention/exact_rows.cuh"
 #include "kernels/attention/half2_softmax.cuh"
 #include "kernels/attention/sharpness.cuh"
 #include "kernels/attention/store.cuh"
@@ -143,7 +144,7 @@ class Half2Rows {
     softmax = {highest, add(mul(softmax.sum, decay), sum), mul(softmax.doubt, decay)};
     if (!is_tolerated) {
       const float error = mul(variance, approx_inverse_root(variance));
-      const bool is_crowded = mul(add(sum, -weights.share), error) > mul(mul(0.5F, piece_.tolerance), softmax.sum);
+      const bool is_crowded = mul(add(sum, -weights.share), error) > mul(mul(1.5F, piece_.tolerance), softmax.sum);
       weights.error = Note::rounded_up(error, is_crowded);
       softmax.doubt = add(softmax.doubt, mul(sum, weights.error));
     }
@@ -207,14 +208,17 @@ class Half2Rows {
   Repairs repairs_;
 };
 
-/// Stores the outputs that `read(chunk, values)` gives, or leaves them to the float kernel.
+/// Stores the outputs that `read(chunk, values)` gives, but for doubtful rows; or leaves all to the float kernel.
 template <class Read>
-CMPSHIM_DEVICE void finish_tile(const AttentionPiece& piece, const PlacedTile<Half2Shape>& tile,
-                                const RowSoftmax& softmax, bool sound, Read read) {
+CMPSHIM_DEVICE void finish_tile(const AttentionPiece& piece, const PlacedTile<Half2Shape>& tile, RowSoftmax softmax,
+                                bool sound, Read read) {
   using Shape = Half2Shape;
   const AttentionCall& call = piece.call;
   const QueryTile at = tile.at.afresh();
-  sound = warp_ballot(barrier_any(!sound || excess_doubt(softmax.doubt, softmax.sum, piece.tolerance) > 0)) == 0;
+  const int query = at.first_query + Shape::row(thread_index()) + kept_row();
+  sound = !barrier_any(!sound);
+  const ExactRows doubtful(query < call.queries && excess_doubt(softmax.doubt, softmax.sum, piece.tolerance) > 0);
+  sound = warp_ballot(!sound || !doubtful.are_few(piece.chunks)) == 0;
   if (thread_index() == 0) {
     *piece.tile_redone_of(at) = sound ? 0 : 1;
     if (!sound) atomic_or(piece.unit_redone + piece.first_unit + at.unit, 1);
@@ -228,10 +232,10 @@ CMPSHIM_DEVICE void finish_tile(const AttentionPiece& piece, const PlacedTile<Ha
     read(chunk, values);
     store_chunk<Shape>(call, at, chunk, values, scales);
   }
+  doubtful.compute(piece, at, softmax);
   if (call.log_sums == nullptr) return;
 
   // The centre was taken off the keys, and so the query's product with it off each score.
-  const int query = at.first_query + Shape::row(thread_index()) + kept_row();
   const std::int64_t row = call.q.offset(at.batch, at.head, smaller(query, call.queries - 1));
   const int twin = Shape::lane_col(thread_index()) / 4;
   float taken = 0;

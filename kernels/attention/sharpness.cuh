@@ -3,7 +3,7 @@
 // Most weights that matter when they come are outweighed by later keys. So they are only noted, in scratch, in one list
 // for the eight lanes that share four rows. After the last keys, or when a list is full, those that still matter are
 // computed in fp32 from the caller's tensors, and the difference is added to the output. A block gives up, and leaves
-// its tile to the float kernel, if that would be the slower way.
+// its tile to the float kernel, if that would be the slower way. exact_rows.cuh takes the rows that stay in doubt.
 #pragma once
 
 #include "kernels/attention/half2_output.cuh"

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from .checks import DEVICE, ON_GPU, F, cmpshim, counts, error_of, layout_of, normal, on_our_kernels, stock, torch
-from .test_attention import reference
+from .test_attention import reference, with_doubtful_rows
 
 pytestmark = pytest.mark.every_release
 on_the_gpu = pytest.mark.only_on("gpu")
@@ -159,6 +159,16 @@ def test_flash_attention_gives_each_rows_log_sum_exp(family, keys):
     scores = -0.15 * q.double() @ k.double().mT
     scores = scores.masked_fill(causal & torch.ones_like(scores, dtype=torch.bool).triu(1), -torch.inf)
     assert (log_sums - scores.logsumexp(-1)).abs().max() < (3e-3 if family == "half2" else 1e-5)
+
+
+@pytest.mark.parametrize("family", ["half2"])
+def test_a_row_that_is_computed_again_has_an_exact_log_sum_exp(family):
+    q, k, v = with_doubtful_rows([70, 530])
+    with on_our_kernels("attention", f"attention_{family}"):
+        log_sums = back_end("flash")(q, k, v)[1]
+    errors = (log_sums - (q.double() @ k.double().mT / 8).logsumexp(-1)).abs()[0, 0]
+    assert errors[[70, 530]].max() < 1e-4
+    assert errors.max() < 3e-3
 
 
 def test_what_a_back_end_does_otherwise_than_we_is_pytorchs():
