@@ -202,24 +202,54 @@ struct RangeGuard {
     return count[0] > kMostRepairs;
   }
 
+  /// Whether any of eight values, from `k` on, is not zero.
   template <class Source>
-  static CMPSHIM_DEVICE bool is_blank(const Source& source, int row) {
-    if (row >= source.rows) return true;
-#pragma unroll 1
-    for (int k = 0; k < source.depth; k += 8) {
-      bool blank = true;
+  static CMPSHIM_DEVICE bool has_value(const Source& source, int row, int k) {
+    bool found = false;
 #pragma unroll
-      for (int i = 0; i < 8; ++i) blank &= source.at(row, smaller(k + i, source.depth - 1)) == 0;
-      if (!blank) return false;
+    for (int i = 0; i < 8; ++i) found |= source.at(row, smaller(k + i, source.depth - 1)) != 0;
+    return found;
+  }
+
+  /// Of the tile's rows and then its columns, each lane has one: `first`, and `kWarps` further for each lane before it.
+  /// Returns the lanes whose own is all zeros. Most show a value at once, and all lanes share the search in the rest.
+  CMPSHIM_DEVICE Word blank_lanes(int first) const {
+    const int lane = thread_index() % 32;
+    const int own = first + lane * Tile::kWarps;
+    const Word real = warp_ballot(own < Tile::kRows ? own < a.rows : own - Tile::kRows < smaller(b.rows, Tile::kCols));
+    Word blank = real;
+#pragma unroll 1
+    for (int k = 0; warp_ballot(blank != 0 && k < a.depth) != 0;) {
+      int log2 = 0;
+      while (1 << log2 < count_bits(blank)) ++log2;
+      Word rest = blank;
+      for (int n = lane & ((1 << log2) - 1); n > 0 && (rest & (rest - 1)) != 0; --n) rest &= rest - 1;
+      const int owner = lowest_bit(rest);
+      const int line = first + owner * Tile::kWarps;
+      Word found = 0;
+#pragma unroll 1
+      do {
+        const int from = k + 8 * (lane >> log2);
+        found =
+            (line < Tile::kRows ? has_value(a, line, from) : has_value(b, line - Tile::kRows, from)) ? 1U << owner : 0;
+        k += 8 * 32 >> log2;
+      } while (warp_ballot(found != 0 || k >= a.depth) == 0);
+#pragma unroll
+      for (int distance = 16; distance > 0; distance /= 2) found |= warp_read(found, lane ^ distance);
+      blank &= ~found;
     }
-    return true;
+    return blank | ~real;
   }
 
   /// Rows of zeros are common (padding, unused tokens), and their outputs are exact.
   CMPSHIM_DEVICE Cells cells_with_no_blank_operand() {
+    constexpr int kLines = Tile::kRows + Tile::kCols;
 #pragma unroll 1
-    for (int i = thread_index(); i < Tile::kRows + Tile::kCols; i += Tile::kThreads) {
-      shared.blank[i] = i < Tile::kRows ? is_blank(a, i) : is_blank(b, i - Tile::kRows);
+    for (int start = 0; start < kLines; start += Tile::kThreads) {
+      const int lane = thread_index() % 32;
+      const int first = start + thread_index() / 32;
+      const Word blank = blank_lanes(first);
+      if (const int own = first + lane * Tile::kWarps; own < kLines) shared.blank[own] = (blank >> lane & 1) != 0;
     }
     barrier();
     return cells_where([&](int row) { return !shared.blank[row]; },

@@ -8,6 +8,8 @@
 //   |  [ t4 | t5 | t6 | t7 | t4 ...  team 1    |  [ t2 | t3 ]     t1, t3, ... are team 1
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/core/range_guard.cuh"
 #include "kernels/gemm/operands.cuh"
 
@@ -59,6 +61,7 @@ struct Skinny {
     const Bits* b = input_of<T>(call, call.b, p.b, batch) + col * p.b.row;
     const std::int64_t b_stride = KMajor ? p.b.row : p.b.col;
     const bool a_wide = p.a.col == 1 && is_aligned(a, rows > 1 ? p.a.row : 0, sizeof(Chunk));
+    const bool a_turned = Rows > 1 && p.a.row == 1 && rows >= Rows && is_aligned(a, p.a.col, alignof(Column));
     const bool b_wide = cols >= kCols && is_aligned(b, b_stride, sizeof(Chunk));
 
     typename Policy::template Sums<Rows, kCols, false> sums;
@@ -84,6 +87,8 @@ struct Skinny {
         for (int i = 0; i < Rows; ++i) {
           if (i < rows) a_chunks[i] = load_readonly(reinterpret_cast<const Chunk*>(a + i * p.a.row + k));
         }
+      } else if (a_turned && k_left >= kPerChunk<T>) {
+        if constexpr (Rows > 1) load_turned(a + k * p.a.col, p.a.col, a_chunks);
       } else {
         const Bits* a_at = opaque(a) + k * p.a.col;
 #pragma unroll
@@ -141,6 +146,27 @@ struct Skinny {
   }
 
  private:
+  /// The block's rows of A at one k.
+  struct alignas(std::clamp(Rows * sizeof(Bits), sizeof(Word), sizeof(Chunk))) Column {
+    Word word[ceil_div(Rows * sizeof(Bits), sizeof(Word))];
+  };
+
+  /// For an A that is contiguous along its rows, as in all three gradients of a low-rank adapter.
+  static CMPSHIM_DEVICE void load_turned(const Bits* from, std::int64_t stride, Chunk (&chunks)[Rows]) {
+    Column columns[kPerChunk<T>];
+#pragma unroll
+    for (int k = 0; k < kPerChunk<T>; ++k) columns[k] = *reinterpret_cast<const Column*>(from + k * stride);
+    for_each_cell<Rows, 4>([&](int i, int w) {
+      if constexpr (kIsF32<T>) {
+        chunks[i].word[w] = columns[w].word[i];
+      } else {
+        const Word first = columns[2 * w].word[i / 2];
+        const Word second = columns[2 * w + 1].word[i / 2];
+        chunks[i].word[w] = i % 2 == 0 ? low_halves(first, second) : high_halves(first, second);
+      }
+    });
+  }
+
   template <class Policy>
   static CMPSHIM_DEVICE Word word_along_k(const Chunk& chunk, int step) {
     return kIsHalf2<Policy> ? chunk.word[step % 4] : as_word(element_of<T>(chunk, step));
