@@ -6,7 +6,6 @@
 #include "kernels/attention/mask.cuh"
 #include "kernels/attention/score_error.cuh"
 #include "kernels/core/streaming.cuh"
-#include "kernels/core/vectors.cuh"
 
 namespace cmpshim {
 
@@ -41,11 +40,12 @@ class CrossRows {
     score(scores);
     float tops[4];
     to_weights(scores, tops);
-    if (!sharpen(scores, size, tops)) [[unlikely]] {
+    const bool is_centred = sharpen(scores, size, tops);
+    if (!is_centred) [[unlikely]] {
       score_in_float(scores);
       to_weights(scores, tops);
     }
-    normalise(scores, tops, first_query);
+    normalise(scores, tops, first_query, is_centred);
     fetch_queries(next_query);
     Chunk output[4];
     weigh(output);
@@ -283,13 +283,13 @@ class CrossRows {
     return true;
   }
 
+  /// With no centre, which would give the scores of an infinite query both signs.
   CMPSHIM_DEVICE void score_in_float(Scores& scores) const {
     Run<SplitPolicy, 4, kKeys> run;
 #pragma unroll 1
     for (int channel = 0; channel < call_.dim; channel += 8) {
       Chunk keys[kKeys];
       load_keys(keys, [&](int j) { return Place{Shape::key(lane_col_, j), channel}; });
-      const Chunk centre = shared().centre[channel / 8];
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
         const Chunk pairs = quad_at(rows(channel / 2 + e / 2)[row_]);
@@ -298,15 +298,16 @@ class CrossRows {
 #pragma unroll
         for (int i = 0; i < 4; ++i) a[i] = as_word(element_of<F16>(pairs, 2 * i + e % 2));
 #pragma unroll
-        for (int j = 0; j < kKeys; ++j) b[j] = as_word(add(element_of<F16>(keys[j], e), -element_of<F16>(centre, e)));
+        for (int j = 0; j < kKeys; ++j) b[j] = as_word(element_of<F16>(keys[j], e));
         run.step(a, b);
       }
     }
-    for_each_cell<4, kKeys>([&](int i, int j) { scores[i][j] = run.value(i, j); });
+    for_each_cell<4, kKeys>(
+        [&](int i, int j) { scores[i][j] = Shape::key(lane_col_, j) < call_.keys ? run.value(i, j) : 0; });
   }
 
   /// Leaves the weights in shared memory.
-  CMPSHIM_DEVICE void normalise(Scores& weights, const float (&tops)[4], int first_query) const {
+  CMPSHIM_DEVICE void normalise(Scores& weights, const float (&tops)[4], int first_query, bool is_centred) const {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       float sum = weights[i][0];
@@ -319,7 +320,7 @@ class CrossRows {
       if (call_.log_sums != nullptr) [[unlikely]] {
         const float taken = product_with_centre(i);
         if (const int query = first_query + row_ + i; query < call_.queries && lane_col_ == 0)
-          *call_.log_sum_of(batch_, head_, query) = add(log_sum(tops[i], sum), taken);
+          *call_.log_sum_of(batch_, head_, query) = add(log_sum(tops[i], sum), is_centred ? taken : 0);
       }
     }
     warp_barrier();
@@ -518,7 +519,7 @@ struct CrossAttention {
     const auto time = [&](int each) {
       return ceil_div(c.units() * c.group * ceil_div(tiles, each), wave) * (2 * each + 1);
     };
-    return ceil_div(tiles, std::ranges::min({1, 2, 3, 4, 6, 8}, {}, time));
+    return ceil_div(tiles, std::min({1, 2, 3, 4, 6, 8}, [&](int a, int b) { return time(a) < time(b); }));
   }
 
   static Work work(const AttentionCall& c, Sms sms) {
