@@ -25,6 +25,7 @@ GUARD_CASES = [
     "large_meets_zero",
     "lost_in_narrowing",
     "rows_of_zeros",
+    "columns_of_zeros",
     "one_inf",
 ]
 SHARES = 3

@@ -57,6 +57,14 @@ def test_every_main_loop_of_a_product_is_mostly_arithmetic_on_sm_75():
         assert loop.arithmetic > 0.7 * loop.all, kernel.name
 
 
+def test_the_assembler_knows_that_no_warp_of_half2_attention_diverges_on_sm_75():
+    """Otherwise it guards every shuffle and barrier, in the main loops too."""
+    kernels = [kernel for kernel in read_kernels(CORE, 75, re.compile("cmpshim::attention_half2")) if kernel.listing]
+    if not kernels:
+        pytest.skip("this build has no sm_75")
+    assert [kernel.name for kernel in kernels if "BRA.DIV" in kernel.listing] == []
+
+
 def test_the_counts_of_opcodes_are_those_of_the_listing():
     """The probe has every throttled instruction."""
     listed = [

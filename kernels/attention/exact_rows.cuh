@@ -1,4 +1,4 @@
-// Computes a few rows of a tile again, wholly in fp32, where repairs have left too much doubt.
+// Computes a few rows of a tile again, in fp32 but from the packed V, where repairs have left too much doubt.
 //
 // The float kernel would take the whole tile through all of its keys in one block, while the rest of the card waits.
 // Here every thread takes one key of each tile, and each warp keeps an online softmax of its own.
@@ -17,7 +17,7 @@ class ExactRows {
   CMPSHIM_DEVICE explicit ExactRows(bool is_doubtful) {
     Word own = 0;
     for (Word lanes = warp_ballot(is_doubtful); lanes != 0; lanes &= lanes - 1)
-      own |= 1U << kept_row_of(lowest_bit(lanes));
+      own |= 1U << row_kept_by(lowest_bit(lanes));
     if (thread_index() % 32 == 0) shared().rows[thread_index() / 32] = own;
     barrier();
 #pragma unroll
@@ -37,7 +37,7 @@ class ExactRows {
       for (int chunk = 0; chunk < piece.chunks; ++chunk) {
         const RowSoftmax softmax =
             join(piece.call, at, at.first_query + row, chunk, attend(piece, at, at.first_query + row, chunk));
-        if (row == kept_row_of(thread_index())) kept = softmax;
+        if (row == row_kept_by(thread_index())) kept = softmax;
       }
     }
   }
@@ -59,7 +59,6 @@ class ExactRows {
   };
 
   static CMPSHIM_DEVICE Shared& shared() { return reinterpret_cast<Shared&>(shared_memory<AttentionShared<Shape>>()); }
-  static CMPSHIM_DEVICE int kept_row_of(int thread) { return Shape::row(thread) + (Shape::lane_col(thread) & 3); }
 
   /// Each half of a warp weighs the values of 16 of its keys.
   static CMPSHIM_DEVICE Part attend(const AttentionPiece& piece, const QueryTile& at, int query, int chunk) {

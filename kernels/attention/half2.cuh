@@ -22,7 +22,7 @@ class Half2Rows {
       : output(piece, workspace_of(piece)),
         piece_(piece),
         at_(tile.at),
-        query_(piece.query_fits[std::int64_t{tile.index} * Shape::kRows + Shape::row(thread_index()) + kept_row()]),
+        query_(piece.query_fits[std::int64_t{tile.index} * Shape::kRows + row_kept_by(thread_index())]),
         keys_(*fits_of(first_tile)),
         stages_(piece, tile, first_tile) {}
 
@@ -215,15 +215,16 @@ CMPSHIM_DEVICE void finish_tile(const AttentionPiece& piece, const PlacedTile<Ha
   using Shape = Half2Shape;
   const AttentionCall& call = piece.call;
   const QueryTile at = tile.at.afresh();
-  const int query = at.first_query + Shape::row(thread_index()) + kept_row();
+  const int query = at.first_query + row_kept_by(thread_index());
   sound = !barrier_any(!sound);
   const ExactRows doubtful(query < call.queries && excess_doubt(softmax.doubt, softmax.sum, piece.tolerance) > 0);
   sound = warp_ballot(!sound || !doubtful.are_few(piece.chunks)) == 0;
-  if (thread_index() == 0) {
-    *piece.tile_redone_of(at) = sound ? 0 : 1;
-    if (!sound) atomic_or(piece.unit_redone + piece.first_unit + at.unit, 1);
+  if (thread_index() == 0) *piece.tile_redone_of(at) = sound ? 0 : 1;
+  // Past an atomic, the assembler would no longer know that warps stay together, anywhere in the kernel.
+  if (!sound) {
+    if (thread_index() == 0) atomic_or(piece.unit_redone + piece.first_unit + at.unit, 1);
+    return;
   }
-  if (!sound) return;
   float scales[4];
   from_keepers(normaliser(softmax.sum), scales);
 #pragma unroll 1

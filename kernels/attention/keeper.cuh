@@ -19,6 +19,9 @@ struct RowSoftmax {
 /// Which of its four rows a thread keeps.
 CMPSHIM_DEVICE int kept_row() { return Half2Shape::lane_col(thread_index()) & 3; }
 
+/// The same among the tile's rows, for any thread.
+CMPSHIM_DEVICE int row_kept_by(int thread) { return Half2Shape::row(thread) + (Half2Shape::lane_col(thread) & 3); }
+
 /// What the keeper of one of this thread's rows holds. All of the warp must call it.
 CMPSHIM_DEVICE Word from_keeper(Word value, int row) { return warp_read(value, (thread_index() & 17) | row << 1); }
 CMPSHIM_DEVICE float from_keeper(float value, int row) { return as_float(from_keeper(as_word(value), row)); }

@@ -223,6 +223,7 @@ struct Packer {
       const int column = chunk * Shape::kCols + thread_index() % Shape::kLanes * 8;
       constexpr int kSteps = kAtOnce / 2;
       constexpr int kStride = kAttentionThreads / Shape::kLanes;
+      static_assert(Shape::kCols / Shape::kPerWord % (kSteps * kStride) == 0);
 #pragma unroll 1
       for (int first = thread_index() / Shape::kLanes; first < halves_of(tile) * Shape::kCols / Shape::kPerWord;
            first += kSteps * kStride) {

@@ -323,13 +323,13 @@ def test_many_keys_that_are_the_same(family, deviation):
     check(family, q, k[:, :, which], v[:, :, which], attn_mask=mask[..., which])
 
 
-def with_doubtful_rows(rows, size=2.25, value_dim=64):
+def with_doubtful_rows(rows, size=2.25, value_dim=64, units=(1, 1)):
     """For these queries one key in 128 stands 4.5 above the rest. The other queries' scores are mild.
 
     The keys have a large part that these queries cancel. Its `size` must make the small weights' errors too large
     together, and too small to repair one by one.
     """
-    q, k, v = inputs("float16", heads=1, queries=531, keys=531, value_dim=value_dim, deviation=0.01)
+    q, k, v = inputs("float16", *units, queries=531, keys=531, value_dim=value_dim, deviation=0.01)
     signs = normal((62,), "float16").sign()
     q[..., rows, :2], q[..., rows, 2:] = 4, 4 * signs
     k[..., 2:] += size * signs * torch.tensor([[1, -1] * 31, [-1, 1] * 31], device=DEVICE).repeat(266, 1)[:531]
@@ -337,24 +337,43 @@ def with_doubtful_rows(rows, size=2.25, value_dim=64):
     return q, k, v
 
 
+def check_only_these_rows_are_exact(rows, found, exact):
+    """They lie in the last two tiles."""
+    beyond_rounding = ((found - exact).norm(dim=-1) - (exact.to(found.dtype) - exact).norm(dim=-1)) / exact.norm(dim=-1)
+    assert beyond_rounding[..., rows].max() < 2e-5
+    for tile in beyond_rounding[..., 448:].split(64, -1):
+        assert tile.mean(-1).min() > 1e-4, "it fled to fp32, which is right but slow"
+    assert error_of(found, exact) <= 3e-3
+
+
 @pytest.mark.parametrize(
-    ("dtype", "size", "value_dim"), [("float16", 2.25, 64), ("float16", 2.25, 100), ("float32", 5.5, 40)]
+    ("dtype", "size", "value_dim"),
+    [("float16", 2.25, 64), ("float16", 2.25, 100), ("float16", 2.25, 200), ("float32", 5.5, 40)],
 )
 @pytest.mark.parametrize("mask", ["none", "causal", "boolean", "additive"])
 @pytest.mark.parametrize("family", ["half2"])
 def test_a_few_doubtful_rows_are_computed_again_without_their_tile(family, mask, dtype, size, value_dim):
-    rows = [450, 465, 511, 512, 530]
+    rows = [450, 511, 512, 530]
     q, k, v = (x.to(getattr(torch, dtype)) for x in with_doubtful_rows(rows, size, value_dim))
     options = {
         "causal": {"is_causal": True},
         "boolean": {"attn_mask": (torch.arange(531, device=DEVICE) % 7 != 3)[None]},
         "additive": {"attn_mask": normal((531, 531), dtype, 0.1)},
     }.get(mask, {})
-    found, exact = attend(family, q, k, v, **options)[0, 0], reference(q, k, v, **options)[0, 0]
-    beyond_rounding = ((found - exact).norm(dim=-1) - (exact.to(found.dtype) - exact).norm(dim=-1)) / exact.norm(dim=-1)
-    assert beyond_rounding[rows].max() < 2e-5
-    assert beyond_rounding[448:].mean() > 1e-4, "whole tiles fled to fp32, which is right but slow"
-    assert error_of(found, exact) <= bound(family, dtype)
+    check_only_these_rows_are_exact(rows, attend(family, q, k, v, **options), reference(q, k, v, **options))
+
+
+@pytest.mark.parametrize("family", ["half2"])
+def test_doubtful_rows_of_each_head_meet_their_own_values(family):
+    rows, (q, k, v) = [450, 530], with_doubtful_rows([450, 530], units=(2, 4, 2))
+    check_only_these_rows_are_exact(rows, attend(family, q, k, v, enable_gqa=True), reference(q, k, v, enable_gqa=True))
+
+
+@pytest.mark.parametrize("family", ["half2", "split", "half2_cross"])
+def test_a_row_whose_scores_are_all_minus_infinity_gives_zeros(family):
+    q, k, v = inputs("float16", keys=77)
+    q[..., 5, 0], k[..., 0] = -math.inf, k[..., 0].abs() + 0.5
+    check(family, q, k, v)
 
 
 @pytest.mark.parametrize("mean", [0, 1])

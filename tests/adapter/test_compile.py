@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from .checks import DEVICE, ON_GPU, F, cmpshim, counts, error_of, layout_of, normal, on_our_kernels, stock, torch
-from .test_attention import reference, with_doubtful_rows
+from .test_attention import check_only_these_rows_are_exact, reference, with_doubtful_rows
 
 pytestmark = pytest.mark.every_release
 on_the_gpu = pytest.mark.only_on("gpu")
@@ -161,13 +161,25 @@ def test_flash_attention_gives_each_rows_log_sum_exp(family, keys):
     assert (log_sums - scores.logsumexp(-1)).abs().max() < (3e-3 if family == "half2" else 1e-5)
 
 
+@pytest.mark.parametrize("deviation", [1, 2, 40])
+@pytest.mark.parametrize("family", ["half2_cross"])
+def test_the_log_sum_exp_over_a_prompt_includes_what_its_keys_share(family, deviation):
+    q, k, v = qkv("float16", 30, 77)
+    q, k = q * deviation, (k + normal(k.shape[-1:], "float16", 3)) * deviation
+    with on_our_kernels("attention", f"attention_{family}"):
+        log_sums = back_end("flash")(q, k, v, scale=0.125)[1]
+    exact = (q.double() @ k.double().mT / 8).logsumexp(-1)
+    assert ((log_sums - exact).abs() < 5e-3 + 1e-6 * exact.abs().max()).all()
+
+
 @pytest.mark.parametrize("family", ["half2"])
 def test_a_row_that_is_computed_again_has_an_exact_log_sum_exp(family):
-    q, k, v = with_doubtful_rows([70, 530])
+    rows, (q, k, v) = [450, 530], with_doubtful_rows([450, 530])
     with on_our_kernels("attention", f"attention_{family}"):
-        log_sums = back_end("flash")(q, k, v)[1]
-    errors = (log_sums - (q.double() @ k.double().mT / 8).logsumexp(-1)).abs()[0, 0]
-    assert errors[[70, 530]].max() < 1e-4
+        out, log_sums, *_ = back_end("flash")(q, k, v)
+    check_only_these_rows_are_exact(rows, out, reference(q, k, v))
+    errors = (log_sums - (q.double() @ k.double().mT / 8).logsumexp(-1)).abs()
+    assert errors[..., rows].max() < 1e-4
     assert errors.max() < 3e-3
 
 

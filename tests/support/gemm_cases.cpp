@@ -41,7 +41,7 @@ void add_layouts(Cases& cases) {
                        .pad = 3,
                        .offset = 1,
                        .shared_b = true});
-      cases.push_back({.name = name("low_rank"), .m = 16, .n = 40, .k = 77, .a_along_k = a, .b_along_k = b});
+      cases.push_back({.name = name("low_rank"), .m = 13, .n = 37, .k = 77, .a_along_k = a, .b_along_k = b, .pad = 3});
       cases.push_back({.name = name("one_element"), .m = 1, .n = 1, .k = 1, .a_along_k = a, .b_along_k = b});
       cases.push_back(
           {.name = name("one_row"), .m = 1, .n = 4097, .k = 257, .a_along_k = a, .b_along_k = b, .gpu_only = a != b});
@@ -270,13 +270,22 @@ void add_guard(Cases& cases) {
   // In each 128 rows, one that looks blank has a single value, whose products underflow in half2.
   const auto lone = [](auto i, auto k) { return i % 128 == 9 && k == std::array{7, 8, 141, 302}[i / 128]; };
   const auto padding = [](auto i, auto) { return i % 128 > 3 && i % 128 < 12 + i / 128 * 15; };
+  const Fill nearly_blank = where(lone, constant(0x1p-24), where(padding, constant(0), normal(300)));
   f32_out({.name = "rows_of_zeros_but_for_one_value",
            .types = {f16},
            .m = 512,
            .n = 24,
            .k = 303,
-           .a = where(lone, constant(0x1p-24), where(padding, constant(0), normal())),
+           .a = nearly_blank,
            .b = normal(0.02),
+           .check = worst_case});
+  f32_out({.name = "columns_of_zeros_but_for_one_value",
+           .types = {f16},
+           .m = 24,
+           .n = 512,
+           .k = 303,
+           .a = normal(0.02),
+           .b = nearly_blank,
            .check = worst_case});
 }
 
