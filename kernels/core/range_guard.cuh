@@ -202,55 +202,49 @@ struct RangeGuard {
     return count[0] > kMostRepairs;
   }
 
-  /// Whether any of eight values, from `k` on, is not zero.
+  /// For a cold loop. The assembler would otherwise hold the layout in a form that suits it, and not the main loop.
   template <class Source>
-  static CMPSHIM_DEVICE bool has_value(const Source& source, int row, int k) {
-    bool found = false;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) found |= source.at(row, smaller(k + i, source.depth - 1)) != 0;
-    return found;
+  static CMPSHIM_DEVICE Source afresh(Source source) {
+    if constexpr (requires { source.k_major = true; }) source.k_major = opaque(static_cast<int>(source.k_major)) != 0;
+    return source;
   }
 
-  /// Of the tile's rows and then its columns, each lane has one: `first`, and `kWarps` further for each lane before it.
-  /// Returns the lanes whose own is all zeros. Most show a value at once, and all lanes share the search in the rest.
-  CMPSHIM_DEVICE Word blank_lanes(int first) const {
+  /// Marks those of the first `Rows` rows that are all zeros, or past the end. Each lane has a row, and neighbouring
+  /// rows are in different warps. Most show a value at once, and all of a warp then shares the search in the rest.
+  template <int Rows, class Source>
+  static CMPSHIM_DEVICE void mark_blank(const Source& source, bool* marks) {
+    static_assert(Rows <= Tile::kThreads);
     const int lane = thread_index() % 32;
-    const int own = first + lane * Tile::kWarps;
-    const Word real = warp_ballot(own < Tile::kRows ? own < a.rows : own - Tile::kRows < smaller(b.rows, Tile::kCols));
-    Word blank = real;
+    const auto row_of = [](int of_lane) { return of_lane * Tile::kWarps + thread_index() / 32; };
+    Word blank = warp_ballot(row_of(lane) < smaller(source.rows, Rows));
 #pragma unroll 1
-    for (int k = 0; warp_ballot(blank != 0 && k < a.depth) != 0;) {
+    for (int k = 0; warp_ballot(blank != 0 && k < source.depth) != 0;) {
       int log2 = 0;
       while (1 << log2 < count_bits(blank)) ++log2;
       Word rest = blank;
       for (int n = lane & ((1 << log2) - 1); n > 0 && (rest & (rest - 1)) != 0; --n) rest &= rest - 1;
       const int owner = lowest_bit(rest);
-      const int line = first + owner * Tile::kWarps;
       Word found = 0;
 #pragma unroll 1
       do {
-        const int from = k + 8 * (lane >> log2);
-        found =
-            (line < Tile::kRows ? has_value(a, line, from) : has_value(b, line - Tile::kRows, from)) ? 1U << owner : 0;
+        const Source cold = afresh(source);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          if (cold.at(row_of(owner), smaller(k + 8 * (lane >> log2) + i, source.depth - 1)) != 0) found = 1U << owner;
+        }
         k += 8 * 32 >> log2;
-      } while (warp_ballot(found != 0 || k >= a.depth) == 0);
+      } while (warp_ballot(found != 0 || k >= source.depth) == 0);
 #pragma unroll
       for (int distance = 16; distance > 0; distance /= 2) found |= warp_read(found, lane ^ distance);
       blank &= ~found;
     }
-    return blank | ~real;
+    if (row_of(lane) < Rows) marks[row_of(lane)] = row_of(lane) >= source.rows || (blank >> lane & 1) != 0;
   }
 
   /// Rows of zeros are common (padding, unused tokens), and their outputs are exact.
   CMPSHIM_DEVICE Cells cells_with_no_blank_operand() {
-    constexpr int kLines = Tile::kRows + Tile::kCols;
-#pragma unroll 1
-    for (int start = 0; start < kLines; start += Tile::kThreads) {
-      const int lane = thread_index() % 32;
-      const int first = start + thread_index() / 32;
-      const Word blank = blank_lanes(first);
-      if (const int own = first + lane * Tile::kWarps; own < kLines) shared.blank[own] = (blank >> lane & 1) != 0;
-    }
+    mark_blank<Tile::kRows>(a, shared.blank);
+    mark_blank<Tile::kCols>(b, shared.blank + Tile::kRows);
     barrier();
     return cells_where([&](int row) { return !shared.blank[row]; },
                        [&](int col) { return !shared.blank[Tile::kRows + col]; });
