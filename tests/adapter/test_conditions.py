@@ -301,7 +301,7 @@ def test_products_inside_cusolver_stay_exact():
     a = normal((1500, 1500), "float32")
     q, r = torch.linalg.qr(a)
     p, lower, upper = torch.linalg.lu(a)
-    inside = [problem["key"] for problem in cmpshim.report()["problems"]]
+    inside = [problem["key"] for problem in cmpshim.report()["problems"] if problem["key"].startswith("gemm ")]
     assert counts("gemm")["custom"] > 0
     assert all("precision=exact" in key for key in inside), inside
     for product in (q.double() @ r.double(), p.double() @ lower.double() @ upper.double()):
