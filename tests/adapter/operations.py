@@ -1,5 +1,6 @@
 """One call of each kind that PyTorch can send us, for the tests that put every operation under the same condition."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -100,4 +101,5 @@ def run_on_ours(operation, inputs):
 
 def warm_up(operation, size):
     """Has PyTorch make its handles and plans for a size. Zeros get no verdict, so the next call tunes."""
-    operation.function(*(x.zero_() for x in operation.inputs(size)))
+    with contextlib.suppress(torch.linalg.LinAlgError):  # lstsq refuses them
+        operation.function(*(x.zero_() for x in operation.inputs(size)))
