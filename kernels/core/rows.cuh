@@ -4,6 +4,7 @@
 // three launches: each segment's summary, each row's, and the rewriting.
 #pragma once
 
+#include <array>
 #include <bit>
 
 #include "kernels/core/divisor.cuh"
@@ -20,7 +21,27 @@ inline constexpr int kValuesOfShortRows = 8;
 
 inline constexpr int kSplitSegment = 8192;
 
-constexpr int largest_team(bool in_chunks) { return in_chunks ? 1024 : 512; }
+enum class RowAccess : std::uint8_t {
+  short_rows,  ///< by single elements
+  single,
+  chunks,
+  ragged,  ///< by chunks, and the elements before the first and after the last go one to a thread
+};
+
+constexpr bool is_in_chunks(RowAccess access) { return access >= RowAccess::chunks; }
+constexpr int largest_team(RowAccess access) { return is_in_chunks(access) ? 1024 : 512; }
+
+constexpr int values_of_thread(RowAccess access) {
+  return is_in_chunks(access) ? kValuesInChunks : access == RowAccess::single ? kSingleValues : kValuesOfShortRows;
+}
+
+/// A ragged row needs a team of 16, and the same place within a chunk in the input and the output.
+template <class OpCall>
+RowAccess row_access(const OpCall& c) {
+  if (c.has_whole_chunks()) return RowAccess::chunks;
+  if (c.length > 8 * kValuesInChunks && all_aligned(c.x, c.y)) return RowAccess::ragged;
+  return c.length > 8 * kValuesOfShortRows ? RowAccess::single : RowAccess::short_rows;
+}
 
 enum class RowPass : std::uint8_t { whole, summarise, rewrite };
 
@@ -30,6 +51,7 @@ struct alignas(16) Summary {
 
 struct RowLayout {
   RowPass pass = RowPass::whole;
+  RowAccess access;
   int rows;
   int length;
   int team;  ///< a power of two up to 32, or else the whole block
@@ -39,11 +61,12 @@ struct RowLayout {
   Summary* of_segments = nullptr;
   Summary* of_rows = nullptr;
 
-  RowLayout(std::int64_t all_rows, std::int64_t row_length, bool split, bool in_chunks)
-      : rows(static_cast<int>(all_rows)),
+  RowLayout(std::int64_t all_rows, std::int64_t row_length, bool split, RowAccess row_access)
+      : access(row_access),
+        rows(static_cast<int>(all_rows)),
         length(static_cast<int>(row_length)),
+        values(values_of_thread(access)),
         segments(split ? ceil_div(length, kSplitSegment) : 1) {
-    values = in_chunks ? kValuesInChunks : length > 8 * kValuesOfShortRows ? kSingleValues : kValuesOfShortRows;
     const int threads = ceil_div(split ? kSplitSegment : length, values);
     team = threads <= 32 ? static_cast<int>(std::bit_ceil(static_cast<unsigned>(threads))) : 32 * ceil_div(threads, 32);
     teams_per_block = team <= 32 ? 128 / team : 1;
@@ -55,19 +78,24 @@ struct RowLayout {
   }
 };
 
-/// One thread's part of a segment, in units of `Width` neighbouring elements.
-template <class T, int Width, int Values>
+/// One thread's part of a segment, in units of `kWidth` neighbouring elements.
+template <class T, RowAccess Access>
 struct Segment {
-  static constexpr int kUnits = Values / Width;
-  using Unit = float[Width];
+  static constexpr bool kRagged = Access == RowAccess::ragged;
+  static constexpr int kWidth = is_in_chunks(Access) ? kPerChunk<T> : 1;
+  static constexpr int kValues = values_of_thread(Access);
+  static constexpr int kUnits = kValues / kWidth;
 
   const RowLayout& layout;
   int number;  ///< among the segments of all rows
   int row;
   int length;  ///< 0 for a team past the last row
   int lane;
-  int first;  ///< this thread's first element in the row
-  Unit values[kUnits];
+  int first;  ///< of this thread's first unit, in the row
+  int body;   ///< how much of the length lies in units
+  int loose_at = -1;
+  float values[kUnits][kWidth];
+  float loose[1] = {};
 
   CMPSHIM_DEVICE Segment(const RowLayout& of, const void* x) : layout(of) {
     const bool shares_block = of.teams_per_block > 1;
@@ -76,32 +104,47 @@ struct Segment {
              (shares_block ? thread_index() >> lowest_bit(of.team) : 0);
     row = number;
     const int segment = of.segments.take(row);
-    length = row < of.rows ? of.segment_length(segment) : 0;
-    first = segment * of.team * Values + lane * Width;
+    body = length = row < of.rows ? of.segment_length(segment) : 0;
+    first = segment * of.team * kValues;
+
+    const std::int64_t row_offset = std::int64_t{smaller(row, of.rows - 1)} * of.length;
+    const auto* start = static_cast<const typename T::Bits*>(x) + row_offset;
+    int last = of.length - kWidth;
+    RawVector<T, 1> raw_loose{};
+    if constexpr (kRagged) {
+      const auto head = static_cast<int>(-row_offset & (kWidth - 1));
+      body = (length - smaller(head, length)) & -kWidth;
+      if (lane < length - body) loose_at = first + lane + (lane < head ? 0 : body);
+      if (loose_at >= 0) raw_loose.load(start, loose_at);
+      first += head;
+      last = head + ((last - head) & -kWidth);
+    }
+    first += lane * kWidth;
 
     // A unit past the end repeats the last one, which keeps branches from between the loads.
-    const auto* start = static_cast<const typename T::Bits*>(x) + std::int64_t{smaller(row, of.rows - 1)} * of.length;
-    RawVector<T, Width> raw[kUnits];
+    RawVector<T, kWidth> raw[kUnits];
 #pragma unroll
-    for (int u = 0; u < kUnits; ++u) raw[u].load(start, smaller(first + u * of.team * Width, of.length - Width));
+    for (int u = 0; u < kUnits; ++u) raw[u].load(start, smaller(first + u * of.team * kWidth, last));
 #pragma unroll
     for (int u = 0; u < kUnits; ++u) raw[u].widen(values[u]);
+    raw_loose.widen(loose);
   }
 
   CMPSHIM_DEVICE std::int64_t row_start() const { return std::int64_t{row} * layout.length; }
 
-  /// f(unit, its place in the row)
+  /// f(a unit or a single element, its place in the row)
   template <class F>
   CMPSHIM_DEVICE void for_each_unit(F f) {
 #pragma unroll
     for (int u = 0; u < kUnits; ++u) {
-      if ((u * layout.team + lane) * Width < length) f(values[u], first + u * layout.team * Width);
+      if ((u * layout.team + lane) * kWidth < body) f(values[u], first + u * layout.team * kWidth);
     }
+    if (kRagged && loose_at >= 0) f(loose, loose_at);
   }
 
   template <class F>
   CMPSHIM_DEVICE void for_each(F f) {
-    for_each_unit([&](Unit& unit, int) {
+    for_each_unit([&]<int Width>(float(&unit)[Width], int) {
 #pragma unroll
       for (int i = 0; i < Width; ++i) f(unit[i]);
     });
@@ -126,6 +169,19 @@ struct Segment {
   }
 };
 
+/// Launches the `Op::kernel` of the call's type and the layout's access.
+template <class Op, class Params>
+int launch_rows(const Params& params) {
+  const RowLayout& layout = params.layout;
+  return for_type(params.call.type, [&]<class T>(T) {
+    const std::array kernels{Op::template kernel<T, RowAccess::short_rows>(),
+                             Op::template kernel<T, RowAccess::single>(), Op::template kernel<T, RowAccess::chunks>(),
+                             Op::template kernel<T, RowAccess::ragged>()};
+    return launch(kernels[static_cast<int>(layout.access)], layout.blocks(), layout.team * layout.teams_per_block,
+                  params.call.stream, params);
+  });
+}
+
 /// The host side. `Op` has `OpCall`, `rows`, `supports`, `kOperations` for an element, `queue_pass`, and
 /// `queue_combine`, which has one warp make each row's summary.
 template <class Op>
@@ -133,15 +189,14 @@ struct WholeRows {
   using OpCall = typename Op::OpCall;
 
   static bool supports(const OpCall& c) {
-    const int longest =
-        c.has_whole_chunks() ? kValuesInChunks * largest_team(true) : kSingleValues * largest_team(false);
+    const int longest = values_of_thread(row_access(c)) * largest_team(row_access(c));
     return Op::supports(c) && c.length <= longest && Op::rows(c) <= kLargestExtent;
   }
   static Work work(const OpCall& c, Sms /*sms*/) {
     return streaming_work(c.least_bytes(), Op::kOperations * static_cast<double>(Op::rows(c) * c.length));
   }
   static int queue(const OpCall& c, Scratch /*scratch*/) {
-    return Op::queue_pass(c, RowLayout(Op::rows(c), c.length, false, c.has_whole_chunks()));
+    return Op::queue_pass(c, RowLayout(Op::rows(c), c.length, false, row_access(c)));
   }
 };
 
@@ -161,7 +216,7 @@ struct SplitRows {
   static std::size_t scratch(const OpCall& c, std::size_t /*limit*/) { return summaries(c) * sizeof(Summary); }
 
   static int queue(const OpCall& c, Scratch scratch) {
-    RowLayout layout(Op::rows(c), c.length, true, c.has_whole_chunks());
+    RowLayout layout(Op::rows(c), c.length, true, row_access(c));
     layout.of_rows = static_cast<Summary*>(scratch.data);
     layout.of_segments = layout.of_rows + layout.rows;
     layout.pass = RowPass::summarise;

@@ -14,8 +14,8 @@ struct NormParams {
   int row_channels;
 };
 
-template <class T, int Width, int Values>
-CMPSHIM_DEVICE Summary moments_of(Segment<T, Width, Values>& segment, const void* input, bool centred) {
+template <class T, RowAccess Access>
+CMPSHIM_DEVICE Summary moments_of(Segment<T, Access>& segment, const void* input, bool centred) {
   auto& scratch = shared_memory<float[3][32]>();
   const float share = approx_reciprocal(static_cast<float>(segment.length));
   float rough = 0;
@@ -37,12 +37,12 @@ CMPSHIM_DEVICE Summary moments_of(Segment<T, Width, Values>& segment, const void
   return {rough, correction, mul(segment.reduce(squares, scratch[2], 0, Plus()), share)};
 }
 
-template <class T, int Width, int Values>
-CMPSHIM_KERNEL(largest_team(Width > 1), 1)
+template <class T, RowAccess Access>
+CMPSHIM_KERNEL(largest_team(Access), 1)
 void norm_kernel(const NormParams params) {
   const NormCall& call = params.call;
   const RowLayout& layout = params.layout;
-  Segment<T, Width, Values> segment(layout, call.x);
+  Segment<T, Access> segment(layout, call.x);
   Summary moments;
   if (layout.pass == RowPass::rewrite) {
     moments = layout.of_rows[segment.row];
@@ -58,17 +58,24 @@ void norm_kernel(const NormParams params) {
   const float scale = approx_inverse_root(add(moments.third, call.epsilon));
   int row = segment.row;
   const int first_channel = params.groups.take(row) * params.row_channels;
-  segment.for_each_unit([&](float(&unit)[Width], int at) {
+  segment.for_each_unit([&]<int Width>(float(&unit)[Width], int at) {
     const int channel = first_channel + params.inner.quotient(at);
     const auto combine_with = [&](const void* parameters, auto combine) {
       if (parameters == nullptr) return;
-      if (Width > 1 && call.inner == 1) {
+      const auto* const from = static_cast<const typename T::Bits*>(parameters);
+      if constexpr (Access == RowAccess::ragged) {
+#pragma unroll
+        for (int i = 0; i < Width; ++i) {
+          const int own = first_channel + params.inner.quotient(at + i);
+          unit[i] = combine(unit[i], to_float<T>(load_readonly(from + own)));
+        }
+      } else if (Width > 1 && call.inner == 1) {
         float values[Width];
         load_vector<T>(parameters, channel, values);
 #pragma unroll
         for (int i = 0; i < Width; ++i) unit[i] = combine(unit[i], values[i]);
       } else {
-        const float value = to_float<T>(static_cast<const typename T::Bits*>(parameters)[channel]);
+        const float value = to_float<T>(from[channel]);
 #pragma unroll
         for (float& x : unit) x = combine(x, value);
       }
@@ -112,15 +119,15 @@ struct Norm {
   static std::int64_t rows(const NormCall& c) { return c.rows; }
   static bool supports(const NormCall& c) { return c.kind != NormKind::batch && c.channels <= kLargestExtent; }
 
+  template <class T, RowAccess Access>
+  static auto kernel() {
+    return &norm_kernel<T, Access>;
+  }
+
   static int queue_pass(const NormCall& c, const RowLayout& layout) {
     const NormParams params{c, layout, Divisor(c.inner), Divisor(c.channels * c.inner / c.length),
                             static_cast<int>(c.length / c.inner)};
-    return for_type(c.type, [&]<class T>(T) {
-      return launch(c.has_whole_chunks()                  ? norm_kernel<T, kPerChunk<T>, kValuesInChunks>
-                    : layout.values == kValuesOfShortRows ? norm_kernel<T, 1, kValuesOfShortRows>
-                                                          : norm_kernel<T, 1, kSingleValues>,
-                    layout.blocks(), layout.team * layout.teams_per_block, c.stream, params);
-    });
+    return launch_rows<Norm>(params);
   }
 
   static int queue_combine(const NormCall& c, const RowLayout& layout) {

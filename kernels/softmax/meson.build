@@ -1,1 +1,1 @@
-kernel_sources += files('reference.cu', 'softmax.cu', 'staged.cu')
+kernel_sources += files('columns.cu', 'reference.cu', 'softmax.cu', 'staged.cu')

@@ -3,6 +3,7 @@ kernel_test_sources = files(
     'conv_test.cpp',
     'gemm_test.cpp',
     'gradients_test.cpp',
+    'rows_test.cpp',
     'staging_test.cpp',
     'verification_test.cpp',
     'property_test.cpp',

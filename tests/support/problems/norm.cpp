@@ -28,7 +28,12 @@ std::optional<Problem> draw_norm(Draw& draw, DType type, const Wanted& wanted) {
   c.epsilon = draw.among({1e-5F, 1e-6F, 1e-12F, 1e-3F});
   draw_norm_sizes(draw, c);
   if (!draw.affords(0, c.rows * c.length) || !wanted(c)) return std::nullopt;
+  return norm_problem(draw, c);
+}
 
+Problem norm_problem(Draw& draw, NormCall c) {
+  const DType type = c.type;
+  const bool stored = c.kind == NormKind::batch;
   const Axes axes{{1, 0}, {c.rows, c.length}, {c.length, 1}};
   const Fill fill = draw.values(type, c.length, {50, draw.between(-120, 50)});
   const auto x = draw.tensor(type, axes, fill);

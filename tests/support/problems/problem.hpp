@@ -42,6 +42,8 @@ std::optional<Problem> draw_lstsq(Draw& draw, DType type, const Wanted& wanted);
 /// Of the types and sizes of `c`, which has no buffers yet.
 Problem attention_problem(Draw& draw, AttentionCall c);
 Problem attention_backward_problem(Draw& draw, const AttentionCall& sizes);
+Problem norm_problem(Draw& draw, NormCall c);
+Problem softmax_problem(Draw& draw, SoftmaxCall c);
 
 /// Whether the kernel is for this call, and has the scratch for it.
 bool takes(const Candidate& kernel, const Call& call);
