@@ -1,6 +1,7 @@
 """Every operation, under each of the conditions that can trip a tuner."""
 
 import collections
+import dataclasses
 import math
 import os
 import re
@@ -201,24 +202,30 @@ def test_over_4000_growing_lengths_tuning_stops(op):
 @pytest.mark.alone
 def test_with_32_mb_free_every_operation_succeeds():
     large = 16000
-    for operation in OPERATIONS.values():
+    wide = dataclasses.replace(
+        OPERATIONS["conv"], shapes=lambda _: [(1, 512, 34, 34), (512, 512, 3, 3)], dtype="float32"
+    )
+    operations = OPERATIONS | {"winograd": wide}
+    for operation in operations.values():
         warm_up(operation, large)
-    inputs = {name: operation.inputs(large) for name, operation in OPERATIONS.items()}
+    inputs = {name: operation.inputs(large) for name, operation in operations.items()}
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     filler = torch.empty(torch.cuda.mem_get_info()[0] - (32 << 20), dtype=torch.uint8, device="cuda")
-    for name, operation in OPERATIONS.items():
+    for name, operation in operations.items():
         operation.assert_right(run_on_ours(operation, inputs[name])[0], inputs[name])
     del filler
     torch.cuda.empty_cache()
     # A verdict that was made without memory must know every contender that one with memory does.
     short = {problem["key"]: set(problem["us"]) for problem in cmpshim.report()["problems"] if problem["us"]}
     print(short)
-    for name, operation in OPERATIONS.items():
+    for name, operation in operations.items():
         for _ in range(2):
             run_on_ours(operation, inputs[name])
     assert all(problem["us"] for problem in cmpshim.report()["problems"])
-    assert not any(key.startswith("conv f16") for key in short), "Winograd had no scratch"
+    tried = [problem["us"] for problem in cmpshim.report()["problems"] if "cin=512" in problem["key"]]
+    assert any("winograd" in name for times in tried for name in times)
+    assert not any("cin=512" in key for key in short), "Winograd had no scratch"
 
 
 @on_the_gpu
