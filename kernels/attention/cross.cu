@@ -31,8 +31,7 @@ struct CrossAttention {
   /// The blocks of one head, for the least time of all waves. Staging K and V costs a block about half a tile of rows.
   static int blocks(const AttentionCall& c, Sms sms) {
     const int tiles = ceil_div(c.queries, kRows);
-    const std::int64_t wave =
-        std::int64_t{sms.count} * sms.resident(CrossRows::shared_bytes(), CrossParams::kBlocksPerSm);
+    const std::int64_t wave = sms.wave(CrossRows::shared_bytes(), CrossParams::kBlocksPerSm);
     const auto time = [&](int each) {
       return ceil_div(c.units() * c.group * ceil_div(tiles, each), wave) * (2 * each + 1);
     };
@@ -49,19 +48,13 @@ struct CrossAttention {
     return work;
   }
 
-  static bool in_chunks(const HeadTensor& t, int channels) {
-    return t.col == 1 && reinterpret_cast<std::uintptr_t>(t.data) % sizeof(Chunk) == 0 &&
-           (t.batch | t.head | t.row | channels) % 8 == 0 && std::abs(t.row) < 1 << 30;
-  }
-
   static int queue(const AttentionCall& c, Scratch /*scratch*/) {
-    const CrossParams p{
-        c,
-        Divisor(c.heads()),
-        Divisor(c.group),
-        Divisor(blocks(c, multiprocessors())),
-        ScoreError::in_float(c.dim, ceil_div(c.dim, 2 * CrossRows::Shape::kSteps), c.scale),
-        in_chunks(c.q, c.dim) && in_chunks(c.k, c.dim) && in_chunks(c.v, c.value_dim) && in_chunks(c.out, c.value_dim)};
+    const CrossParams p{c,
+                        Divisor(c.heads()),
+                        Divisor(c.group),
+                        Divisor(blocks(c, multiprocessors())),
+                        ScoreError::in_float(c.dim, ceil_div(c.dim, 2 * CrossRows::Shape::kSteps), c.scale),
+                        c.has_whole_octets()};
     return launch(attention_cross, c.units() * c.group * p.blocks.value, kAttentionThreads, c.stream, p);
   }
 };

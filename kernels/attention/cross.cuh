@@ -19,7 +19,7 @@ struct CrossParams {
   Divisor heads, group;
   Divisor blocks;  ///< of one head
   ScoreError score_error;
-  bool in_chunks;  ///< whether every row of Q, K, V and the output is whole aligned chunks, a 32-bit stride apart
+  bool in_chunks;  ///< whether the call has whole octets
 };
 
 class CrossRows {

@@ -69,7 +69,7 @@ class ExactRows {
     Part part;
 #pragma unroll 1
     for (int key = thread; warp_ballot(key < end) != 0; key += Shape::kKeys, ++tile) {
-      const Word* const values = piece.keys + tile * piece.key_tile_words<Shape>() + piece.key_words<Shape>() +
+      const Word* const values = piece.values_of<Shape>(tile) +
                                  (chunk * Shape::kKeySteps + thread / 16 * kSteps) * Shape::kCols + thread % 16 * 4;
       Chunk pairs[kSteps];
 #pragma unroll

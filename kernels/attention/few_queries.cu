@@ -19,6 +19,7 @@ struct FewQueriesParams {
   int row_blocks;  ///< of one unit
   int splits;
   int split_keys;
+  bool has_whole_octets;
   float* partials;  ///< for each row and split: the unnormalised output, the top score, and the sum of the weights
 
   [[nodiscard]] constexpr int rows() const { return call.group * call.queries; }
@@ -65,12 +66,10 @@ template <class T, int Octets>
 struct LaneChannels {
   Octet<T> octets[Octets];
 
-  CMPSHIM_DEVICE void load(const HeadTensor& tensor, std::int64_t row, int channels, int team) {
+  CMPSHIM_DEVICE void load(auto whole, const HeadTensor& tensor, std::int64_t row, int channels, int team) {
 #pragma unroll
-    for (int n = 0; n < Octets; ++n) {
-      const int channel = 8 * (thread_index() % team + n * team);
-      octets[n].load(tensor.data, row + channel * tensor.col, channels - channel, tensor.col);
-    }
+    for (int n = 0; n < Octets; ++n)
+      octets[n].load(whole, tensor.data, row, 8 * ((thread_index() & (team - 1)) + n * team), channels, tensor.col);
   }
 
   CMPSHIM_DEVICE float operator[](int i) const { return octets[i / 8][i % 8]; }
@@ -98,7 +97,7 @@ void attention_few_queries(const FewQueriesParams params) {
   for (int r = 0; r < Rows; ++r) {
     rows[r] = QueryRow(c, unit, smaller(first_row + r, params.rows() - 1));
     LaneChannels<T, Octets> own;
-    own.load(c.q, c.q.offset(rows[r].batch, rows[r].head, rows[r].query), c.dim, params.team);
+    own.load(std::false_type(), c.q, c.q.offset(rows[r].batch, rows[r].head, rows[r].query), c.dim, params.team);
 #pragma unroll
     for (int i = 0; i < kChannels; ++i) q[r][i] = own[i];
   }
@@ -109,12 +108,15 @@ void attention_few_queries(const FewQueriesParams params) {
     LaneChannels<T, Octets> k[kKeysAtOnce];
     LaneChannels<T, Octets> v[kKeysAtOnce];
     const auto key_of = [&](int u) { return first + u * teams + thread_index() / params.team; };
+    with_usual_flag(params.has_whole_octets, [&](auto whole) {
 #pragma unroll
-    for (int u = 0; u < kKeysAtOnce; ++u) {
-      const int key = smaller(key_of(u), end - 1);
-      k[u].load(c.k, c.k.offset(rows[0].batch, rows[0].kv_head, key), c.dim, params.team);
-      v[u].load(c.v, c.v.offset(rows[0].batch, rows[0].kv_head, key), key_of(u) < end ? c.value_dim : 0, params.team);
-    }
+      for (int u = 0; u < kKeysAtOnce; ++u) {
+        const int key = smaller(key_of(u), end - 1);
+        k[u].load(whole, c.k, c.k.offset(rows[0].batch, rows[0].kv_head, key), c.dim, params.team);
+        v[u].load(whole, c.v, c.v.offset(rows[0].batch, rows[0].kv_head, key), key_of(u) < end ? c.value_dim : 0,
+                  params.team);
+      }
+    });
     float scores[Rows][kKeysAtOnce] = {};
     for_each_cell<Rows, kKeysAtOnce>([&](int r, int u) {
 #pragma unroll
@@ -211,6 +213,7 @@ struct FewQueries {
         ceil_div(c.group * c.queries, rows_at_once(c)),
         1,
         c.keys,
+        c.has_whole_octets(),
         nullptr};
     if (c.mask_kind == MaskKind::causal) p.call.keys = std::min(c.keys, c.queries);
     if (Split) {

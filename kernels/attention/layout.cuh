@@ -97,6 +97,7 @@ struct AttentionPiece {
   Divisor kv_heads, group, query_tiles, key_tiles;
   int dim_steps;  ///< without padding
   int dim_stages, chunks;
+  bool has_whole_octets;
   Word* queries;
   Word* keys;
 
@@ -141,6 +142,12 @@ struct AttentionPiece {
   template <class Shape>
   [[nodiscard]] constexpr std::int64_t key_tile_words() const {
     return key_words<Shape>() + chunks * Shape::kKeySteps * Shape::kCols;
+  }
+
+  /// V's part of a tile of keys, which counts from the first unit's first.
+  template <class Shape>
+  CMPSHIM_DEVICE Word* values_of(std::int64_t tile) const {
+    return keys + tile * key_tile_words<Shape>() + key_words<Shape>();
   }
 };
 

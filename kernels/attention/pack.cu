@@ -35,7 +35,7 @@ struct Packer {
     const int query = tile * Shape::kRows + row;
     const std::int64_t index = (std::int64_t{unit} * call.group + member) * piece.query_tiles.value + tile;
     const Row<kParts> source{call.q, call.q.offset(batch, kv_head * call.group + member, query),
-                             query < call.queries ? call.dim : 0, nullptr};
+                             query < call.queries ? call.dim : 0, nullptr, piece.has_whole_octets};
     // The kernels take the largest score before they apply a factor, so that must not be negative.
     float scale = copysignf(1, call.scale);
     if constexpr (kHalf2) {
@@ -53,7 +53,8 @@ struct Packer {
     const int column = thread_index() / kParts;
     const auto source = [&](int half) {
       const int key = tile * Shape::kKeys + half * Shape::kCols + Shape::key_at(column);
-      return Row<kParts>{call.k, call.k.offset(batch, kv_head, key), key < call.keys ? call.dim : 0, shared.centre};
+      return Row<kParts>{call.k, call.k.offset(batch, kv_head, key), key < call.keys ? call.dim : 0, shared.centre,
+                         piece.has_whole_octets};
     };
     float scale = 1;
     if constexpr (kHalf2) {
@@ -86,7 +87,7 @@ struct Packer {
     }
 
     float counts[2] = {};  // of values that are not zero: the faint, and all
-    Word* const start = tile_start(tile) + piece.template key_words<Shape>();
+    Word* const start = piece.template values_of<Shape>(tile_index(tile));
     for_each_step_of_values(tile, [&](const Octet<T>(&rows)[Shape::kPerWord], int step, int column) {
       Chunk quads[2];
 #pragma unroll
@@ -123,6 +124,7 @@ struct Packer {
     std::int64_t start;
     int length;
     const float* centre;
+    bool has_whole_octets;
 
     /// f(values, the place of the first)
     template <class F>
@@ -131,11 +133,11 @@ struct Packer {
 #pragma unroll 1
       for (int of_batch = 8 * (thread_index() % Parts); of_batch < end; of_batch += kAtOnce * kStep) {
         Octet<T> octets[kAtOnce];
+        with_usual_flag(has_whole_octets, [&](auto whole) {
 #pragma unroll
-        for (int n = 0; n < kAtOnce; ++n) {
-          const int first = of_batch + n * kStep;
-          octets[n].load(tensor.data, start + first * tensor.col, length - first, tensor.col);
-        }
+          for (int n = 0; n < kAtOnce; ++n)
+            octets[n].load(whole, tensor.data, start, of_batch + n * kStep, length, tensor.col);
+        });
 #pragma unroll
         for (int n = 0; n < kAtOnce; ++n) {
           const int first = of_batch + n * kStep;
@@ -228,10 +230,14 @@ struct Packer {
       for (int first = thread_index() / Shape::kLanes; first < halves_of(tile) * Shape::kCols / Shape::kPerWord;
            first += kSteps * kStride) {
         Octet<T> rows[kSteps][Shape::kPerWord];
-        for_each_cell<kSteps, Shape::kPerWord>([&](int n, int r) {
-          const int key = tile * Shape::kKeys + (first + n * kStride) * Shape::kPerWord + r;
-          rows[n][r].load(call.v.data, call.v.offset(batch, kv_head, key) + column * call.v.col,
-                          key < call.keys ? call.value_dim - column : 0, call.v.col);
+        const int first_key = tile * Shape::kKeys + first * Shape::kPerWord;
+        const std::int64_t start = call.v.offset(batch, kv_head, first_key);
+        with_usual_flag(piece.has_whole_octets, [&](auto whole) {
+          for_each_cell<kSteps, Shape::kPerWord>([&](int n, int r) {
+            const int ahead = n * kStride * Shape::kPerWord + r;
+            rows[n][r].load(whole, call.v.data, start + ahead * call.v.row, column,
+                            first_key + ahead < call.keys ? call.value_dim : 0, call.v.col);
+          });
         });
 #pragma unroll
         for (int n = 0; n < kSteps; ++n) f(rows[n], first + n * kStride, column);

@@ -33,6 +33,7 @@ class AttentionPass {
     piece_.top_of_norms = 1 / std::sqrt(static_cast<float>(c.dim));
     piece_.inverse_lanes = 1 / piece_.lanes;
     piece_.score_error = ScoreError::in_half2(c.dim, piece_.dim_stages);
+    piece_.has_whole_octets = c.has_whole_octets();
     piece_.chunks = ceil_div(c.value_dim, Shape::kCols);
   }
 

@@ -230,8 +230,7 @@ class Repairs {
   template <class Output>
   static CMPSHIM_DEVICE void add_values(const AttentionPiece& piece, int unit, Note own, float change, Output& output) {
     const std::int64_t first_tile = std::int64_t{unit} * piece.key_tiles.value;
-    const Word* const values = piece.keys + first_tile * piece.key_tile_words<Shape>() + piece.key_words<Shape>() +
-                               4 * Shape::lane_col(thread_index());
+    const Word* const values = piece.values_of<Shape>(first_tile) + 4 * Shape::lane_col(thread_index());
     constexpr int kAtOnce = Output::kRepairsAtOnce;
 #pragma unroll 1
     for (int first = 0; first < Shape::kLanes; first += kAtOnce) {

@@ -21,6 +21,7 @@ struct ShortParams {
   Divisor keys;        ///< up to a multiple of 4
   Divisor slab;        ///< in octets
   int block_units;
+  bool has_whole_octets;
 };
 
 template <class T, int MostKeys>
@@ -50,9 +51,11 @@ class ShortRows {
   CMPSHIM_DEVICE void score(Scores& scores) const {
     Octet<T> next[2];
     const auto fetch = [&](int channel) {
+      with_usual_flag(params_.has_whole_octets, [&](auto whole) {
 #pragma unroll
-      for (int r = 0; r < 2; ++r)
-        next[r].load(call_.q.data, start(call_.q, r) + channel * call_.q.col, call_.dim - channel, call_.q.col);
+        for (int r = 0; r < 2; ++r)
+          next[r].load(whole, call_.q.data, start(call_.q, r), channel, call_.dim, call_.q.col);
+      });
     };
     fetch(0);
     for_each_octet(call_.k, call_.dim, [&](int channel, const Chunk* of_keys) {
@@ -157,18 +160,19 @@ class ShortRows {
     for (int first = thread_index(); first < count; first += kAtOnce * ShortParams::kThreads) {
       Octet<T> octets[kAtOnce];
       Chunk* to[kAtOnce];
+      with_usual_flag(params_.has_whole_octets, [&](auto whole) {
 #pragma unroll
-      for (int n = 0; n < kAtOnce; ++n) {
-        int unit = smaller(first + n * ShortParams::kThreads, count - 1);
-        const int octet = params_.slab.take(unit);
-        const int key = params_.keys.take(unit);
-        to[n] = staged(unit, octet) + 2 * key;
-        int batch = first_unit_ + unit;
-        const int kv_head = params_.kv_heads.take(batch);
-        const int channel = first_channel + 8 * octet;
-        octets[n].load(tensor.data, tensor.offset(batch, kv_head, key) + channel * tensor.col,
-                       key < call_.keys ? channels - channel : 0, tensor.col);
-      }
+        for (int n = 0; n < kAtOnce; ++n) {
+          int unit = smaller(first + n * ShortParams::kThreads, count - 1);
+          const int octet = params_.slab.take(unit);
+          const int key = params_.keys.take(unit);
+          to[n] = staged(unit, octet) + 2 * key;
+          int batch = first_unit_ + unit;
+          const int kv_head = params_.kv_heads.take(batch);
+          octets[n].load(whole, tensor.data, tensor.offset(batch, kv_head, key), first_channel + 8 * octet,
+                         key < call_.keys ? channels : 0, tensor.col);
+        }
+      });
 #pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {
         float values[8];
@@ -217,7 +221,8 @@ struct ShortAttention {
             Divisor(ceil_div(pairs, team)),
             Divisor(keys),
             Divisor(slab),
-            units};
+            units,
+            c.has_whole_octets()};
   }
 
   static std::int64_t blocks(const ShortParams& p) {

@@ -35,7 +35,7 @@ class SplitPlan {
   /// With no `bytes` of scratch, every tile stays whole.
   SplitPlan(std::int64_t tiles, std::int64_t depth, Sms sms, std::size_t bytes)
       : tiles_(tiles), whole_(tiles), part_depth_(depth), length_(rounds(tiles, sms) * block_length(depth)) {
-    const std::int64_t wave = std::int64_t{sms.count} * resident(sms);
+    const std::int64_t wave = sms.wave(Block::kSharedBytes, Block::kBlocksPerSm);
     const std::int64_t most_blocks = std::min<std::int64_t>(4 * wave, bytes / Block::kPartialBytes);
     const std::int64_t rest = tiles % wave;
     for (int parts = 2; rest > 0 && parts <= MostParts && rest * parts <= most_blocks; ++parts) {
@@ -85,7 +85,7 @@ class SplitPlan {
 
   /// The blocks of the busiest SM, of those that follow so many `earlier`. Fewer than 8 warps cannot keep it busy.
   static double rounds(std::int64_t blocks, Sms sms, std::int64_t earlier = 0) {
-    const std::int64_t wave = std::int64_t{sms.count} * resident(sms);
+    const std::int64_t wave = sms.wave(Block::kSharedBytes, Block::kBlocksPerSm);
     if (Block::kLaterWavesAreFull && earlier + blocks > wave)
       return static_cast<double>(ceil_div(blocks, wave) * resident(sms));
     const std::int64_t per_sm = ceil_div<std::int64_t>(blocks, sms.count);

@@ -77,23 +77,38 @@ CMPSHIM_DEVICE void store_some(void* base, std::int64_t index, int count, const 
   }
 }
 
-/// Eight elements from any address, still in their own type: the first `count`, `stride` apart, and then zeros.
+/// Eight elements of a row, from `first` on and still in their own type. Past the row's `length` they are zeros. If the
+/// row is known to be `whole` aligned octets, loading takes far fewer instructions.
 template <class T>
 struct Octet {
   Chunk chunks[8 / kPerChunk<T>];
 
-  CMPSHIM_DEVICE void load(const void* base, std::int64_t index, int count, std::int64_t stride) {
-    const auto* from = static_cast<const typename T::Bits*>(base) + index;
-    const bool whole = count >= 8 && stride == 1 && is_aligned(from, 0, sizeof(Chunk));
+  template <bool Whole>
+  CMPSHIM_DEVICE void load(std::bool_constant<Whole> /*whole*/, const void* base, std::int64_t start, int first,
+                           int length, std::int64_t stride) {
+    const auto* from = static_cast<const typename T::Bits*>(base) + (start + first * (Whole ? 1 : stride));
+    const int count = length - first;
+    const bool whole = Whole ? count > 0 : count >= 8 && stride == 1 && is_aligned(from, 0, sizeof(Chunk));
 #pragma unroll
     for (int c = 0; c < 8 / kPerChunk<T>; ++c) {
-      chunks[c] = whole ? load_readonly(reinterpret_cast<const Chunk*>(from) + c)
-                        : gather_chunk<T>(from + c * kPerChunk<T> * stride, count - c * kPerChunk<T>, stride);
+      chunks[c] = whole   ? load_readonly(reinterpret_cast<const Chunk*>(from) + c)
+                  : Whole ? Chunk{}
+                          : gather_chunk<T>(from + c * kPerChunk<T> * stride, count - c * kPerChunk<T>, stride);
     }
   }
 
   CMPSHIM_DEVICE float operator[](int i) const { return element_of<T>(chunks[i / kPerChunk<T>], i % kPerChunk<T>); }
 };
+
+/// Gives `f` the flag as a type. One branch around several loads keeps the rare path's code from between them.
+template <class F>
+CMPSHIM_DEVICE void with_usual_flag(bool flag, F f) {
+  if (flag) [[likely]] {
+    f(std::true_type());
+  } else {
+    f(std::false_type());
+  }
+}
 
 template <class T, int Count>
 CMPSHIM_DEVICE void fill(T (&values)[Count], T value) {

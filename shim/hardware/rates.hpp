@@ -54,6 +54,11 @@ struct Sms {
   [[nodiscard]] int resident(int block_bytes, int most) const {
     return std::clamp(shared_bytes / block_bytes, 1, most);
   }
+
+  /// The same for all of them.
+  [[nodiscard]] std::int64_t wave(int block_bytes, int most) const {
+    return std::int64_t{count} * resident(block_bytes, most);
+  }
 };
 
 struct Rates {

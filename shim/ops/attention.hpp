@@ -29,6 +29,12 @@ struct HeadTensor {
   [[nodiscard]] constexpr std::int64_t offset(int at_batch, int at_head, int at_row) const {
     return at_batch * batch + at_head * head + at_row * row;
   }
+
+  /// Whether each row is whole aligned groups of eight channels, and the step between rows fits 32 bits in bytes.
+  [[nodiscard]] bool has_whole_octets(int channels) const {
+    return col == 1 && reinterpret_cast<std::uintptr_t>(data) % 16 == 0 && (batch | head | row | channels) % 8 == 0 &&
+           std::abs(row) < 1 << 29;
+  }
 };
 
 /// `out` overlaps no input, and its rows are contiguous.
@@ -54,6 +60,11 @@ struct AttentionCall {
   static constexpr OpTraits kTraits{.vendor_relies_on = families({Family::ffma, Family::tensor})};
 
   [[nodiscard]] bool fits() const { return 1.0 * units() * group <= 0x1p30 && 1.0 * heads() * queries <= 0x1p40; }
+
+  [[nodiscard]] bool has_whole_octets() const {
+    return q.has_whole_octets(dim) && k.has_whole_octets(dim) && v.has_whole_octets(value_dim) &&
+           out.has_whole_octets(value_dim);
+  }
 
   static AttentionCall parse(Fields& f, DType type) {
     AttentionCall c{type, f.choice("mask", f.flag("causal") ? MaskKind::causal : MaskKind::none), type};

@@ -92,14 +92,18 @@ TEST_F(Gradients, OfAFewWeightsAreSummedInFp32) {
 // The fp32 pass would mend any fault that made half2 give up.
 TEST_F(Gradients, OfAttentionStayInHalf2InPiecesOfEverySize) {
   const Candidate& kernel = *find_candidate(kernels_, "f16_attention_backward_half2");
-  for (const MaskKind mask : {MaskKind::none, MaskKind::causal}) {
-    Draw draw{Random(1), Theme::ordinary, true};
+  // A last tile of up to 32 keys has code of its own, and so has the copying of packed tensors.
+  for (const auto& [mask, keys, packed] : {std::tuple{MaskKind::none, 200, false},
+                                           {MaskKind::causal, 200, false},
+                                           {MaskKind::boolean, 96, true},
+                                           {MaskKind::none, 97, true}}) {
+    Draw draw{Random(1), Theme::ordinary, true, packed};
     const Problem problem = attention_backward_problem(draw, {.type = DType::f16,
                                                               .mask_kind = mask,
                                                               .kv_heads = 2,
                                                               .group = 2,
                                                               .queries = 130,
-                                                              .keys = 200,
+                                                              .keys = keys,
                                                               .dim = 24,
                                                               .value_dim = 72});
     for (const std::size_t limit : {500U << 10, 800U << 10, 100U << 20}) {

@@ -100,7 +100,7 @@ class GradientTile {
 
     const int row_tile = of_queries() ? tile_ : first;
     const int key_tile = of_queries() ? 0 : tile_;
-    const int depth = (end - first) * kSide;
+    const int depth = of_queries() ? smaller(end * kSide, piece_.keys_from(0)) : (end - first) * kSide;
     constexpr int kTile = kTileChunks<Policy>;
     const Chunk* const scores = gradient_ == kOfValues ? piece_.weights : piece_.d_scores;
     const TileLine a{scores + piece_.score_index(unit_, row_tile, key_tile) * kTile,

@@ -103,6 +103,9 @@ struct Piece {
     return {batch, kv_head, kv_head * call.group + member, tile * kSide};
   }
 
+  /// How many the call has, from one of the piece's tiles on.
+  CMPSHIM_DEVICE int keys_from(int tile) const { return call.keys - (keys.first + tile) * kSide; }
+
   CMPSHIM_DEVICE int row_index(int unit, int tile) const { return unit * rows.count.value + tile; }
   CMPSHIM_DEVICE int key_index(int unit, int tile) const { return unit * keys.count.value + tile; }
 

@@ -2,11 +2,14 @@
 //
 // For half2, K and V first lose a centre. That changes no gradient, since a row of P sums to 1 and a row of dS to 0.
 #include "kernels/attention/backward/layout.cuh"
+#include "kernels/core/streaming.cuh"
 
 namespace cmpshim::backward {
 
-/// Eight lanes share four rows, and each takes eight channels of every 64.
-template <class Policy>
+/// Eight lanes share four rows, and each takes eight channels of every 64. A block runs its code only once, so
+/// code for other types and layouts would cost more in fetching than the copy itself. `T` is therefore the type of a
+/// call that has whole octets, or void for any call.
+template <class Policy, class T>
 class TileCopy {
   static constexpr bool kHalf2 = kIsHalf2<Policy>;
   static constexpr int kLanes = 8;
@@ -116,16 +119,27 @@ class TileCopy {
   /// Of K, or of V.
   CMPSHIM_DEVICE const float* centre(int which) const { return shared_.centres + which * piece_.chunks.value * kSide; }
 
+  template <class F>
+  CMPSHIM_DEVICE void with_element(F f) const {
+    if constexpr (std::is_void_v<T>) {
+      with_type(call_.type, f);
+    } else {
+      f(T{});
+    }
+  }
+
   /// What lies past the end reads as zero.
   CMPSHIM_DEVICE void load(const Rows& rows, int chunk, Values& values) const {
     const int col = first_col(chunk);
-    const std::int64_t corner = rows.origin + first_row() * rows.row_step + col * rows.col_step;
+    const std::int64_t corner = rows.origin + first_row() * rows.row_step;
     const auto exists = [&](int i) { return first_row() + i < rows.count; };
-    with_type(call_.type, [&]<class T>(T) {
-      Octet<T> octets[4];
+    with_element([&]<class E>(E) {
+      Octet<E> octets[4];
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        octets[i].load(rows.data, corner + i * rows.row_step, exists(i) ? rows.length - col : 0, rows.col_step);
+      for (int i = 0; i < 4; ++i) {
+        octets[i].load(std::bool_constant<!std::is_void_v<T>>(), rows.data, corner + i * rows.row_step, col,
+                       exists(i) ? rows.length : 0, rows.col_step);
+      }
       for_each_cell<4, 8>([&](int i, int e) { values[i][e] = octets[i][e]; });
     });
     if (rows.centre == nullptr) return;
@@ -161,7 +175,9 @@ class TileCopy {
 
   /// The means of a sample of K and of V, which are the same for every block. They are 0 in the padding.
   CMPSHIM_DEVICE void find_centres() const {
-    constexpr unsigned kSample = 32;
+    constexpr int kLog2Sample = 5;
+    const int log2 = smaller(exponent_of(static_cast<float>(call_.keys)), +kLog2Sample);
+    const int between = call_.keys >> log2;
     const RowTile at = piece_.row_tile(unit_, 0);
     const int width = piece_.chunks.value * kSide;
 #pragma unroll 1
@@ -170,18 +186,18 @@ class TileCopy {
       const int col = place < width ? place : place - width;
       float sum = 0;
       if (col < (place < width ? call_.dim : call_.value_dim)) {
-        with_type(call_.type, [&]<class T>(T) {
-          const auto* column =
-              static_cast<const typename T::Bits*>(t.data) + t.offset(at.batch, at.kv_head, 0) + col * t.col;
-#pragma unroll 16
-          for (unsigned i = 0; i < kSample; ++i) {
-            const auto key =
-                static_cast<int>(std::uint64_t{2 * i + 1} * static_cast<unsigned>(call_.keys) / (2 * kSample));
-            sum = add(sum, to_float<T>(load_readonly(column + key * t.row)));
-          }
+        with_element([&]<class E>(E) {
+          const auto* from =
+              static_cast<const typename E::Bits*>(t.data) + t.offset(at.batch, at.kv_head, between / 2) + col * t.col;
+          typename E::Bits sample[1 << kLog2Sample];
+#pragma unroll
+          for (int i = 0; i < 1 << kLog2Sample; ++i, from += between * t.row)
+            sample[i] = i < 1 << log2 ? load_readonly(from) : 0;
+#pragma unroll
+          for (const auto bits : sample) sum = add(sum, to_float<E>(bits));
         });
       }
-      shared_.centres[place] = mul(sum, 1.0F / kSample);
+      shared_.centres[place] = mul(sum, power_of_two(-log2));
     }
     barrier();
   }
@@ -291,8 +307,8 @@ class TileCopy {
 };
 
 /// The tiles of rows come first.
-template <class Policy>
-CMPSHIM_KERNEL(kThreads, 3)
+template <class Policy, class T>
+CMPSHIM_KERNEL(kThreads, std::is_void_v<T> ? 3 : 4)
 void copy_tiles(const Piece piece) {
   auto unit = static_cast<int>(block_index());
   const int row_blocks = piece.units * piece.rows.count.value;
@@ -300,14 +316,19 @@ void copy_tiles(const Piece piece) {
   if (!of_rows) unit -= row_blocks;
   const int tile = of_rows ? piece.rows.count.take(unit) : piece.keys.count.take(unit);
   if (piece.skips<Policy>(unit)) return;
-  const TileCopy<Policy> copy(piece, unit);
+  const TileCopy<Policy, T> copy(piece, unit);
   of_rows ? copy.copy_rows(tile) : copy.copy_keys(tile);
 }
 
 template <class Policy>
 int queue_copies(const Piece& piece) {
   const std::int64_t blocks = std::int64_t{piece.units} * (piece.rows.count.value + piece.keys.count.value);
-  return launch(copy_tiles<Policy>, blocks, kThreads, piece.call.stream, piece);
+  const AttentionBackwardCall& c = piece.call;
+  const bool is_plain = c.has_whole_octets() && c.d_out.has_whole_octets(c.value_dim);
+  return for_type(c.type, [&]<class T>(T) {
+    using Usual = std::conditional_t<kIsHalf2<Policy> != kIsF32<T>, T, void>;
+    return launch(is_plain ? copy_tiles<Policy, Usual> : copy_tiles<Policy, void>, blocks, kThreads, c.stream, piece);
+  });
 }
 
 template int queue_copies<Half2Policy>(const Piece&);

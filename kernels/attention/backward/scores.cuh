@@ -41,11 +41,29 @@ struct TwoProducts {
   };
 };
 
-template <class Policy>
+struct ScoreShared {
+  Tile::Stage stages[2];
+  union {
+    RowTerms terms[kSide];
+    Chunk term_chunks[kThreads];
+  };
+  TileFits row_fits, key_fits;
+  float largest[Tile::kWarps][2];
+  bool is_given_up;
+};
+
+/// Each thread keeps the first four of its columns, which together are the first 32.
+struct LeftHalf : Tile {
+  static constexpr int kThreadCols = 4;
+};
+
+/// `Computed` is the tile, or the part of it that has keys.
+template <class Policy, class Computed>
 class ScoreTile {
   static constexpr bool kHalf2 = kIsHalf2<Policy>;
   static constexpr int kRows = Tile::kThreadRows;
-  static constexpr int kCols = Tile::kThreadCols;
+  static constexpr int kCols = Computed::kThreadCols;
+  using Cells = float[kRows][kCols];
 
  public:
   CMPSHIM_DEVICE ScoreTile(const Piece& piece, int unit, int row_tile, int key_tile)
@@ -71,24 +89,13 @@ class ScoreTile {
   }
 
  private:
-  struct Shared {
-    Tile::Stage stages[2];
-    union {
-      RowTerms terms[kSide];
-      Chunk term_chunks[kThreads];
-    };
-    TileFits row_fits, key_fits;
-    float largest[Tile::kWarps][2];
-    bool is_given_up;
-  };
-
   /// Repairing all of a thread's weights takes longer than fp32 does for the tile.
   static constexpr Word kHopeless = ~Word{0};
 
   /// A larger weight is repaired whatever its error, since dS cancels.
   static constexpr float kDominant = 0.25F;
 
-  static CMPSHIM_DEVICE Shared& shared() { return shared_memory<Shared>(); }
+  static CMPSHIM_DEVICE ScoreShared& shared() { return shared_memory<ScoreShared>(); }
   static CMPSHIM_DEVICE const TileFits& row_fits() { return shared().row_fits; }
   static CMPSHIM_DEVICE const TileFits& key_fits() { return shared().key_fits; }
   static CMPSHIM_DEVICE const RowTerms& terms_of(int i) { return shared().terms[Tile::row(thread_index(), 0) + i]; }
@@ -101,7 +108,7 @@ class ScoreTile {
 
   /// All that the block needs later is fetched with the first stage.
   CMPSHIM_DEVICE void multiply() {
-    using Loop = MainLoop<TwoProducts<Policy>, Tile, TileLine, TileLine, kHalf2 ? 16 : 8>;
+    using Loop = MainLoop<TwoProducts<Policy>, Computed, TileLine, TileLine, kHalf2 ? 16 : 8>;
     const int stages = ceil_div(call_.dim, Loop::kDepth);
     const int length = stages * Loop::kDepth;
     const auto line = [&](const Chunk* first) {
@@ -274,13 +281,14 @@ class ScoreTile {
   }
 
   template <class Scale>
-  CMPSHIM_DEVICE void write(Chunk* tiles, const Totals& values, Scale scale_of_row) const {
+  CMPSHIM_DEVICE void write(Chunk* tiles, const Cells& values, Scale scale_of_row) const {
     const int thread = opaque(thread_index());
     Chunk* const tile = tiles + piece_.score_index(unit_, row_tile_, key_tile_) * kTileChunks<Policy>;
 #pragma unroll
-    for (int first = 0; first < kCols; first += 4) {
+    for (int first = 0; first < Tile::kThreadCols; first += 4) {
       store_square<Policy>(tile, Tile::row(thread, 0), Tile::col(thread, first), [&](int i, int j) {
-        return kHalf2 ? mul(values[i][first + j], scale_of_row(i)) : values[i][first + j];
+        const float value = first < kCols ? values[i][first % kCols + j] : 0;
+        return kHalf2 && first < kCols ? mul(value, scale_of_row(i)) : value;
       });
     }
   }
@@ -288,8 +296,8 @@ class ScoreTile {
   const Piece& piece_;
   const AttentionBackwardCall& call_;
   int unit_, row_tile_, key_tile_;
-  Totals weights_;
-  Totals slopes_;      ///< dOUT V^T less the row's delta, and in the end dS
+  Cells weights_;
+  Cells slopes_;       ///< dOUT V^T less the row's delta, and in the end dS
   float tops_[kRows];  ///< in half2, at least this thread's largest weight of each row
 };
 
@@ -301,8 +309,12 @@ void score_tiles(const Piece piece) {
   const int row_tile = piece.rows.count.take(unit);
   const bool is_hidden = piece.call.mask_kind == MaskKind::causal &&
                          (piece.keys.first + key_tile) * kSide > piece.row_tile(unit, row_tile).first_query;
-  if (!is_hidden && (kIsHalf2<Policy> || !piece.skips<Policy>(unit)))
-    ScoreTile<Policy>(piece, unit, row_tile, key_tile).run();
+  if (is_hidden || (!kIsHalf2<Policy> && piece.skips<Policy>(unit))) return;
+  if constexpr (kIsHalf2<Policy>) {
+    if (piece.keys_from(key_tile) <= kSide / 2)
+      return ScoreTile<Policy, LeftHalf>(piece, unit, row_tile, key_tile).run();
+  }
+  ScoreTile<Policy, Tile>(piece, unit, row_tile, key_tile).run();
 }
 
 }  // namespace cmpshim::backward
