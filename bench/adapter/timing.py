@@ -17,6 +17,9 @@ import cmpshim
 ROOT = Path(__file__).resolve().parents[2]
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
+#: Of the GPU's clock, or a little more.
+CYCLES_A_SECOND = 2e9
+
 Function = Callable[[], Any]
 
 
@@ -53,8 +56,10 @@ def stock() -> Iterator[None]:
 def gpu_seconds(function: Function, runs: int) -> float:
     """The GPU is kept busy while they are queued, so that the host's time is not counted."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    queued = time.perf_counter()
     function()
-    torch.cuda._sleep(150_000 * runs)
+    host_seconds = min(time.perf_counter() - queued, 1e-3)
+    torch.cuda._sleep(int(CYCLES_A_SECOND * max(75e-6, 1.5 * host_seconds)) * runs)
     start.record()
     for _ in range(runs):
         function()

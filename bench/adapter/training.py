@@ -13,6 +13,13 @@ from cmpshim._torch.ops import attention, conv
 
 from .timing import ROOT, Function, kernel_of, median_seconds, peaks, print_head, print_row, stock
 
+LORA_LAYER = {
+    "op": "conv",
+    "name": "lora-640",
+    "dtypes": "f16",
+    "problem": "n=1 cin=640 cout=16 size=64x64 filter=3x3 pad=1",
+}
+
 
 def attention_backward(size: Problem) -> tuple[Function, float]:
     """Five products, of which a causal mask hides half."""
@@ -42,6 +49,7 @@ def main() -> None:
     print_head("shape", "type", "kernel", "µs", "TFLOPS", "share")
     with open(ROOT / "bench/shapes.csv") as shapes:
         rows = [row for row in csv.DictReader(shapes) if row["name"].startswith(("sdxl", "flux", "qwen3-prefill"))]
+    rows.append(LORA_LAYER)
     for op, make in [("attention", attention_backward), ("conv", filter_gradient)]:
         for row in (row for row in rows if row["op"] == op):
             for dtype in row["dtypes"].split():

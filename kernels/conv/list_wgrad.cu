@@ -23,7 +23,7 @@ bool stores_quads(const WgradParams& params) {
          reinterpret_cast<std::uintptr_t>(params.call.w) % (4 * size_of(p.type)) == 0;
 }
 
-template <class T, class Policy, class Tile, int RunStages = 1>
+template <class T, class Policy, class Tile, int RunStages = 1, WgradForm Form = WgradForm::plain>
 struct Wgrad {
   /// A small filter has few tiles, and each sums over every pixel.
   static constexpr int kMostWgradParts = 256;
@@ -33,20 +33,26 @@ struct Wgrad {
     Candidate c = describe("");
     c.error_factor = [](const Call& call) { return Traits::error_factor(padded_pixels(problem(call))); };
     c.work = [](const Call& call, Sms sms) { return work(problem(call), sms, 0); };
-    c.launch = [](const Call& call, Scratch scratch) { return multiply<false>(params_of(call), scratch); };
-    list.push_back(c);
+    c.launch = queue_whole;
+    list.insert(list.end(), {c, splitting_k()});
+  }
 
-    Candidate& split = list.emplace_back(describe("_splitk"));
-    split.launch = c.launch;
+  static Candidate splitting_k() {
+    Candidate split = describe("_splitk");
+    split.launch = queue_whole;
     split.work = [](const Call& call, Sms sms) { return work(problem(call), sms, SIZE_MAX); };
     split.scratch = [](const Call& call, std::size_t limit) {
       return Traits::scratch(tiles(problem(call)), padded_pixels(problem(call)), limit);
     };
+    return split;
   }
 
  protected:
+  using Shape = FilterTile<Tile, Form>;
+
   static Candidate describe(const std::string& suffix) {
-    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_wgrad_" + Traits::name() + suffix, Traits::kPrecision);
+    const std::string name = Traits::template name<Shape>();
+    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_wgrad_" + name + suffix, Traits::kPrecision);
     c.supports = [](const Call& call) {
       const ConvProblem& p = problem(call);
       // Half2 adds to its fp32 sums once a run, and a 16-bit output hides what its guard's long sums lose.
@@ -59,8 +65,8 @@ struct Wgrad {
   }
 
   static const ConvProblem& problem(const Call& call) { return std::get<WgradCall>(call).problem; }
-  static std::int64_t tile_rows(const ConvProblem& p) { return ceil_div<std::int64_t>(p.depth(), Tile::kRows); }
-  static std::int64_t tile_cols(const ConvProblem& p) { return ceil_div(p.out_channels, Tile::kCols); }
+  static std::int64_t tile_rows(const ConvProblem& p) { return ceil_div<std::int64_t>(p.depth(), Shape::kRows); }
+  static std::int64_t tile_cols(const ConvProblem& p) { return ceil_div(p.out_channels, Shape::kCols); }
   static std::int64_t tiles(const ConvProblem& p) { return p.groups * tile_rows(p) * tile_cols(p); }
 
   static Work work(const ConvProblem& p, Sms sms, std::size_t scratch) {
@@ -78,19 +84,23 @@ struct Wgrad {
     return params;
   }
 
-  template <bool Packed>
+  static int queue_whole(const Call& call, Scratch scratch) { return multiply(params_of(call), scratch); }
+
   static int multiply(const WgradParams& params, Scratch scratch) {
     const std::int64_t count =
         std::int64_t{params.call.problem.groups} * params.tile_rows.value * params.tile_cols.value;
     return Traits::Plan::for_this_device(count, params.depth, scratch.bytes)
-        .queue(conv_wgrad<T, Policy, Tile, RunStages, Packed>, params, scratch.data, params.call.stream);
+        .queue(conv_wgrad<T, Policy, Tile, RunStages, Form>, params, scratch.data, params.call.stream);
   }
 };
 
+/// For the few output channels of a LoRA.
+using NarrowTile = Tile<32, 64, 4, 4, 32, 3>;
+
 /// It gathers each window once. A filter that is too large for its scratch goes in pieces of rows.
 template <class T, class Tile>
-struct PackedWgrad : Wgrad<T, Half2Policy, Tile, 3> {
-  using Base = Wgrad<T, Half2Policy, Tile, 3>;
+struct PackedWgrad : Wgrad<T, Half2Policy, Tile, 3, WgradForm::packed> {
+  using Base = Wgrad<T, Half2Policy, Tile, 3, WgradForm::packed>;
   using Traits = typename Base::Traits;
 
   static Candidate candidate() {
@@ -139,7 +149,7 @@ struct PackedWgrad : Wgrad<T, Half2Policy, Tile, 3> {
       params.tile_rows = Divisor(plan.tile_rows);
       params.packing = plan.in(scratch);
       error = queue_packing<T>(params, plan);
-      if (error == 0) error = Base::template multiply<true>(params, plan.rest_of(scratch));
+      if (error == 0) error = Base::multiply(params, plan.rest_of(scratch));
     }
     return error;
   }
@@ -155,6 +165,8 @@ std::vector<Candidate> wgrad_candidates() {
   Wgrad<BF16, Half2Policy, Half2Tile64x128, 3>::add_to(list);
   list.push_back(PackedWgrad<F16, PackedTile64x64>::candidate());
   list.push_back(PackedWgrad<BF16, PackedTile64x64>::candidate());
+  list.push_back(Wgrad<F16, Half2Policy, NarrowTile, 1, WgradForm::gradient_first>::splitting_k());
+  list.push_back(Wgrad<BF16, Half2Policy, NarrowTile, 1, WgradForm::gradient_first>::splitting_k());
   Wgrad<F32, SplitPolicy, Tile64x64>::add_to(list);
   // These sum on two levels, and so over any number of pixels.
   Wgrad<F16, SplitPolicy, Tile32x64>::add_to(list);

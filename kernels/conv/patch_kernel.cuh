@@ -256,17 +256,24 @@ CMPSHIM_DEVICE void store_patch(const PatchPlace& place, const PatchOutputs& out
   }
   Bits* const y = static_cast<Bits*>(call.y) + place.first_image() * p.y.n +
                   (place.group() * p.out_channels + octet.first_channel) * p.y.c + octet.phase * p.y.space[2];
+  Word pixels = outputs.of_phase(octet.phase);
+  if (p.y.c == 1 && octet.channels == 8) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    if ((outputs.of_phase(octet.phase) >> 8 * i & 1) == 0) continue;
-    Bits* to = y + outputs.offsets[i];
-    if (p.y.c == 1 && octet.channels == 8 && is_aligned(to, 0, sizeof(Chunk))) {
-      store_vector<T>(to, 0, total[i]);
-      continue;
+    for (int i = 0; i < 4; ++i) {
+      if ((pixels >> 8 * i & 1) == 0 || !is_aligned(y + outputs.offsets[i], 0, sizeof(Chunk))) continue;
+      store_vector<T>(y, outputs.offsets[i], total[i]);
+      pixels ^= 1U << 8 * i;
     }
+    if (pixels == 0) return;
+  }
+  Bits* plane = y;
 #pragma unroll
-    for (int j = 0; j < 8; ++j, to += p.y.c) {
-      if (j < octet.channels) *to = from_float<T>(total[i][j]);
+  for (int j = 0; j < 8; ++j, plane += p.y.c) {
+    if (j >= octet.channels) break;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Bits value = from_float<T>(total[i][j]);
+      if ((pixels >> 8 * i & 1) != 0) plane[outputs.offsets[i]] = value;
     }
   }
 }

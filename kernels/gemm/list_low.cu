@@ -1,4 +1,4 @@
-// Low tiles with split-K, for products of a few dozen rows, as in batched decoding. They are bound by reading B.
+// Low tiles with split-K, for products of a few dozen rows, as in batched decoding and on the tokens of a prompt.
 #include "kernels/core/tiles.cuh"
 #include "kernels/gemm/candidates.hpp"
 #include "kernels/gemm/tiled_candidate.cuh"
@@ -6,16 +6,16 @@
 namespace cmpshim {
 namespace {
 
-template <class T, class Policy, class Tile>
-struct LowGemm : TiledGemm<T, Policy, Tile, 1> {
-  using Base = TiledGemm<T, Policy, Tile, 1>;
-  static constexpr int kMostRows = 96;
+template <class T, class Policy, class Tile, int RunStages = 1, int MostRows = 96>
+struct LowGemm : TiledGemm<T, Policy, Tile, RunStages> {
+  using Base = TiledGemm<T, Policy, Tile, RunStages>;
 
-  static Candidate candidate() {
+  static Candidate candidate(const char* variant = "") {
     Candidate c = Base::splitting_k();
+    c.name += variant;
     c.supports = [](const Call& call) {
       const GemmProblem p = upright(call).problem;
-      return p.m <= kMostRows && Base::supports(p);
+      return p.m <= MostRows && Base::supports(p);
     };
     c.work = [](const Call& call, Sms sms) { return Base::work(upright(call).problem, sms, SIZE_MAX); };
     c.scratch = [](const Call& call, std::size_t limit) {
@@ -30,12 +30,16 @@ struct LowGemm : TiledGemm<T, Policy, Tile, 1> {
 }  // namespace
 
 std::vector<Candidate> low_gemm_candidates() {
-  const std::vector list{
+  const std::vector first{
       LowGemm<F16, Half2Policy, Tile16x64>::candidate(),  LowGemm<F16, Half2Policy, Tile32x64>::candidate(),
       LowGemm<BF16, Half2Policy, Tile32x64>::candidate(), LowGemm<F32, SplitPolicy, Tile16x64>::candidate(),
       LowGemm<F32, SplitPolicy, Tile32x64>::candidate(),
   };
-  return of_generation(1, list);
+  std::vector list = of_generation(1, first);
+  // It has the inner loop of the 64x64 tile, and less padding on one or two prompts of 77 tokens.
+  list.push_back(LowGemm<F16, Half2Policy, Tile<32, 64, 4, 8, 16, 6>, 3, 160>::candidate("_2warps"));
+  list.back().generation = 3;
+  return list;
 }
 
 }  // namespace cmpshim

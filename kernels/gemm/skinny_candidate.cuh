@@ -70,7 +70,8 @@ struct SkinnyGemm {
     const double b_elements = static_cast<double>(p.batch * row_blocks(p) * p.n) * static_cast<double>(p.k);
     Work work;
     add_arithmetic<T, Policy>(work, b_elements * Rows, kSkinnyRunChunks * kPerChunk<T>, b_elements * (1 + Rows / 4.0));
-    work.bytes = least_bytes(p);
+    // Each further block of rows reads B again, mostly from L2.
+    work.bytes = least_bytes(p) * (0.75 + 0.25 * static_cast<double>(row_blocks(p)));
     work.efficiency = 0.7 * std::min(1.0, static_cast<double>(teams(p) << team_log2(p)) / (128.0 * sms.count));
     return work;
   }

@@ -211,7 +211,11 @@ def test_with_32_mb_free_every_operation_succeeds():
     inputs = {name: operation.inputs(large) for name, operation in operations.items()}
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
-    filler = torch.empty(torch.cuda.mem_get_info()[0] - (32 << 20), dtype=torch.uint8, device="cuda")
+    # A cached segment stays while a part of it is in use, and the rest of it would serve as scratch.
+    blocks = [block for segment in torch.cuda.memory_snapshot() for block in segment["blocks"]]
+    sizes = [block["size"] for block in blocks if block["state"] == "inactive" and block["size"] > 20 << 20]
+    sizes.append(torch.cuda.mem_get_info()[0] - (32 << 20))
+    filler = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes]
     for name, operation in operations.items():
         operation.assert_right(run_on_ours(operation, inputs[name])[0], inputs[name])
     del filler

@@ -52,6 +52,15 @@ TEST_F(Gradients, OfAFilterAreExactOnIntegersInBothLayouts) {
   }
 }
 
+// Lines of whole chunks are read by chunks, whatever the tap's place in them.
+TEST_F(Gradients, OfAFilterAreExactAtEveryShiftAlongTheLine) {
+  for (const DType type : {DType::f16, DType::bf16}) {
+    check({.in_channels = 5, .size = {1, 3, 16}, .filter = {1, 2, 9}, .pad = {0, 0, 4}}, type);
+    check({.in_channels = 5, .size = {1, 3, 8}, .filter = {1, 1, 5}, .pad = {0, 0, 10}, .dilation = {1, 1, 3}}, type);
+    check({.in_channels = 5, .size = {1, 3, 24}, .filter = {1, 1, 9}, .pad = {}}, type);
+  }
+}
+
 TEST_F(Gradients, OfAFilterStayInHalf2WhenTheyAreTiny) {
   for (const auto& [type, size] : {std::pair{DType::f16, 1e-5}, {DType::f16, 30.0}, {DType::bf16, 1e-12}})
     check({.in_channels = 16,
