@@ -319,9 +319,9 @@ class CrossRows {
 #pragma unroll
       for (float& weight : weights[i]) weight = mul(weight, scale);
       if (call_.log_sums != nullptr) [[unlikely]] {
-        const float taken = product_with_centre(i);
+        const float taken = is_centred ? product_with_centre(i) : 0;
         if (const int query = first_query + row_ + i; query < call_.queries && lane_col_ == 0)
-          *call_.log_sum_of(batch_, head_, query) = add(log_sum(tops[i], sum), is_centred ? taken : 0);
+          *call_.log_sum_of(batch_, head_, query) = add(log_sum(tops[i], sum), taken);
       }
     }
     warp_barrier();

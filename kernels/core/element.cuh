@@ -70,8 +70,9 @@ CMPSHIM_DEVICE Chunk chunk_of(const float* four) {
   return {{as_word(four[0]), as_word(four[1]), as_word(four[2]), as_word(four[3])}};
 }
 
-/// Element `index` of each of two chunks of a 16-bit type, side by side.
-CMPSHIM_DEVICE Word interleave(const Chunk& first, const Chunk& second, int index) {
+/// Element `index` of each of two chunks or shorter vectors of a 16-bit type, side by side.
+template <class Words>
+CMPSHIM_DEVICE Word interleave(const Words& first, const Words& second, int index) {
   const Word a = first.word[index / 2];
   const Word b = second.word[index / 2];
   return index % 2 == 0 ? low_halves(a, b) : high_halves(a, b);

@@ -160,9 +160,7 @@ struct Skinny {
       if constexpr (kIsF32<T>) {
         chunks[i].word[w] = columns[w].word[i];
       } else {
-        const Word first = columns[2 * w].word[i / 2];
-        const Word second = columns[2 * w + 1].word[i / 2];
-        chunks[i].word[w] = i % 2 == 0 ? low_halves(first, second) : high_halves(first, second);
+        chunks[i].word[w] = interleave(columns[2 * w], columns[2 * w + 1], i);
       }
     });
   }
