@@ -33,13 +33,13 @@ struct Wgrad {
     Candidate c = describe("");
     c.error_factor = [](const Call& call) { return Traits::error_factor(padded_pixels(problem(call))); };
     c.work = [](const Call& call, Sms sms) { return work(problem(call), sms, 0); };
-    c.launch = queue_whole;
+    c.launch = queue_unpacked;
     list.insert(list.end(), {c, splitting_k()});
   }
 
   static Candidate splitting_k() {
     Candidate split = describe("_splitk");
-    split.launch = queue_whole;
+    split.launch = queue_unpacked;
     split.work = [](const Call& call, Sms sms) { return work(problem(call), sms, SIZE_MAX); };
     split.scratch = [](const Call& call, std::size_t limit) {
       return Traits::scratch(tiles(problem(call)), padded_pixels(problem(call)), limit);
@@ -84,7 +84,7 @@ struct Wgrad {
     return params;
   }
 
-  static int queue_whole(const Call& call, Scratch scratch) { return multiply(params_of(call), scratch); }
+  static int queue_unpacked(const Call& call, Scratch scratch) { return multiply(params_of(call), scratch); }
 
   static int multiply(const WgradParams& params, Scratch scratch) {
     const std::int64_t count =

@@ -1,7 +1,7 @@
 // A filter's gradient as GEMM's main loop: the input's windows times the output's gradient, over all pixels.
 //
 // The gradient is operand B, which is the one that half2 scales upwards in fp16. But only A's side of a tile can be
-// short, so for few output channels the two change places.
+// short, so for few output channels the two change places. The input is then scaled for both, which reaches less far.
 #pragma once
 
 #include "kernels/conv/window_source.cuh"

@@ -238,13 +238,16 @@ struct WindowSource {
         for (int c = 0; c < Map::kChunks; ++c)
           f(words[c], stepped(base, rows[c].offset + pixel.offset, sizeof(Bits)), s.inside(rows[c], pixel, left), c);
       };
-      if (kLoose && s.windows.wide == Windows::Wide::shifted) {
-        each_chunk([&](Word* to, const Bits* from, Word inside, int c) {
-          const auto* const both = reinterpret_cast<const Chunk*>(from - shift(c));
-          put(to, (inside << shift(c) & 0xff) != 0 ? load_readonly(both) : Chunk{});
-          if constexpr (kLoose) put(to + 4, inside << shift(c) > 0xff ? load_readonly(both + 1) : Chunk{});
-        });
-      } else if (s.windows.wide != Windows::Wide::none) {
+      if constexpr (kLoose) {
+        if (s.windows.wide == Windows::Wide::shifted) {
+          return each_chunk([&](Word* to, const Bits* from, Word inside, int c) {
+            const auto* const both = reinterpret_cast<const Chunk*>(from - shift(c));
+            put(to, (inside << shift(c) & 0xff) != 0 ? load_readonly(both) : Chunk{});
+            put(to + 4, inside << shift(c) > 0xff ? load_readonly(both + 1) : Chunk{});
+          });
+        }
+      }
+      if (s.windows.wide != Windows::Wide::none) {
         each_chunk([&](Word* to, const Bits* from, Word inside, int c) {
           const int ahead = s.k_major ? 0 : c;
           from = stepped(from, ahead * step, sizeof(Bits));

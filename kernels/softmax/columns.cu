@@ -85,7 +85,8 @@ struct Columns {
     return c.inner > 1 && c.length <= kLongestPlainSum && blocks(c) <= kLargestGrid;
   }
   static Work work(const SoftmaxCall& c, Sms /*sms*/) {
-    return streaming_work(2 * c.least_bytes(), 6 * static_cast<double>(c.elements()));
+    const double passes = c.length > kColumnWarps * kColumnBatch ? 1.5 : 1;
+    return streaming_work(passes * c.least_bytes(), 6 * static_cast<double>(c.elements()));
   }
 
   static int queue(const SoftmaxCall& c, Scratch /*scratch*/) {

@@ -62,7 +62,8 @@ TEST_F(Gradients, OfAFilterAreExactAtEveryShiftAlongTheLine) {
 }
 
 TEST_F(Gradients, OfAFilterStayInHalf2WhenTheyAreTiny) {
-  for (const auto& [type, size] : {std::pair{DType::f16, 1e-5}, {DType::f16, 30.0}, {DType::bf16, 1e-12}})
+  for (const auto& [type, size] :
+       {std::pair{DType::f16, 1e-5}, {DType::f16, 1e-6}, {DType::f16, 30.0}, {DType::bf16, 1e-12}})
     check({.in_channels = 16,
            .out_channels = 16,
            .size = {1, 24, 24},
@@ -105,7 +106,8 @@ TEST_F(Gradients, OfAttentionStayInHalf2InPiecesOfEverySize) {
   for (const auto& [mask, keys, packed] : {std::tuple{MaskKind::none, 200, false},
                                            {MaskKind::causal, 200, false},
                                            {MaskKind::boolean, 96, true},
-                                           {MaskKind::none, 97, true}}) {
+                                           {MaskKind::none, 97, true},
+                                           {MaskKind::none, 20, true}}) {
     Draw draw{Random(1), Theme::ordinary, true, packed};
     const Problem problem = attention_backward_problem(draw, {.type = DType::f16,
                                                               .mask_kind = mask,

@@ -67,6 +67,11 @@ TEST_P(Rows, AcrossAnotherAxisTakeOneBatchOrSeveral) {
   }
 }
 
+TEST_P(Rows, AcrossAnotherAxisMayStartWithAHiddenBatch) {
+  const SoftmaxCall sizes{.type = GetParam(), .output = DType::f32, .outer = 2, .length = 300, .inner = 7};
+  for (const int masked : {200, 299, 300}) check("softmax_columns", softmax_problem(draw_, sizes, masked));
+}
+
 INSTANTIATE_TEST_SUITE_P(EachType, Rows, testing::Values(DType::f16, DType::bf16, DType::f32),
                          [](const auto& type) { return std::string(name_of(type.param)); });
 

@@ -31,7 +31,7 @@ class TileCopy {
                       tensor.offset(at.batch, at.kv_head, first),
                       tensor.row,
                       tensor.col,
-                      call_.keys - first,
+                      piece_.keys_from(tile),
                       which == 0 ? call_.dim : call_.value_dim,
                       kHalf2 ? centre(which) : nullptr};
       float largest[4];
@@ -178,6 +178,7 @@ class TileCopy {
     constexpr int kLog2Sample = 5;
     const int log2 = smaller(exponent_of(static_cast<float>(call_.keys)), +kLog2Sample);
     const int between = call_.keys >> log2;
+    const int first_key = (call_.keys - (between << log2) + between) / 2;
     const RowTile at = piece_.row_tile(unit_, 0);
     const int width = piece_.chunks.value * kSide;
 #pragma unroll 1
@@ -188,7 +189,7 @@ class TileCopy {
       if (col < (place < width ? call_.dim : call_.value_dim)) {
         with_element([&]<class E>(E) {
           const auto* from =
-              static_cast<const typename E::Bits*>(t.data) + t.offset(at.batch, at.kv_head, between / 2) + col * t.col;
+              static_cast<const typename E::Bits*>(t.data) + t.offset(at.batch, at.kv_head, first_key) + col * t.col;
           typename E::Bits sample[1 << kLog2Sample];
 #pragma unroll
           for (int i = 0; i < 1 << kLog2Sample; ++i, from += between * t.row)

@@ -43,7 +43,8 @@ std::optional<Problem> draw_lstsq(Draw& draw, DType type, const Wanted& wanted);
 Problem attention_problem(Draw& draw, AttentionCall c);
 Problem attention_backward_problem(Draw& draw, const AttentionCall& sizes);
 Problem norm_problem(Draw& draw, NormCall c);
-Problem softmax_problem(Draw& draw, SoftmaxCall c);
+/// Each row starts with so many `masked` values of -Inf.
+Problem softmax_problem(Draw& draw, SoftmaxCall c, std::int64_t masked = 0);
 
 /// Whether the kernel is for this call, and has the scratch for it.
 bool takes(const Candidate& kernel, const Call& call);

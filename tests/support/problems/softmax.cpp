@@ -11,14 +11,13 @@ std::optional<Problem> draw_softmax(Draw& draw, DType type, const Wanted& wanted
                 .length = draw.one_in(3) ? draw.extent(200, 200) : draw.extent(18'000, 150'000),
                 .inner = draw.one_in(3) ? draw.extent(70, 500) : 1};
   if (!draw.affords(0, c.elements()) || !wanted(c)) return std::nullopt;
-  return softmax_problem(draw, c);
+  return softmax_problem(draw, c, draw.one_in(4) ? draw.between(0, static_cast<int>(c.length)) : 0);
 }
 
-Problem softmax_problem(Draw& draw, SoftmaxCall c) {
+Problem softmax_problem(Draw& draw, SoftmaxCall c, std::int64_t masked) {
   const DType type = c.type;
   const Axes axes{{c.outer, c.length * c.inner}, {c.inner, 1}, {c.length, c.inner}};
   const Fill fill = draw.values(type, c.length, {draw.among({7, 126}), draw.between(-132, 126)});
-  const std::int64_t masked = draw.one_in(4) ? draw.between(0, static_cast<int>(c.length)) : 0;
   const auto x = draw.tensor(type, axes, [&](auto row, auto col, Random& random) {
     return col < masked ? -INFINITY : fill(row, col, random);
   });
