@@ -51,22 +51,21 @@ struct SplitK {
   template <class Policy, class Tile>
   CMPSHIM_DEVICE bool add_parts(Totals<Tile>& total, float limit) const {
     constexpr int kQuads = Tile::kThreadCols / 4;
-    constexpr int kOfPart = Tile::kThreadRows * kQuads;
-    constexpr int kBatch = 16;  // chunks that are asked for before any of them is used
-    static_assert(kBatch % kOfPart == 0);
+    constexpr int kChunks = Tile::kRows * Tile::kCols / 4;
     if (!summing) return false;
-    const Chunk* from = partials + block_index() * parts.value * kOfPart * Tile::kThreads + thread_index();
+    const Chunk* from = partials + block_index() * parts.value * kChunks + thread_index();
 #pragma unroll 1
-    for (int left = parts.value * kOfPart; left > 0; left -= kBatch, from += kBatch * Tile::kThreads) {
-      Chunk quads[kBatch];
+    for (int part = 0; part < parts.value; ++part, from += kChunks) {
+      // All of a batch is asked for before any of it is used.
+      constexpr int kBatchRows = Tile::kThreadRows < 16 / kQuads ? Tile::kThreadRows : 16 / kQuads;
 #pragma unroll
-      for (int n = 0; n < kBatch; ++n)
-        quads[n] = n < kOfPart || n / kOfPart * kOfPart < left ? load_readonly(from + n * Tile::kThreads) : Chunk{};
-#pragma unroll
-      for (int n = 0; n < kBatch; ++n) {
-        float* const four = &total[n % kOfPart / kQuads][n % kQuads * 4];
-#pragma unroll
-        for (int e = 0; e < 4; ++e) four[e] = add(four[e], as_float(quads[n].word[e]));
+      for (int first = 0; first < Tile::kThreadRows; first += kBatchRows) {
+        Chunk quads[kBatchRows][kQuads];
+        for_each_cell<kBatchRows, kQuads>(
+            [&](int i, int q) { quads[i][q] = load_readonly(from + ((first + i) * kQuads + q) * Tile::kThreads); });
+        for_each_cell<kBatchRows, Tile::kThreadCols>([&](int i, int j) {
+          total[first + i][j] = add(total[first + i][j], as_float(quads[i][j / 4].word[j % 4]));
+        });
       }
     }
     if constexpr (!kIsHalf2<Policy>) return true;
