@@ -49,22 +49,58 @@ struct DepthwisePlace {
 inline constexpr int kWindowColumns = 2;
 constexpr int window_rows(int filter, int stride) { return filter < 7 && stride == 1 ? 8 : 4; }
 
-/// With no Z and no activation.
-template <class T, int Filter, int Stride>
-CMPSHIM_KERNEL(DepthwiseParams::kThreads, Filter < 5   ? 4
-                                          : Filter < 7 ? 3
-                                                       : 2)
-void depthwise_window(const DepthwiseParams params) {
+/// The sums of two neighbouring outputs, in fp32.
+template <class T, class Policy>
+struct WindowSums {
+  using Value = float;
+  static constexpr float kScale = 1;
+
+  float sums[kWindowColumns];
+
+  static CMPSHIM_DEVICE float weight(Word bits) { return to_float<T>(bits); }
+
+  /// Each output's input for one tap.
+  CMPSHIM_DEVICE void take(bool is_first, Word left, Word right, float weight) {
+    const float terms[] = {mul(to_float<T>(left), weight), mul(to_float<T>(right), weight)};
+#pragma unroll
+    for (int j = 0; j < kWindowColumns; ++j) sums[j] = is_first ? terms[j] : add(sums[j], terms[j]);
+  }
+
+  CMPSHIM_DEVICE float total(int column) const { return sums[column]; }
+};
+
+/// The same in the halves of one word. The weights are scaled up, so that all underflow together is far below the
+/// output's least step, and a sum that stays finite is too small for its error to carry a bias over the top of fp16.
+template <>
+struct WindowSums<F16, Half2Policy> {
+  using Value = Word;
+  static constexpr float kScale = 256;
+
+  Word sums;
+
+  static CMPSHIM_DEVICE Word weight(Word bits) { return half2_mul(half2_both_low(bits), half2_from(kScale, kScale)); }
+
+  CMPSHIM_DEVICE void take(bool is_first, Word left, Word right, Word weight) {
+    sums = half2_mul_add(low_halves(left, right), weight, is_first ? 0 : sums);
+  }
+
+  CMPSHIM_DEVICE float total(int column) const { return column == 0 ? half2_low(sums) : half2_high(sums); }
+};
+
+/// Stores a thread's outputs. Returns false if half2 has met a sum that is not finite.
+template <class T, class Policy, int Filter, int Stride>
+CMPSHIM_DEVICE bool slide_window(const DepthwiseParams& params, int index) {
+  using Sums = WindowSums<T, Policy>;
   constexpr int kRows = window_rows(Filter, Stride);
   const ConvCall& call = params.call;
   const ConvProblem& p = call.problem;
-  const int index = static_cast<int>(block_index()) * DepthwiseParams::kThreads + thread_index();
-  if (index >= params.threads) return;
   const DepthwisePlace<T> place(params, index, kWindowColumns);
-  float weights[Filter][Filter];
-  for_each_cell<Filter, Filter>(
-      [&](int i, int j) { weights[i][j] = to_float<T>(load_readonly(place.w + i * p.w.space[1] + j * p.w.space[2])); });
+  typename Sums::Value weights[Filter][Filter];
+  for_each_cell<Filter, Filter>([&](int i, int j) {
+    weights[i][j] = Sums::weight(load_readonly(place.w + i * p.w.space[1] + j * p.w.space[2]));
+  });
   const float bias = call.bias == nullptr ? 0 : load_element(call.bias, p.bias_type, place.channel * p.bias_stride);
+  const float factor = kIsHalf2<Policy> ? mul(call.alpha, 1 / Sums::kScale) : call.alpha;
   constexpr int kWidth = Stride + Filter;
   constexpr int kHeight = (kRows - 1) * Stride + Filter;
   constexpr int kAtOnce = ceil_div(kHeight, ceil_div(kHeight * kWidth, Filter == 7 ? 32 : 36));  // rows in flight
@@ -81,11 +117,12 @@ void depthwise_window(const DepthwiseParams params) {
   const bool stores_pairs =
       outputs > 1 && p.y.space[2] == 1 && is_aligned(y, p.y.space[1], kWindowColumns * sizeof(*y));
   int first_row = place.input.at[1];
+  Word zero_if_finite = 0;
 
 #pragma unroll 1
   for (int left = smaller(params.rows, p.axis[1].out - place.output.at[1]); left > 0;
        left -= kRows, first_row += kRows * Stride) {
-    float sums[kRows][kWindowColumns];
+    Sums sums[kRows];
     Word bits[kAtOnce][kWidth];
 #pragma unroll
     for (int down = 0; down < kHeight; ++down) {
@@ -95,33 +132,50 @@ void depthwise_window(const DepthwiseParams params) {
         bits[n][j] = load_readonly(stepped(columns[j], row, static_cast<int>(p.x.space[1] * sizeof(*place.x))));
       });
       const Word mask = opaque(static_cast<unsigned>(first_row + down) < static_cast<unsigned>(p.axis[1].in) ? -1 : 0);
-      float inputs[kWidth];
+      Word inputs[kWidth];
 #pragma unroll
-      for (int j = 0; j < kWidth; ++j) inputs[j] = to_float<T>(bits[down % kAtOnce][j] & masks[j] & mask);
-      for_each_cell<kRows, kWindowColumns>([&](int i, int column) {
+      for (int j = 0; j < kWidth; ++j) inputs[j] = bits[down % kAtOnce][j] & masks[j] & mask;
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
         const int tap = down - i * Stride;
-        if (tap < 0 || tap >= Filter) return;
+        if (tap < 0 || tap >= Filter) continue;
 #pragma unroll
-        for (int j = 0; j < Filter; ++j) {
-          const float term = mul(inputs[column * Stride + j], weights[tap][j]);
-          sums[i][column] = tap == 0 && j == 0 ? term : add(sums[i][column], term);
-        }
-      });
+        for (int j = 0; j < Filter; ++j)
+          sums[i].take(tap == 0 && j == 0, inputs[j], inputs[j + Stride], weights[tap][j]);
+      }
     }
-    for_each_cell<kRows, kWindowColumns>([&](int i, int j) { sums[i][j] = add(mul(call.alpha, sums[i][j]), bias); });
+    float values[kRows][kWindowColumns];
+    for_each_cell<kRows, kWindowColumns>(
+        [&](int i, int j) { values[i][j] = add(mul(factor, sums[i].total(j)), bias); });
+    if constexpr (kIsHalf2<Policy>) {
+#pragma unroll
+      for (const Sums& pair : sums) zero_if_finite = half2_mul_add(pair.sums, 0, zero_if_finite);
+    }
     if (stores_pairs) {
 #pragma unroll
       for (int i = 0; i < kRows; ++i, y += p.y.space[1]) {
-        if (i < left) store_vector<T>(y, 0, sums[i]);
+        if (i < left) store_vector<T>(y, 0, values[i]);
       }
     } else {
 #pragma unroll
       for (int i = 0; i < kRows; ++i, y += p.y.space[1]) {
-        if (i < left) y[0] = from_float<T>(sums[i][0]);
-        if (i < left && outputs > 1) y[p.y.space[2]] = from_float<T>(sums[i][1]);
+        if (i < left) y[0] = from_float<T>(values[i][0]);
+        if (i < left && outputs > 1) y[p.y.space[2]] = from_float<T>(values[i][1]);
       }
     }
   }
+  return zero_if_finite == 0;
+}
+
+/// With no Z and no activation.
+template <class T, class Policy, int Filter, int Stride>
+CMPSHIM_KERNEL(DepthwiseParams::kThreads, Filter < 5   ? 4
+                                          : Filter < 7 ? 3
+                                                       : 2)
+void depthwise_window(const DepthwiseParams params) {
+  const int index = static_cast<int>(block_index()) * DepthwiseParams::kThreads + thread_index();
+  if (index < params.threads && !slide_window<T, Policy, Filter, Stride>(params, index))
+    slide_window<T, SplitPolicy, Filter, Stride>(params, opaque(index));
 }
 
 }  // namespace cmpshim

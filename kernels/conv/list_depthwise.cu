@@ -1,4 +1,4 @@
-// Depthwise convolution. It is bound by memory, and computes in fp32.
+// Depthwise convolution. It computes in fp32, or in half2 where the filter is large enough for that to matter.
 //
 // For filters that depthwise_window.cuh does not take, a thread has a strip of outputs along the middle axis, and uses
 // each input for several taps.
@@ -128,20 +128,31 @@ struct Depthwise {
 
   using Kernel = void (*)(DepthwiseParams);
 
-  /// Null for a call that has none.
-  template <class T>
-  static Kernel window_kernel(const ConvCall& call) {
-    const ConvProblem& p = call.problem;
+  /// The side of the filter, or 0 for a call that depthwise_window.cuh does not suit.
+  static int window_of(const ConvCall& call) {
+    const ConvProblem p = with_long_strips(call.problem);
     const auto& [first, rows, columns] = p.axis;
-    if (call.beta != 0 || p.activation != Activation::none || first.filter != 1 || first.pad != 0 ||
-        first.out > ceil_div(first.in, first.stride) || rows.filter != columns.filter ||
-        rows.stride != columns.stride || columns.dilation != 1)
-      return nullptr;
-    const bool steps = rows.stride == 2;
-    if (rows.filter == 3) return steps ? depthwise_window<T, 3, 2> : depthwise_window<T, 3, 1>;
-    if (rows.filter == 4) return steps ? depthwise_window<T, 4, 2> : depthwise_window<T, 4, 1>;
-    if (rows.filter == 5) return steps ? depthwise_window<T, 5, 2> : depthwise_window<T, 5, 1>;
-    return rows.filter == 7 && !steps ? depthwise_window<T, 7, 1> : nullptr;
+    const bool suits = call.beta == 0 && p.activation == Activation::none && first.filter == 1 && first.pad == 0 &&
+                       first.out <= ceil_div(first.in, first.stride) && rows.filter == columns.filter &&
+                       rows.stride == columns.stride && columns.dilation == 1;
+    return suits ? rows.filter : 0;
+  }
+
+  /// Null for a call that has none.
+  template <class T, class Policy>
+  static Kernel window_kernel(const ConvCall& call) {
+    const int side = window_of(call);
+    if (call.problem.axis[1].stride == 1) {
+      if (side == 3) return depthwise_window<T, Policy, 3, 1>;
+      if (side == 4) return depthwise_window<T, Policy, 4, 1>;
+      if (side == 5) return depthwise_window<T, Policy, 5, 1>;
+      if (side == 7) return depthwise_window<T, Policy, 7, 1>;
+    } else if constexpr (!kIsHalf2<Policy>) {
+      if (side == 3) return depthwise_window<T, Policy, 3, 2>;
+      if (side == 4) return depthwise_window<T, Policy, 4, 2>;
+      if (side == 5) return depthwise_window<T, Policy, 5, 2>;
+    }
+    return nullptr;
   }
 
   /// More strips spare loads of the weights, as long as there are threads to fill the card.
@@ -155,7 +166,8 @@ struct Depthwise {
   static int queue(ConvCall call, Scratch /*scratch*/) {
     const ConvProblem& p = call.problem = with_long_strips(call.problem);
     return for_type(p.type, [&]<class T>(T) {
-      if (const Kernel window = window_kernel<T>(call)) return queue(window, call, rows_of_window(p), kWindowColumns);
+      if (const Kernel window = window_kernel<T, SplitPolicy>(call))
+        return queue(window, call, rows_of_window(p), kWindowColumns);
       return queue(p.axis[1].stride == 1 ? conv_depthwise<T, 1> : conv_depthwise<T, 2>, call, kStrip, 1);
     });
   }
@@ -178,6 +190,38 @@ struct Depthwise {
   }
 };
 
+struct Half2Depthwise : Depthwise {
+  /// A larger alpha would magnify what underflows.
+  static bool supports(const ConvCall& call) {
+    return Depthwise::supports(call) && std::abs(call.alpha) <= 1 && std::abs(call.alpha) >= 0x1p-64F &&
+           window_kernel<F16, Half2Policy>(call) != nullptr;
+  }
+
+  static Work work(const ConvCall& call, Sms sms) {
+    Work work = Depthwise::work(call, sms);
+    work.operations[Family::hfma2] = work.operations[Family::fmul_fadd] / 4;
+    work.operations[Family::fmul_fadd] /= call.problem.taps();
+    work.efficiency /= 2;
+    return work;
+  }
+
+  static int queue(ConvCall call, Scratch /*scratch*/) {
+    call.problem = with_long_strips(call.problem);
+    return Depthwise::queue(window_kernel<F16, Half2Policy>(call), call, rows_of_window(call.problem), kWindowColumns);
+  }
+
+  static Candidate candidate() {
+    Candidate c = candidate_of<Half2Depthwise>(Op::conv, DType::f16, "conv_half2_depthwise");
+    c.needs = families({Family::hfma2});
+    c.precision = Precision::balanced;
+    c.error_factor = [](const Call& call) {
+      return half2_error(static_cast<int>(std::get<ConvCall>(call).problem.taps()), 1);
+    };
+    c.generation = 3;
+    return c;
+  }
+};
+
 }  // namespace
 
 std::vector<Candidate> depthwise_conv_candidates() {
@@ -188,7 +232,9 @@ std::vector<Candidate> depthwise_conv_candidates() {
       return float_error(static_cast<double>(std::get<ConvCall>(call).problem.taps()));
     };
   }
-  return of_generation(1, list);
+  list = of_generation(1, list);
+  list.push_back(Half2Depthwise::candidate());
+  return list;
 }
 
 }  // namespace cmpshim

@@ -79,7 +79,7 @@ std::vector<TypedConv> conv_cases() {
          .pad = {0, 0, 15},
          .channels_last = last},
         "depthwise");
-    for (const auto& [filter, stride] : {std::pair{3, 2}, {4, 1}, {4, 2}, {5, 1}, {5, 2}, {7, 1}}) {
+    for (const auto& [filter, stride] : {std::pair{3, 1}, {3, 2}, {4, 1}, {4, 2}, {5, 1}, {5, 2}, {7, 1}}) {
       add({.name = fmt::format("depthwise_{}_by_{}{}", filter, stride, layout),
            .groups = 3,
            .in_channels = 1,
@@ -89,7 +89,7 @@ std::vector<TypedConv> conv_cases() {
            .pad = {0, filter / 2, 1},
            .stride = {1, stride, stride},
            .channels_last = last,
-           .alpha = 2,
+           .alpha = 0.75,
            .bias = true},
           "depthwise");
     }
@@ -371,6 +371,39 @@ TEST_F(PatchConv, LeavesABatchWhoseImagesLieTooFarApartForOneBlock) {
   };
   EXPECT_TRUE(supports(2));
   EXPECT_FALSE(supports(11));
+}
+
+class Half2Depthwise : public KernelTest {
+ protected:
+  /// Checks the bounds, and gives the relative error.
+  static double error_on(const Fill& x, const Fill& w) {
+    const ConvFixture fixture({.groups = 4,
+                               .in_channels = 1,
+                               .out_channels = 1,
+                               .size = {1, 21, 19},
+                               .filter = {1, 7, 7},
+                               .pad = {0, 3, 3},
+                               .x = x,
+                               .w = w,
+                               .check = Check::typical},
+                              DType::f16);
+    const std::vector<Candidate> kernels = all_candidates();
+    const Candidate& kernel = *find_candidate(kernels, "f16_conv_half2_depthwise");
+    EXPECT_TRUE(kernel.supports(fixture.call()));
+    EXPECT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
+    fixture.expect_right({typical_bound(kernel.precision, DType::f16), kernel.error_factor(fixture.call())});
+    return relative_error(fixture.output(), fixture.reference().values, DType::f16);
+  }
+};
+
+TEST_F(Half2Depthwise, StaysInHalf2OnOrdinaryAndOnSmallValues) {
+  EXPECT_GT(error_on(normal(), normal(0.1)), 5e-4);
+  EXPECT_GT(error_on(normal(1e-2), normal(1e-2)), 5e-4);
+}
+
+TEST_F(Half2Depthwise, ComputesInFp32WhatWouldOverflow) {
+  EXPECT_LT(error_on(normal(1e3), normal()), 3e-4);
+  EXPECT_LT(error_on(normal(1e-3), normal(1e3)), 3e-4);
 }
 
 class ConvScratch : public KernelTest {};

@@ -48,7 +48,21 @@ Values transform_errors(const ConvFixture& fixture, const std::string& name) {
   return errors;
 }
 
+/// A square filter for each input channel.
+void draw_depthwise(Draw& draw, ConvCase& s) {
+  const int side = draw.among({3, 4, 5, 7});
+  const int stride = draw.among({1, 1, 2});
+  s.groups = draw.extent(12, 100);
+  s.in_channels = 1;
+  s.out_channels = draw.between(1, 2);
+  s.size = {1, draw.extent(24, 100), draw.extent(24, 100)};
+  s.filter = {1, side, side};
+  s.stride = {1, stride, stride};
+  s.pad = {0, draw.between(0, side / 2), side / 2};
+}
+
 void draw_geometry(Draw& draw, ConvCase& s) {
+  if (draw.one_in(8)) return draw_depthwise(draw, s);
   enum Kind : std::uint8_t { any, for_winograd, for_fft };
   const Kind kind = draw.among({any, any, any, for_winograd, for_fft});
   const int axes = draw.between(kind == any ? 1 : 2, 3);
