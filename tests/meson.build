@@ -74,10 +74,15 @@ scheduler = static_library(
     override_options: ['optimization=2'],
     build_by_default: false,
 )
-# The kernels' own source, compiled as C++ against the emulator's intrinsics.
+# The kernels' own source, compiled as C++ against the emulator's intrinsics. It is included, because a unity build
+# would see a change to a copy only on the next run.
 emulated_sources = []
 foreach source : tiled_sources + kernel_sources
-    emulated_sources += fs.copyfile(source, fs.name(fs.parent(source)) + '_' + fs.stem(source) + '.cpp')
+    emulated_sources += configure_file(
+        input: 'emulator/kernel.cpp.in',
+        output: fs.name(fs.parent(source)) + '_' + fs.name(source) + '.cpp',
+        configuration: {'SOURCE': fs.relative_to(source, meson.project_source_root())},
+    )
 endforeach
 # It makes the emulator's fp16 several times faster, but needs AVX, which a mining rig's Celeron lacks.
 f16c = cpp.get_define('__F16C__', args: cpp.get_supported_arguments('-march=native')) == '1' ? ['-mf16c'] : []
