@@ -1,4 +1,6 @@
 // The host side of a filter's gradient.
+#include <utility>
+
 #include "kernels/conv/limits.hpp"
 #include "kernels/conv/wgrad.cuh"
 #include "kernels/core/accounting.cuh"
@@ -23,7 +25,7 @@ bool stores_quads(const WgradParams& params) {
          reinterpret_cast<std::uintptr_t>(params.call.w) % (4 * size_of(p.type)) == 0;
 }
 
-template <class T, class Policy, class Tile, int RunStages = 1, WgradForm Form = WgradForm::plain>
+template <class T, class Policy, class Tile, int RunStages = 1>
 struct Wgrad {
   /// A small filter has few tiles, and each sums over every pixel.
   static constexpr int kMostWgradParts = 256;
@@ -48,11 +50,8 @@ struct Wgrad {
   }
 
  protected:
-  using Shape = FilterTile<Tile, Form>;
-
   static Candidate describe(const std::string& suffix) {
-    const std::string name = Traits::template name<Shape>();
-    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_wgrad_" + name + suffix, Traits::kPrecision);
+    Candidate c = describe_candidate<T, Policy>(Op::conv, "conv_wgrad_" + Traits::name() + suffix, Traits::kPrecision);
     c.supports = [](const Call& call) {
       const ConvProblem& p = problem(call);
       // Half2 adds to its fp32 sums once a run, and a 16-bit output hides what its guard's long sums lose.
@@ -65,8 +64,8 @@ struct Wgrad {
   }
 
   static const ConvProblem& problem(const Call& call) { return std::get<WgradCall>(call).problem; }
-  static std::int64_t tile_rows(const ConvProblem& p) { return ceil_div<std::int64_t>(p.depth(), Shape::kRows); }
-  static std::int64_t tile_cols(const ConvProblem& p) { return ceil_div(p.out_channels, Shape::kCols); }
+  static std::int64_t tile_rows(const ConvProblem& p) { return ceil_div<std::int64_t>(p.depth(), Tile::kRows); }
+  static std::int64_t tile_cols(const ConvProblem& p) { return ceil_div(p.out_channels, Tile::kCols); }
   static std::int64_t tiles(const ConvProblem& p) { return p.groups * tile_rows(p) * tile_cols(p); }
 
   static Work work(const ConvProblem& p, Sms sms, std::size_t scratch) {
@@ -84,23 +83,21 @@ struct Wgrad {
     return params;
   }
 
-  static int queue_unpacked(const Call& call, Scratch scratch) { return multiply(params_of(call), scratch); }
+  static int queue_unpacked(const Call& call, Scratch scratch) { return multiply<false>(params_of(call), scratch); }
 
+  template <bool Packed>
   static int multiply(const WgradParams& params, Scratch scratch) {
     const std::int64_t count =
         std::int64_t{params.call.problem.groups} * params.tile_rows.value * params.tile_cols.value;
     return Traits::Plan::for_this_device(count, params.depth, scratch.bytes)
-        .queue(conv_wgrad<T, Policy, Tile, RunStages, Form>, params, scratch.data, params.call.stream);
+        .queue(conv_wgrad<T, Policy, Tile, RunStages, Packed>, params, scratch.data, params.call.stream);
   }
 };
 
-/// For the few output channels of a LoRA.
-using NarrowTile = Tile<32, 64, 4, 4, 32, 3>;
-
 /// It gathers each window once. A filter that is too large for its scratch goes in pieces of rows.
 template <class T, class Tile>
-struct PackedWgrad : Wgrad<T, Half2Policy, Tile, 3, WgradForm::packed> {
-  using Base = Wgrad<T, Half2Policy, Tile, 3, WgradForm::packed>;
+struct PackedWgrad : Wgrad<T, Half2Policy, Tile, 3> {
+  using Base = Wgrad<T, Half2Policy, Tile, 3>;
   using Traits = typename Base::Traits;
 
   static Candidate candidate() {
@@ -149,11 +146,54 @@ struct PackedWgrad : Wgrad<T, Half2Policy, Tile, 3, WgradForm::packed> {
       params.tile_rows = Divisor(plan.tile_rows);
       params.packing = plan.in(scratch);
       error = queue_packing<T>(params, plan);
-      if (error == 0) error = Base::multiply(params, plan.rest_of(scratch));
+      if (error == 0) error = Base::template multiply<true>(params, plan.rest_of(scratch));
     }
     return error;
   }
 };
+
+/// With a stride of 1, the same sums run over the input's pixels, against windows of the output's gradient.
+WgradCall exchanged(const Call& given) {
+  WgradCall call = std::get<WgradCall>(given);
+  ConvProblem& p = call.problem;
+  call.x = std::exchange(call.y, const_cast<void*>(call.x));
+  std::swap(p.x, p.y);
+  std::swap(p.in_channels, p.out_channels);
+  std::swap(p.w.n, p.w.c);
+  mirror_filter(p);
+  for (ConvAxis& axis : p.axis) {
+    std::swap(axis.in, axis.out);
+    axis.pad = (axis.filter - 1) * axis.dilation - axis.pad;
+  }
+  return call;
+}
+
+/// It must gather fewer windows. And where the layer has no padding the exchange must add none, which would spread an
+/// Inf.
+bool suits_exchange(const ConvProblem& p) {
+  const auto keeps_its_size = [](const ConvAxis& axis) {
+    const std::int64_t pad = std::int64_t{axis.filter - 1} * axis.dilation - axis.pad;
+    return axis.stride == 1 && pad >= 0 && pad <= axis.pad && axis.out >= axis.in;
+  };
+  return p.out_channels < p.in_channels && std::ranges::all_of(p.axis, keeps_its_size);
+}
+
+/// A candidate with scratch, on the exchanged call. Few output channels, as in a LoRA, then fill its tiles.
+template <Candidate (*Make)()>
+Candidate on_exchanged() {
+  static const Candidate plain = Make();
+  Candidate c = plain;
+  c.name += "_exchanged";
+  c.supports = [](const Call& call) {
+    const ConvProblem& p = std::get<WgradCall>(call).problem;
+    return is_within_limits(p) && suits_exchange(p) && plain.supports(exchanged(call));
+  };
+  c.error_factor = [](const Call& call) { return plain.error_factor(exchanged(call)); };
+  c.work = [](const Call& call, Sms sms) { return plain.work(exchanged(call), sms); };
+  c.scratch = [](const Call& call, std::size_t limit) { return plain.scratch(exchanged(call), limit); };
+  c.launch = [](const Call& call, Scratch scratch) { return plain.launch(exchanged(call), scratch); };
+  return c;
+}
 
 }  // namespace
 
@@ -165,8 +205,10 @@ std::vector<Candidate> wgrad_candidates() {
   Wgrad<BF16, Half2Policy, Half2Tile64x128, 3>::add_to(list);
   list.push_back(PackedWgrad<F16, PackedTile64x64>::candidate());
   list.push_back(PackedWgrad<BF16, PackedTile64x64>::candidate());
-  list.push_back(Wgrad<F16, Half2Policy, NarrowTile, 1, WgradForm::gradient_first>::splitting_k());
-  list.push_back(Wgrad<BF16, Half2Policy, NarrowTile, 1, WgradForm::gradient_first>::splitting_k());
+  list.push_back(on_exchanged<Wgrad<F16, Half2Policy, Tile64x64, 3>::splitting_k>());
+  list.push_back(on_exchanged<Wgrad<BF16, Half2Policy, Tile64x64, 3>::splitting_k>());
+  list.push_back(on_exchanged<PackedWgrad<F16, PackedTile64x64>::candidate>());
+  list.push_back(on_exchanged<PackedWgrad<BF16, PackedTile64x64>::candidate>());
   Wgrad<F32, SplitPolicy, Tile64x64>::add_to(list);
   // These sum on two levels, and so over any number of pixels.
   Wgrad<F16, SplitPolicy, Tile32x64>::add_to(list);

@@ -1,7 +1,6 @@
 // A filter's gradient as GEMM's main loop: the input's windows times the output's gradient, over all pixels.
 //
-// The gradient is operand B, which is the one that half2 scales upwards in fp16. But only A's side of a tile can be
-// short, so for few output channels the two change places. The input is then scaled for both, which reaches less far.
+// The gradient is operand B, which is the one that half2 scales upwards in fp16.
 #pragma once
 
 #include "kernels/conv/window_source.cuh"
@@ -65,54 +64,39 @@ CMPSHIM_DEVICE Epilogue<FilterLayout> epilogue_of(const WgradParams& params, int
           call.beta,     type,   type,    Activation::none};
 }
 
-enum class WgradForm : std::uint8_t { plain, packed, gradient_first };
-
-/// The tile as windows by output channels.
-template <class Tile, WgradForm Form>
-using FilterTile = std::conditional_t<Form == WgradForm::gradient_first, TurnedTile<Tile>, Tile>;
-
-template <class T, class Policy, class Tile, int RunStages, WgradForm Form>
+template <class T, class Policy, class Tile, int RunStages, bool Packed>
 CMPSHIM_KERNEL(Tile::kThreads, Tile::kBlocksPerSm)
 void conv_wgrad(const WgradParams params) {
-  constexpr bool kPacked = Form == WgradForm::packed;
-  constexpr bool kGradientFirst = Form == WgradForm::gradient_first;
   using Input = WindowSource<T, true>;
   using Gradient = WindowSource<T, false>;
-  using Product = std::conditional_t<kGradientFirst, TileProduct<Policy, Tile, Gradient, Input>,
-                                     TileProduct<Policy, Tile, PackedIf<kPacked, Input>, PackedIf<kPacked, Gradient>>>;
+  using Product = TileProduct<Policy, Tile, PackedIf<Packed, Input>, PackedIf<Packed, Gradient>>;
   auto& shared = shared_memory<typename Product::Shared>();
 
   const Share share = params.split.share(params.depth);
   auto group = static_cast<int>(share.tile);
   const int tile_col = params.tile_cols.take(group);
   const int tile_row = params.tile_rows.take(group);
-  const int col0 = tile_col * FilterTile<Tile, Form>::kCols;
-  const int row0 = params.first_row + tile_row * FilterTile<Tile, Form>::kRows;
+  const int col0 = tile_col * Tile::kCols;
+  const int row0 = params.first_row + tile_row * Tile::kRows;
 
   typename Product::Totals total = {};
   const float limit = trusted_limit(T::kType, params.call.alpha);
   if (params.call.alpha != 0 && !params.split.add_parts<Policy, Tile>(total, limit)) {
     const auto a = Input::of(params.input, group, row0, params.depth).part(share.first_k, share.depth);
     const auto b = Gradient::of(params.gradient, group, col0, params.depth).part(share.first_k, share.depth);
-    if constexpr (kPacked) {
+    if constexpr (Packed) {
       const Packing& packing = params.packing;
       Product::compute(packing.source<Tile, Tile::kRows>(a, group, tile_row, share.first_k),
                        packing.source<Tile, Tile::kCols>(b, group, packing.tile_rows + tile_col, share.first_k), shared,
                        RunStages, limit, total);
-    } else if constexpr (kGradientFirst) {
-      Product::compute(b, a, shared, RunStages, limit, total);
     } else {
       Product::compute(a, b, shared, RunStages, limit, total);
     }
   }
   if (params.split.computes_part()) return params.split.save<Tile>(total);
-  if constexpr (kGradientFirst) {
-    epilogue_of(params, group).template store_tile<T, Policy, Tile>(col0, row0, total, shared.stages);
-  } else {
-    float turned[Tile::kThreadCols][Tile::kThreadRows];
-    for_each_cell<Tile::kThreadRows, Tile::kThreadCols>([&](int i, int j) { turned[j][i] = total[i][j]; });
-    epilogue_of(params, group).template store_tile<T, Policy, TurnedTile<Tile>>(col0, row0, turned, shared.stages);
-  }
+  float turned[Tile::kThreadCols][Tile::kThreadRows];
+  for_each_cell<Tile::kThreadRows, Tile::kThreadCols>([&](int i, int j) { turned[j][i] = total[i][j]; });
+  epilogue_of(params, group).template store_tile<T, Policy, TurnedTile<Tile>>(col0, row0, turned, shared.stages);
 }
 
 }  // namespace cmpshim

@@ -21,8 +21,7 @@ inline std::int64_t padded_pixels(const ConvProblem& p) {
 /// One operand. Its offsets within a group fit 32 bits.
 struct Windows {
   /// Which chunks are contiguous and aligned. Those along the channels also make them the faster index of a row.
-  /// If `shifted`, the lines are whole chunks of 16-bit values, and a window's eight pixels lie across two of them.
-  enum class Wide : std::uint8_t { none, along_pixels, along_channels, shifted };
+  enum class Wide : std::uint8_t { none, along_pixels, along_channels };
 
   const void* data;
   std::int64_t group_step;
@@ -101,10 +100,9 @@ struct Windows {
     const std::int64_t outer = s.n | s.space[0] | s.space[1];
     if (s.c == 1 && is_chunk_aligned(data, p.type, outer | s.space[2] | channels)) {
       w.wide = Wide::along_channels;
-    } else if (s.space[2] == 1 && last.stride == 1 &&
-               is_chunk_aligned(data, p.type, outer | s.c | last.in | last.out)) {
-      if (p.type != DType::f32) w.wide = Wide::shifted;
-      if (last == ConvAxis{last.out, last.out}) w.wide = Wide::along_pixels;
+    } else if (s.space[2] == 1 && last == ConvAxis{last.out, last.out} &&
+               is_chunk_aligned(data, p.type, outer | s.c | last.out)) {
+      w.wide = Wide::along_pixels;
     }
     return w;
   }
@@ -238,20 +236,14 @@ struct WindowSource {
         for (int c = 0; c < Map::kChunks; ++c)
           f(words[c], stepped(base, rows[c].offset + pixel.offset, sizeof(Bits)), s.inside(rows[c], pixel, left), c);
       };
-      if constexpr (kLoose) {
-        if (s.windows.wide == Windows::Wide::shifted) {
-          return each_chunk([&](Word* to, const Bits* from, Word inside, int c) {
-            const auto* const both = reinterpret_cast<const Chunk*>(from - shift(c));
-            put(to, (inside << shift(c) & 0xff) != 0 ? load_readonly(both) : Chunk{});
-            put(to + 4, inside << shift(c) > 0xff ? load_readonly(both + 1) : Chunk{});
-          });
-        }
-      }
       if (s.windows.wide != Windows::Wide::none) {
         each_chunk([&](Word* to, const Bits* from, Word inside, int c) {
           const int ahead = s.k_major ? 0 : c;
           from = stepped(from, ahead * step, sizeof(Bits));
-          put(to, (inside >> ahead & 1) != 0 ? load_readonly(reinterpret_cast<const Chunk*>(from)) : Chunk{});
+          const Chunk chunk =
+              (inside >> ahead & 1) != 0 ? load_readonly(reinterpret_cast<const Chunk*>(from)) : Chunk{};
+#pragma unroll
+          for (int w = 0; w < 4; ++w) to[w] = chunk.word[w];
         });
       } else if (IsInput && step == 1) {
         each_chunk(
@@ -266,32 +258,18 @@ struct WindowSource {
     /// Makes `chunk` valid, once for each fetch.
     CMPSHIM_DEVICE void arrive(const WindowSource& s) {
       if constexpr (kLoose) {
-        if (s.windows.wide == Windows::Wide::shifted) {
+        if (s.windows.wide != Windows::Wide::none) return;
 #pragma unroll
-          for (int c = 0; c < Map::kChunks; ++c)
-            put(words[c], chunk_within({get(words[c]), get(words[c] + 4)}, shift(c)));
-        } else if (s.windows.wide == Windows::Wide::none) {
+        for (int c = 0; c < Map::kChunks; ++c) {
 #pragma unroll
-          for (int c = 0; c < Map::kChunks; ++c) {
-#pragma unroll
-            for (int w = 0; w < 4; ++w) words[c][w] = low_halves(words[c][2 * w], words[c][2 * w + 1]);
-          }
+          for (int w = 0; w < 4; ++w) words[c][w] = low_halves(words[c][2 * w], words[c][2 * w + 1]);
         }
       }
     }
 
-    CMPSHIM_DEVICE Chunk chunk(int c) const { return get(words[c]); }
+    CMPSHIM_DEVICE Chunk chunk(int c) const { return {{words[c][0], words[c][1], words[c][2], words[c][3]}}; }
 
    private:
-    CMPSHIM_DEVICE int shift(int c) const { return rows[c].at[kLast] & 7; }
-
-    static CMPSHIM_DEVICE Chunk get(const Word* from) { return {{from[0], from[1], from[2], from[3]}}; }
-
-    static CMPSHIM_DEVICE void put(Word* to, const Chunk& chunk) {
-#pragma unroll
-      for (int w = 0; w < 4; ++w) to[w] = chunk.word[w];
-    }
-
     template <class Address>
     static CMPSHIM_DEVICE void gather(Word* to, Word inside, Address address) {
       const auto bits = [&](int e) -> Word { return (inside >> e & 1) != 0 ? load_readonly(address(e)) : 0; };

@@ -97,10 +97,9 @@ struct KernelTraits {
                                           : kIsF32<T> || kLongRuns ? Precision::fast
                                                                    : Precision::balanced;
 
-  template <class Shape = Tile>
   static std::string name() {
-    return std::string(PolicyTraits<Policy>::kName) + (kLongRuns ? "_long_" : "_") + std::to_string(Shape::kRows) +
-           "x" + std::to_string(Shape::kCols);
+    return std::string(PolicyTraits<Policy>::kName) + (kLongRuns ? "_long_" : "_") + std::to_string(Tile::kRows) + "x" +
+           std::to_string(Tile::kCols);
   }
 
   /// The parts of a split K are shorter sums, and one more sum joins them.

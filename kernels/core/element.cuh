@@ -78,21 +78,6 @@ CMPSHIM_DEVICE Word interleave(const Words& first, const Words& second, int inde
   return index % 2 == 0 ? low_halves(a, b) : high_halves(a, b);
 }
 
-/// The eight 16-bit elements that start `skew` elements into two neighbouring chunks.
-CMPSHIM_DEVICE Chunk chunk_within(const Chunk (&pair)[2], int skew) {
-  Word words[8];
-#pragma unroll
-  for (int i = 0; i < 8; ++i) words[i] = pair[i / 4].word[i % 4];
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = (skew & 4) != 0 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = (skew & 2) != 0 ? words[i + 1] : words[i];
-  Chunk chunk;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) chunk.word[i] = (skew & 1) != 0 ? words[i] >> 16 | words[i + 1] << 16 : words[i];
-  return chunk;
-}
-
 /// A chunk from any address: the first `count` elements, `stride` apart, then zeros. It reads nothing else.
 template <class T>
 CMPSHIM_DEVICE Chunk gather_chunk(const typename T::Bits* from, int count, std::int64_t stride = 1) {

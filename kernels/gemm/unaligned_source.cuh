@@ -5,6 +5,21 @@
 
 namespace cmpshim {
 
+/// The 8 elements that start `skew` elements into two neighbouring chunks.
+CMPSHIM_DEVICE Chunk chunk_within(const Chunk (&pair)[2], int skew) {
+  Word words[8];
+#pragma unroll
+  for (int i = 0; i < 8; ++i) words[i] = pair[i / 4].word[i % 4];
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = (skew & 4) != 0 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = (skew & 2) != 0 ? words[i + 1] : words[i];
+  Chunk chunk;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) chunk.word[i] = (skew & 1) != 0 ? words[i] >> 16 | words[i + 1] << 16 : words[i];
+  return chunk;
+}
+
 /// Where a chunk is not aligned, two wide loads stand for eight narrow ones. They read past both its ends, so they
 /// serve only away from the matrix's edges. A main loop has no registers for this.
 template <class T>

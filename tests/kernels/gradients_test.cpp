@@ -52,19 +52,30 @@ TEST_F(Gradients, OfAFilterAreExactOnIntegersInBothLayouts) {
   }
 }
 
-// Lines of whole chunks are read by chunks, whatever the tap's place in them.
-TEST_F(Gradients, OfAFilterAreExactAtEveryShiftAlongTheLine) {
-  for (const DType type : {DType::f16, DType::bf16}) {
-    check({.in_channels = 5, .size = {1, 3, 16}, .filter = {1, 2, 9}, .pad = {0, 0, 4}}, type);
-    check({.in_channels = 5, .size = {1, 3, 8}, .filter = {1, 1, 5}, .pad = {0, 0, 10}, .dilation = {1, 1, 3}}, type);
-    check({.in_channels = 5, .size = {1, 3, 24}, .filter = {1, 1, 9}, .pad = {}}, type);
+TEST_F(Gradients, OfAFilterAreExactWithTheWindowsOnEitherOperand) {
+  const Candidate& exchanged = *find_candidate(kernels_, "f16_conv_wgrad_half2_64x64_splitk_exchanged");
+  const std::vector<ConvCase> specs{
+      {.batch = 2, .in_channels = 72, .size = {1, 5, 16}, .beta = 1},
+      {.in_channels = 16, .size = {1, 5, 7}, .channels_last = true, .mirrored = true},
+      {.groups = 2, .in_channels = 9, .size = {3, 4, 5}, .filter = {2, 3, 4}, .pad = {1, 3, 2}, .dilation = {1, 2, 1}}};
+  for (const ConvCase& spec : specs) {
+    EXPECT_TRUE(exchanged.supports(WgradCall{{problem_of(spec, DType::f16)}}));
+    for (const DType type : {DType::f16, DType::bf16}) check(spec, type);
   }
+  EXPECT_FALSE(exchanged.supports(WgradCall{{problem_of({.in_channels = 16, .pad = {}}, DType::f16)}}));
+}
+
+TEST_F(Gradients, OfAPaddedFilterShowAnInfThatMeetsNoPadding) {
+  const Fill one_inf = [](auto place, auto channel, Random& random) {
+    return place == 5 * 12 + 5 && channel == 3 ? INFINITY : small_integers()(place, channel, random);
+  };
+  check({.in_channels = 16, .x = one_inf}, DType::f16);
+  check({.in_channels = 16, .w = one_inf}, DType::f16);
 }
 
 TEST_F(Gradients, OfAFilterStayInHalf2WhenTheyAreTiny) {
-  for (const auto& [type, size] :
-       {std::pair{DType::f16, 1e-5}, {DType::f16, 1e-6}, {DType::f16, 30.0}, {DType::bf16, 1e-12}})
-    check({.in_channels = 16,
+  for (const auto& [type, size] : {std::pair{DType::f16, 1e-5}, {DType::f16, 30.0}, {DType::bf16, 1e-12}})
+    check({.in_channels = 24,
            .out_channels = 16,
            .size = {1, 24, 24},
            .x = normal(),
