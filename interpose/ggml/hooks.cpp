@@ -50,12 +50,12 @@ void attend(Backend* backend, Tensor* out) {
 
 }  // namespace hooks
 
-/// Forks of ggml keep its names, but have other members.
+/// Forks of ggml keep its names, but have other members. A build may lengthen the name that follows all that we use.
 bool has_our_tensor(const Api& api) {
   constexpr std::size_t kHeaderBytes = 32;
   char byte = 0;
   const Tensor sample{.sizes = {2, 3, 5, 7}, .data = &byte};
-  return api.tensor_overhead() == kHeaderBytes + sizeof sample && api.data_of(&sample) == &byte &&
+  return api.tensor_overhead() >= kHeaderBytes + sizeof sample && api.data_of(&sample) == &byte &&
          api.elements_of(&sample) == 2 * 3 * 5 * 7;
 }
 

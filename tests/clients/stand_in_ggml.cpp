@@ -1,6 +1,7 @@
 // The names and the layouts of ggml's CUDA back end, over the CPU's memory. Its own kernels only count their calls.
 //
 //   FUSION         the later signature of the product
+//   LONG_NAMES     stable-diffusion.cpp's tensor, whose name is longer
 //   OTHER_PRODUCT  a signature that no version has
 //   OTHER_TENSOR   a tensor with one more member
 //   OTHER_POOL     the pool of a card without virtual memory
@@ -24,6 +25,9 @@ struct ggml_tensor {
   ggml_tensor* gradient;
   void* data;
   char rest[72];
+#elif defined(LONG_NAMES)
+  void* data;
+  char rest[176];
 #else
   void* data;
   char rest[80];

@@ -50,7 +50,7 @@ def are_right(values, bound):
     return [value != "stock" and value["error"] < bound for value in values] == [True] * len(values)
 
 
-@pytest.mark.parametrize("version", [(), ("-DFUSION",), ("-O2", "-Wl,-z,now,-z,relro")])
+@pytest.mark.parametrize("version", [(), ("-DFUSION",), ("-DLONG_NAMES",), ("-O2", "-Wl,-z,now,-z,relro")])
 def test_each_known_version_gets_our_kernels(ggml, version):
     run = ggml(f"{SMALL}, real_sum()", *version)
     assert are_right(run.values[:1], PRODUCT_BOUND)
