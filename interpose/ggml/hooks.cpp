@@ -54,9 +54,11 @@ void attend(Backend* backend, Tensor* out) {
 bool has_our_tensor(const Api& api) {
   constexpr std::size_t kHeaderBytes = 32;
   char byte = 0;
-  const Tensor sample{.sizes = {2, 3, 5, 7}, .data = &byte};
-  return api.tensor_overhead() >= kHeaderBytes + sizeof sample && api.data_of(&sample) == &byte &&
-         api.elements_of(&sample) == 2 * 3 * 5 * 7;
+  // The second is room for a longer one.
+  const Tensor samples[2] = {{.sizes = {2, 3, 5, 7}, .data = &byte}};
+  const std::size_t bytes = api.tensor_overhead() - kHeaderBytes;
+  return bytes >= sizeof(Tensor) && bytes <= sizeof samples && api.data_of(samples) == &byte &&
+         api.elements_of(samples) == 2 * 3 * 5 * 7;
 }
 
 /// A function that ggml calls directly cannot be hooked, and so stays null.

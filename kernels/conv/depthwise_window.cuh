@@ -59,18 +59,23 @@ struct WindowSums {
 
   static CMPSHIM_DEVICE float weight(Word bits) { return to_float<T>(bits); }
 
-  /// Each output's input for one tap.
-  CMPSHIM_DEVICE void take(bool is_first, Word left, Word right, float weight) {
-    const float terms[] = {mul(to_float<T>(left), weight), mul(to_float<T>(right), weight)};
+  /// One row of the filter.
+  template <int Filter, int Width>
+  CMPSHIM_DEVICE void take(bool is_first, const Word (&inputs)[Width], const float (&weights)[Filter]) {
+    for_each_cell<kWindowColumns, 1>([&](int column, int) {
 #pragma unroll
-    for (int j = 0; j < kWindowColumns; ++j) sums[j] = is_first ? terms[j] : add(sums[j], terms[j]);
+      for (int j = 0; j < Filter; ++j) {
+        const float term = mul(to_float<T>(inputs[column * (Width - Filter) + j]), weights[j]);
+        sums[column] = is_first && j == 0 ? term : add(sums[column], term);
+      }
+    });
   }
 
   CMPSHIM_DEVICE float total(int column) const { return sums[column]; }
 };
 
-/// The same in the halves of one word. The weights are scaled up, so that all underflow together is far below the
-/// output's least step, and a sum that stays finite is too small for its error to carry a bias over the top of fp16.
+/// The same in the halves of one word, with a run for each row of the filter. The weights are scaled up, so that all
+/// underflow together is far below the output's least step.
 template <>
 struct WindowSums<F16, Half2Policy> {
   using Value = Word;
@@ -80,14 +85,19 @@ struct WindowSums<F16, Half2Policy> {
 
   static CMPSHIM_DEVICE Word weight(Word bits) { return half2_mul(half2_both_low(bits), half2_from(kScale, kScale)); }
 
-  CMPSHIM_DEVICE void take(bool is_first, Word left, Word right, Word weight) {
-    sums = half2_mul_add(low_halves(left, right), weight, is_first ? 0 : sums);
+  template <int Filter>
+  CMPSHIM_DEVICE void take(bool is_first, const Word (&inputs)[Filter + 1], const Word (&weights)[Filter]) {
+    Word run = 0;
+#pragma unroll
+    for (int j = 0; j < Filter; ++j) run = half2_mul_add(low_halves(inputs[j], inputs[j + 1]), weights[j], run);
+    sums = is_first ? run : half2_join(run, sums);
   }
 
   CMPSHIM_DEVICE float total(int column) const { return column == 0 ? half2_low(sums) : half2_high(sums); }
 };
 
-/// Stores a thread's outputs. Returns false if half2 has met a sum that is not finite.
+/// Stores a thread's outputs. Returns false if half2 has met a sum that is not finite, or could carry a large bias over
+/// the top of fp16.
 template <class T, class Policy, int Filter, int Stride>
 CMPSHIM_DEVICE bool slide_window(const DepthwiseParams& params, int index) {
   using Sums = WindowSums<T, Policy>;
@@ -138,10 +148,7 @@ CMPSHIM_DEVICE bool slide_window(const DepthwiseParams& params, int index) {
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
         const int tap = down - i * Stride;
-        if (tap < 0 || tap >= Filter) continue;
-#pragma unroll
-        for (int j = 0; j < Filter; ++j)
-          sums[i].take(tap == 0 && j == 0, inputs[j], inputs[j + Stride], weights[tap][j]);
+        if (tap >= 0 && tap < Filter) sums[i].take(tap == 0, inputs, weights[tap]);
       }
     }
     float values[kRows][kWindowColumns];
@@ -164,7 +171,7 @@ CMPSHIM_DEVICE bool slide_window(const DepthwiseParams& params, int index) {
       }
     }
   }
-  return zero_if_finite == 0;
+  return !kIsHalf2<Policy> || (zero_if_finite == 0 && fabsf(bias) < trusted_limit(T::kType, 1));
 }
 
 /// With no Z and no activation.

@@ -201,7 +201,7 @@ struct Half2Depthwise : Depthwise {
     Work work = Depthwise::work(call, sms);
     work.operations[Family::hfma2] = work.operations[Family::fmul_fadd] / 4;
     work.operations[Family::fmul_fadd] /= call.problem.taps();
-    work.efficiency /= 2;
+    work.efficiency /= 2;  // the loads take as long as before
     return work;
   }
 
@@ -214,9 +214,7 @@ struct Half2Depthwise : Depthwise {
     Candidate c = candidate_of<Half2Depthwise>(Op::conv, DType::f16, "conv_half2_depthwise");
     c.needs = families({Family::hfma2});
     c.precision = Precision::balanced;
-    c.error_factor = [](const Call& call) {
-      return half2_error(static_cast<int>(std::get<ConvCall>(call).problem.taps()), 1);
-    };
+    c.error_factor = [](const Call& call) { return half2_error(2 * window_of(std::get<ConvCall>(call)) - 1, 1); };
     c.generation = 3;
     return c;
   }

@@ -173,15 +173,16 @@ WgradCall exchanged(const Call& given) {
 bool suits_exchange(const ConvProblem& p) {
   const auto keeps_its_size = [](const ConvAxis& axis) {
     const std::int64_t pad = std::int64_t{axis.filter - 1} * axis.dilation - axis.pad;
-    return axis.stride == 1 && pad >= 0 && pad <= axis.pad && axis.out >= axis.in;
+    return axis.stride == 1 && pad >= 0 && pad <= axis.pad && (axis.pad > 0 || axis.out >= axis.in);
   };
   return p.out_channels < p.in_channels && std::ranges::all_of(p.axis, keeps_its_size);
 }
 
 /// A candidate with scratch, on the exchanged call. Few output channels, as in a LoRA, then fill its tiles.
+/// Unless it is packed, fp16 then scales the input for both operands, which reaches less far.
 template <Candidate (*Make)()>
 Candidate on_exchanged() {
-  static const Candidate plain = Make();
+  static const Candidate& plain = *new Candidate(Make());  // a call may come during the exit
   Candidate c = plain;
   c.name += "_exchanged";
   c.supports = [](const Call& call) {

@@ -24,7 +24,7 @@ struct ggml_tensor {
 #ifdef OTHER_TENSOR
   ggml_tensor* gradient;
   void* data;
-  char rest[72];
+  char rest[80];
 #elif defined(LONG_NAMES)
   void* data;
   char rest[176];

@@ -375,6 +375,8 @@ TEST_F(PatchConv, LeavesABatchWhoseImagesLieTooFarApartForOneBlock) {
 
 class Half2Depthwise : public KernelTest {
  protected:
+  static Candidate kernel() { return *find_candidate(all_candidates(), "f16_conv_half2_depthwise"); }
+
   /// Checks the bounds, and gives the relative error.
   static double error_on(const Fill& x, const Fill& w) {
     const ConvFixture fixture({.groups = 4,
@@ -387,23 +389,60 @@ class Half2Depthwise : public KernelTest {
                                .w = w,
                                .check = Check::typical},
                               DType::f16);
-    const std::vector<Candidate> kernels = all_candidates();
-    const Candidate& kernel = *find_candidate(kernels, "f16_conv_half2_depthwise");
-    EXPECT_TRUE(kernel.supports(fixture.call()));
-    EXPECT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
-    fixture.expect_right({typical_bound(kernel.precision, DType::f16), kernel.error_factor(fixture.call())});
+    EXPECT_TRUE(kernel().supports(fixture.call()));
+    EXPECT_EQ(launch_with_scratch(kernel(), fixture.call()), 0);
+    fixture.expect_right({typical_bound(kernel().precision, DType::f16), kernel().error_factor(fixture.call())});
     return relative_error(fixture.output(), fixture.reference().values, DType::f16);
   }
 };
 
 TEST_F(Half2Depthwise, StaysInHalf2OnOrdinaryAndOnSmallValues) {
-  EXPECT_GT(error_on(normal(), normal(0.1)), 5e-4);
-  EXPECT_GT(error_on(normal(1e-2), normal(1e-2)), 5e-4);
+  EXPECT_GT(error_on(normal(), normal(0.1)), 4e-4);
+  EXPECT_GT(error_on(normal(1e-2), normal(1e-2)), 4e-4);
 }
 
 TEST_F(Half2Depthwise, ComputesInFp32WhatWouldOverflow) {
   EXPECT_LT(error_on(normal(1e3), normal()), 3e-4);
   EXPECT_LT(error_on(normal(1e-3), normal(1e3)), 3e-4);
+}
+
+// With one filter, no error averages out over the channels.
+TEST_F(Half2Depthwise, KeepsTheTypicalBoundWhereTheWeightsCancel) {
+  for (std::uint64_t seed = 1; seed <= 100; ++seed) {
+    const ConvFixture fixture({.in_channels = 1,
+                               .out_channels = 1,
+                               .size = {1, 40, 40},
+                               .filter = {1, 7, 7},
+                               .pad = {},
+                               .x = uniform(0, 1),
+                               .w = normal(0.1),
+                               .check = Check::typical,
+                               .seed = seed},
+                              DType::f16);
+    ASSERT_EQ(launch_with_scratch(kernel(), fixture.call()), 0);
+    fixture.expect_right({typical_bound(kernel().precision, DType::f16), kernel().error_factor(fixture.call())});
+  }
+}
+
+TEST_F(Half2Depthwise, CarriesNoBiasOverTheTop) {
+  // Their sum is just below 16, and 16 in fp16.
+  const Fill x = [](auto place, auto, Random&) { return place == 0 ? 15.9921875 : place == 1 ? 0x1p-8 : 0; };
+  const ConvFixture fixture({.in_channels = 1, .out_channels = 1, .pad = {}, .x = x, .w = constant(1)}, DType::f16);
+  const Buffer bias(sizeof(float));
+  const float top = 65504;
+  bias.write(&top);
+  auto call = std::get<ConvCall>(Call(fixture.call()));
+  call.bias = bias.data();
+  call.problem.bias_type = DType::f32;
+  ASSERT_EQ(launch_with_scratch(kernel(), call), 0);
+  EXPECT_EQ(fixture.output().front(), top);
+}
+
+TEST_F(Half2Depthwise, LeavesAnAlphaThatWouldMagnifyUnderflow) {
+  ConvCall call{problem_of({.in_channels = 1, .out_channels = 1}, DType::f16)};
+  EXPECT_TRUE(kernel().supports(call));
+  call.alpha = 2;
+  EXPECT_FALSE(kernel().supports(call));
 }
 
 class ConvScratch : public KernelTest {};
