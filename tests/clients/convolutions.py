@@ -70,7 +70,8 @@ def layers():
     yield "conv1d", nn.Conv1d(40, 72, 7, stride=2, dilation=3, padding=5), [(3, 40, 999)], plain
     yield "groups", nn.Conv2d(64, 96, 3, padding=(2, 0), groups=4), [(2, 64, 31, 33)], plain
     yield "depthwise", nn.Conv2d(64, 64, 5, padding=2, groups=64), [(2, 64, 32, 32)], channels_last
-    yield "last", nn.Conv2d(64, 96, 3, padding=1), [(2, 64, 31, 33)], channels_last
+    # Not 3 by 3, which could go to Winograd and its wider bound.
+    yield "last", nn.Conv2d(64, 96, 5, padding=2), [(2, 64, 31, 33)], channels_last
     yield "last3d", nn.Conv3d(16, 24, 3, stride=(1, 2, 2)), [(2, 16, 7, 15, 17)], channels_last
     yield "transposed", nn.ConvTranspose2d(64, 32, 4, stride=2, padding=1), [(2, 64, 24, 24)], plain
     yield "transposed3d", nn.ConvTranspose3d(8, 12, 3, 2, 1, output_padding=1, groups=2), [(1, 8, 5, 9, 9)], plain
@@ -109,14 +110,14 @@ def main(networks, folder, *types):
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = "BENCHMARK" in os.environ
-    torch.set_default_device("cuda")
     outputs = {dtype: {} for dtype in types}
+    # The values are drawn on the CPU, because rewriting can move the last bit of the GPU's random numbers.
     for name, master, shapes, run in globals()[networks]():
         for parameter in master.parameters():
             parameter.copy_(representable(parameter))
-        inputs = [representable(torch.randn(shape)) for shape in shapes]
+        inputs = [representable(torch.randn(shape)).cuda() for shape in shapes]
         for dtype in types:
-            model = nn.Module.to(copy.deepcopy(master), getattr(torch, dtype)).eval()
+            model = nn.Module.to(copy.deepcopy(master), "cuda", getattr(torch, dtype)).eval()
             try:
                 outputs[dtype][name] = run(model, *(x.to(getattr(torch, dtype)) for x in inputs)).cpu()
             except RuntimeError as error:

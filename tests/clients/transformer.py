@@ -62,13 +62,14 @@ def generate(model, tokens):
 def main(name, folder, *types):
     torch.manual_seed(0)
     attention = "sdpa" if "ROUTE" in os.environ else "eager"
-    with torch.device("cuda"):
-        master = transformers.AutoModelForCausalLM.from_config(MODELS[name], attn_implementation=attention).eval()
-        tokens = torch.randint(master.config.vocab_size, (1, 515))
+    # The values are drawn on the CPU, because rewriting can move the last bit of the GPU's random numbers.
+    master = transformers.AutoModelForCausalLM.from_config(MODELS[name], attn_implementation=attention).eval()
+    tokens = torch.randint(master.config.vocab_size, (1, 515)).cuda()
     for key, parameter in master.named_parameters():
         if key.endswith("bias"):
             parameter.normal_(0, 0.02)
         parameter.copy_((parameter * 8192).round().bfloat16() / 8192)
+    master.cuda()
 
     seconds = {}
     for dtype in types:
