@@ -1,4 +1,4 @@
-// Depthwise convolution. It computes in fp32, or in half2 where the filter is large enough for that to matter.
+// Depthwise convolution. It computes in fp32, or for some square filters in half2.
 //
 // For filters that depthwise_window.cuh does not take, a thread has a strip of outputs along the middle axis, and uses
 // each input for several taps.
@@ -130,11 +130,11 @@ struct Depthwise {
 
   /// The side of the filter, or 0 for a call that depthwise_window.cuh does not suit.
   static int window_of(const ConvCall& call) {
-    const ConvProblem p = with_long_strips(call.problem);
+    const ConvProblem& p = call.problem;
     const auto& [first, rows, columns] = p.axis;
     const bool suits = call.beta == 0 && p.activation == Activation::none && first.filter == 1 && first.pad == 0 &&
                        first.out <= ceil_div(first.in, first.stride) && rows.filter == columns.filter &&
-                       rows.stride == columns.stride && columns.dilation == 1;
+                       rows.stride == columns.stride && rows.dilation == 1 && columns.dilation == 1;
     return suits ? rows.filter : 0;
   }
 
@@ -201,7 +201,7 @@ struct Half2Depthwise : Depthwise {
     Work work = Depthwise::work(call, sms);
     work.operations[Family::hfma2] = work.operations[Family::fmul_fadd] / 4;
     work.operations[Family::fmul_fadd] /= call.problem.taps();
-    work.efficiency /= 2;  // the loads take as long as before
+    work.efficiency /= 2;  // it has as many loads as the fp32 kernel
     return work;
   }
 

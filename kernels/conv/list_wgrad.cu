@@ -152,6 +152,8 @@ struct PackedWgrad : Wgrad<T, Half2Policy, Tile, 3> {
   }
 };
 
+int exchanged_pad(const ConvAxis& axis) { return (axis.filter - 1) * axis.dilation - axis.pad; }
+
 /// With a stride of 1, the same sums run over the input's pixels, against windows of the output's gradient.
 WgradCall exchanged(const Call& given) {
   WgradCall call = std::get<WgradCall>(given);
@@ -163,7 +165,7 @@ WgradCall exchanged(const Call& given) {
   mirror_filter(p);
   for (ConvAxis& axis : p.axis) {
     std::swap(axis.in, axis.out);
-    axis.pad = (axis.filter - 1) * axis.dilation - axis.pad;
+    axis.pad = exchanged_pad(axis);
   }
   return call;
 }
@@ -172,7 +174,7 @@ WgradCall exchanged(const Call& given) {
 /// Inf.
 bool suits_exchange(const ConvProblem& p) {
   const auto keeps_its_size = [](const ConvAxis& axis) {
-    const std::int64_t pad = std::int64_t{axis.filter - 1} * axis.dilation - axis.pad;
+    const int pad = exchanged_pad(axis);
     return axis.stride == 1 && pad >= 0 && pad <= axis.pad && (axis.pad > 0 || axis.out >= axis.in);
   };
   return p.out_channels < p.in_channels && std::ranges::all_of(p.axis, keeps_its_size);

@@ -8,6 +8,7 @@
 #include "tests/support/conv_fixture.hpp"
 #include "tests/support/kernel_test.hpp"
 #include "tests/support/launch.hpp"
+#include "tests/support/problems/problem.hpp"
 #include "tests/support/reference.hpp"
 
 namespace cmpshim::test {
@@ -336,7 +337,7 @@ TEST_P(ConvKernels, AreRight) {
       SCOPED_TRACE(kernel.name + " with scratch " + std::to_string(bytes) + " on " + describe(call));
       fixture.reset_output();
       ASSERT_EQ(launch_with_scratch(kernel, call, bytes), 0);
-      fixture.expect_right({kernel.typical_factor * typical_bound(kernel.precision, type), kernel.error_factor(call)});
+      fixture.expect_right(bounds_of(kernel, call));
     }
     ran += kernel.name + " ";
   }
@@ -377,22 +378,20 @@ class Half2Depthwise : public KernelTest {
  protected:
   static Candidate kernel() { return *find_candidate(all_candidates(), "f16_conv_half2_depthwise"); }
 
-  /// Checks the bounds, and gives the relative error.
-  static double error_on(const Fill& x, const Fill& w) {
-    const ConvFixture fixture({.groups = 4,
-                               .in_channels = 1,
-                               .out_channels = 1,
-                               .size = {1, 21, 19},
-                               .filter = {1, 7, 7},
-                               .pad = {0, 3, 3},
-                               .x = x,
-                               .w = w,
-                               .check = Check::typical},
-                              DType::f16);
+  /// Checks the bounds with a 7 by 7 filter for each channel, and gives the relative error.
+  static double error_of(ConvCase spec) {
+    spec.in_channels = spec.out_channels = 1;
+    spec.filter = {1, 7, 7};
+    spec.check = Check::typical;
+    const ConvFixture fixture(spec, DType::f16);
     EXPECT_TRUE(kernel().supports(fixture.call()));
     EXPECT_EQ(launch_with_scratch(kernel(), fixture.call()), 0);
-    fixture.expect_right({typical_bound(kernel().precision, DType::f16), kernel().error_factor(fixture.call())});
+    fixture.expect_right(bounds_of(kernel(), fixture.call()));
     return relative_error(fixture.output(), fixture.reference().values, DType::f16);
+  }
+
+  static double error_on(const Fill& x, const Fill& w) {
+    return error_of({.groups = 4, .size = {1, 21, 19}, .pad = {0, 3, 3}, .x = x, .w = w});
   }
 };
 
@@ -408,20 +407,8 @@ TEST_F(Half2Depthwise, ComputesInFp32WhatWouldOverflow) {
 
 // With one filter, no error averages out over the channels.
 TEST_F(Half2Depthwise, KeepsTheTypicalBoundWhereTheWeightsCancel) {
-  for (std::uint64_t seed = 1; seed <= 100; ++seed) {
-    const ConvFixture fixture({.in_channels = 1,
-                               .out_channels = 1,
-                               .size = {1, 40, 40},
-                               .filter = {1, 7, 7},
-                               .pad = {},
-                               .x = uniform(0, 1),
-                               .w = normal(0.1),
-                               .check = Check::typical,
-                               .seed = seed},
-                              DType::f16);
-    ASSERT_EQ(launch_with_scratch(kernel(), fixture.call()), 0);
-    fixture.expect_right({typical_bound(kernel().precision, DType::f16), kernel().error_factor(fixture.call())});
-  }
+  for (std::uint64_t seed = 1; seed <= 100; ++seed)
+    EXPECT_LE(error_of({.size = {1, 40, 40}, .pad = {}, .x = uniform(0, 1), .w = normal(0.1), .seed = seed}), 1.5e-3);
 }
 
 TEST_F(Half2Depthwise, CarriesNoBiasOverTheTop) {
