@@ -85,7 +85,7 @@ void conv_implicit(const ImplicitParams params) {
   if (along_pixels.template takes_quads<T, Policy>(total)) {
     float turned[Tile::kThreadCols][Tile::kThreadRows];
     for_each_cell<Tile::kThreadRows, Tile::kThreadCols>([&](int i, int j) { turned[j][i] = total[i][j]; });
-    along_pixels.template store_quads<T, TurnedTile<Tile>>(col0, row0, turned);
+    along_pixels.template store_quads<T, Policy, TurnedTile<Tile>>(col0, row0, turned);
   } else {
     epilogue_of(conv, group, params.quads == Quads::along_channels)
         .template store_tile<T, Policy, Tile>(row0, col0, total, shared.product.stages);

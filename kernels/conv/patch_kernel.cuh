@@ -246,13 +246,14 @@ CMPSHIM_DEVICE void store_patch(const PatchPlace& place, const PatchOutputs& out
   const ConvProblem& p = call.problem;
   if (octet.channels <= 0) return;
   if (call.beta != 0 || p.activation != Activation::none ||
-      (call.bias != nullptr && may_pass_the_top<T, PatchPolicy<T>>(total, call.alpha)))
+      (call.bias != nullptr && has_large_totals<T, PatchPolicy<T>>(total, call.alpha)))
     return store_one_by_one<T>(place, octet, total);
   if (call.alpha != 1) for_each_cell<4, 8>([&](int i, int j) { total[i][j] = mul(call.alpha, total[i][j]); });
   if (call.bias != nullptr) {
     float biases[8];
     load_vector<F32>(terms.biases, 0, biases);
     for_each_cell<4, 8>([&](int i, int j) { total[i][j] = add(total[i][j], biases[j]); });
+    hold_finite<T, PatchPolicy<T>>(total);
   }
   Bits* const y = static_cast<Bits*>(call.y) + place.first_image() * p.y.n +
                   (place.group() * p.out_channels + octet.first_channel) * p.y.c + octet.phase * p.y.space[2];

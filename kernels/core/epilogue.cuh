@@ -11,14 +11,34 @@ CMPSHIM_DEVICE float trusted_limit(DType output, float alpha) {
   return mul(output == DType::f16 ? 0x1p15F : 0x1p126F, approx_reciprocal(clamped(fabsf(alpha), 0x1p-100F, 0x1p100F)));
 }
 
-/// Whether the error of a half2 total could carry it, with another term, over the top of fp16. Below 256 that error is
-/// less than the rounding there.
+/// A sum of a half2 total and another term stays finite in fp16 if only the error of a total of that size carries it
+/// over.
+CMPSHIM_DEVICE float held_finite(float value, float total) {
+  const bool is_near = fabsf(value) < add(65520.0F, mul(fabsf(total), 0x1p-5F));
+  return is_near ? clamped(value, -65504.0F, 65504.0F) : value;
+}
+
+/// Below this, totals need not be kept for `held_finite`: taking them as this large costs less than the last rounding.
+inline constexpr float kSmallTotal = 256;
+
+/// For sums whose totals were small.
 template <class T, class Policy, int R, int C>
-CMPSHIM_DEVICE bool may_pass_the_top(const float (&total)[R][C], float alpha) {
+CMPSHIM_DEVICE void hold_finite(float (&value)[R][C]) {
+  if constexpr (kIsHalf2<Policy> && kIsF16<T>) {
+    float largest = 0;
+    for_each_cell<R, C>([&](int i, int j) { largest = fmaxf(largest, fabsf(value[i][j])); });
+    if (largest >= 65520) [[unlikely]]
+      for_each_cell<R, C>([&](int i, int j) { value[i][j] = held_finite(value[i][j], kSmallTotal); });
+  }
+}
+
+/// Whether any total is too large for `hold_finite`.
+template <class T, class Policy, int R, int C>
+CMPSHIM_DEVICE bool has_large_totals(const float (&total)[R][C], float alpha) {
   float largest = 0;
   if (kIsHalf2<Policy> && kIsF16<T>)
     for_each_cell<R, C>([&](int i, int j) { largest = fmaxf(largest, fabsf(total[i][j])); });
-  return mul(largest, fabsf(alpha)) >= 256;
+  return mul(largest, fabsf(alpha)) >= kSmallTotal;
 }
 
 /// One output matrix. C is not read when beta is 0, and each element of it only by the thread that writes it in D.
@@ -45,16 +65,12 @@ struct Epilogue {
     return bias == nullptr ? 0 : load_element(bias, bias_type, layout.bias(row, col));
   }
 
-  /// A half2 total below `trusted_limit` can still come near the top of fp16 with C or the bias. If only its possible
-  /// error carries it over, the output stays finite.
+  /// A half2 total below `trusted_limit` can still come near the top of fp16 with C or the bias.
   template <class Policy = SplitPolicy>
   CMPSHIM_DEVICE void store(int row, int col, float total) const {
     const float scaled = mul(alpha, total);
     float value = add(add(scaled, mul(beta, c_at(row, col))), bias_at(row, col));
-    if (kIsHalf2<Policy> && type == DType::f16 && fabsf(scaled) < 0x1p15F) {
-      const float excess = add(fabsf(value), -65504.0F);
-      if (excess > 0 && excess < mul(fabsf(scaled), 0x1p-5F)) value = copysignf(65504.0F, value);
-    }
+    if (kIsHalf2<Policy> && type == DType::f16 && fabsf(scaled) < 0x1p15F) value = held_finite(value, scaled);
     store_element(d, type, layout.d(row, col), activate(activation, value));
   }
 
@@ -75,7 +91,7 @@ struct Epilogue {
                  !barrier_any(needs_care<T, Policy>(total));
     }
     if (by_lines || takes_quads<T, Policy>(total)) {
-      finish_values<T, Tile>(row0, col0, total);
+      finish_values<T, Policy, Tile>(row0, col0, total);
       if (by_lines) {
         write_lines<T, Tile>(row0, col0, total, reinterpret_cast<Held&>(spare));
       } else {
@@ -102,9 +118,9 @@ struct Epilogue {
     }
   }
 
-  template <class T, class Tile>
+  template <class T, class Policy, class Tile>
   CMPSHIM_DEVICE void store_quads(int row0, int col0, float (&total)[Tile::kThreadRows][Tile::kThreadCols]) const {
-    finish_values<T, Tile>(row0, col0, total);
+    finish_values<T, Policy, Tile>(row0, col0, total);
     write_quads<T, Tile>(row0, col0, total);
   }
 
@@ -130,10 +146,10 @@ struct Epilogue {
            layout.fits_quads(static_cast<const Bits*>(d), beta == 0 ? nullptr : static_cast<const Bits*>(c));
   }
 
-  /// Only `store` takes care at the top of fp16.
+  /// Only `store` keeps the totals, for the top of fp16.
   template <class T, class Policy, int R, int C>
   CMPSHIM_DEVICE bool needs_care(const float (&total)[R][C]) const {
-    return (beta != 0 || bias != nullptr) && may_pass_the_top<T, Policy>(total, alpha);
+    return (beta != 0 || bias != nullptr) && has_large_totals<T, Policy>(total, alpha);
   }
 
   /// f(row, col, the first of four values), for those of this thread that start inside the matrix.
@@ -148,7 +164,7 @@ struct Epilogue {
   }
 
   /// Turns totals into outputs, but for the rounding.
-  template <class T, class Tile>
+  template <class T, class Policy, class Tile>
   CMPSHIM_DEVICE void finish_values(int row0, int col0, float (&value)[Tile::kThreadRows][Tile::kThreadCols]) const {
     using Bits = typename T::Bits;
     constexpr int kRows = Tile::kThreadRows;
@@ -185,6 +201,7 @@ struct Epilogue {
       bias_type == T::kType ? load(T{}) : load(F32{});
       change_each([&](float v, int i, int j) { return add(v, terms[kByRow ? i : j]); });
     }
+    if (beta != 0 || bias != nullptr) hold_finite<T, Policy>(value);
     if (activation == Activation::gelu) {
       change_each([](float v, int, int) { return gelu_tanh(v); });
     } else if (activation != Activation::none) {

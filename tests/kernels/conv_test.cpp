@@ -411,20 +411,6 @@ TEST_F(Half2Depthwise, KeepsTheTypicalBoundWhereTheWeightsCancel) {
     EXPECT_LE(error_of({.size = {1, 40, 40}, .pad = {}, .x = uniform(0, 1), .w = normal(0.1), .seed = seed}), 1.5e-3);
 }
 
-TEST_F(Half2Depthwise, CarriesNoBiasOverTheTop) {
-  // Their sum is just below 16, and 16 in fp16.
-  const Fill x = [](auto place, auto, Random&) { return place == 0 ? 15.9921875 : place == 1 ? 0x1p-8 : 0; };
-  const ConvFixture fixture({.in_channels = 1, .out_channels = 1, .pad = {}, .x = x, .w = constant(1)}, DType::f16);
-  const Buffer bias(sizeof(float));
-  const float top = 65504;
-  bias.write(&top);
-  auto call = std::get<ConvCall>(Call(fixture.call()));
-  call.bias = bias.data();
-  call.problem.bias_type = DType::f32;
-  ASSERT_EQ(launch_with_scratch(kernel(), call), 0);
-  EXPECT_EQ(fixture.output().front(), top);
-}
-
 TEST_F(Half2Depthwise, LeavesAnAlphaThatWouldMagnifyUnderflow) {
   ConvCall call{problem_of({.in_channels = 1, .out_channels = 1}, DType::f16)};
   EXPECT_TRUE(kernel().supports(call));
@@ -454,6 +440,35 @@ TEST_F(ConvScratch, WhatItHeldBeforeChangesNoBit) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cases, ConvKernels, testing::ValuesIn(conv_cases()), testing::PrintToStringParamName());
+
+using Half2Conv = KernelTest;
+
+TEST_F(Half2Conv, CarriesNoBiasOverTheTop) {
+  // The first output's sum is just below 16, and 16 in fp16.
+  const Fill x = [](auto place, auto channel, Random&) {
+    return channel > 0 ? 0 : place == 0 ? 15.9921875 : place == 1 ? 0x1p-8 : 0;
+  };
+  const std::vector<float> tops(8, 65504);
+  const Buffer bias(sizeof(float) * tops.size());
+  bias.write(tops.data());
+  int ran = 0;
+  for (const int channels : {1, 8}) {
+    const ConvFixture fixture(
+        {.in_channels = channels, .out_channels = channels, .size = {1, 10, 10}, .pad = {}, .x = x, .w = constant(1)},
+        f16);
+    ConvCall call = fixture.call();
+    call.bias = bias.data();
+    call.problem.bias_type = f32;
+    for (const Candidate& kernel : all_candidates()) {
+      if (kernel.precision == Precision::exact || !takes(kernel, call)) continue;
+      fixture.reset_output();
+      ASSERT_EQ(launch_with_scratch(kernel, call), 0);
+      EXPECT_EQ(fixture.output().front(), 65504) << kernel.name;
+      ++ran;
+    }
+  }
+  EXPECT_GE(ran, 8);
+}
 
 }  // namespace
 }  // namespace cmpshim::test
