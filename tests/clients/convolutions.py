@@ -70,7 +70,7 @@ def layers():
     yield "conv1d", nn.Conv1d(40, 72, 7, stride=2, dilation=3, padding=5), [(3, 40, 999)], plain
     yield "groups", nn.Conv2d(64, 96, 3, padding=(2, 0), groups=4), [(2, 64, 31, 33)], plain
     yield "depthwise", nn.Conv2d(64, 64, 5, padding=2, groups=64), [(2, 64, 32, 32)], channels_last
-    # Not 3 by 3, which could go to Winograd and its wider bound.
+    yield "winograd_last", nn.Conv2d(64, 96, 3, padding=1), [(2, 64, 31, 33)], channels_last
     yield "last", nn.Conv2d(64, 96, 5, padding=2), [(2, 64, 31, 33)], channels_last
     yield "last3d", nn.Conv3d(16, 24, 3, stride=(1, 2, 2)), [(2, 16, 7, 15, 17)], channels_last
     yield "transposed", nn.ConvTranspose2d(64, 32, 4, stride=2, padding=1), [(2, 64, 24, 24)], plain
