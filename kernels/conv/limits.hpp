@@ -7,6 +7,9 @@
 
 namespace cmpshim {
 
+/// The sums of a filter's gradient mostly cancel. Of so few, all may, and then it has half2's worst error.
+inline constexpr int kLeastHalf2Weights = 32;
+
 /// What every convolution kernel assumes: pixels, channels and positions in 32 bits, and a bounded number of launches.
 inline bool is_within_limits(const ConvProblem& p) {
   constexpr std::int64_t kLargest = std::int64_t{1} << 30;

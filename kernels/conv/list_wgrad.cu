@@ -10,9 +10,6 @@
 namespace cmpshim {
 namespace {
 
-/// A gradient's sums mostly cancel. Of so few, all may, and then the whole filter has half2's worst error.
-constexpr int kLeastHalf2Weights = 32;
-
 /// Whether the filter's taps and channels lie in the order of the windows, in aligned fours.
 bool stores_quads(const WgradParams& params) {
   const ConvProblem& p = params.call.problem;
@@ -200,6 +197,8 @@ Candidate on_exchanged() {
 
 }  // namespace
 
+Candidate strip_wgrad_candidate();
+
 std::vector<Candidate> wgrad_candidates() {
   std::vector<Candidate> list;
   Wgrad<F16, Half2Policy, Tile64x64, 3>::add_to(list);
@@ -217,6 +216,7 @@ std::vector<Candidate> wgrad_candidates() {
   Wgrad<F16, SplitPolicy, Tile32x64>::add_to(list);
   Wgrad<BF16, SplitPolicy, Tile32x64>::add_to(list);
   Wgrad<F32, SplitPolicy, Tile32x64>::add_to(list);
+  list.push_back(strip_wgrad_candidate());
   return of_generation(3, list);
 }
 

@@ -1,4 +1,11 @@
-tiled_sources += files('list_float.cu', 'list_half2.cu', 'list_packed.cu', 'list_patch.cu', 'list_wgrad.cu')
+tiled_sources += files(
+    'list_float.cu',
+    'list_half2.cu',
+    'list_packed.cu',
+    'list_patch.cu',
+    'list_wgrad.cu',
+    'list_wgrad_strips.cu',
+)
 kernel_sources += files(
     'list_depthwise.cu',
     'list_direct.cu',

@@ -105,6 +105,8 @@ CMPSHIM_DEVICE int lowest_bit(std::uint64_t bits) { return __ffsll(static_cast<l
 CMPSHIM_DEVICE int count_bits(std::uint64_t bits) { return __popcll(bits); }
 CMPSHIM_DEVICE Word low_halves(Word first, Word second) { return __byte_perm(first, second, 0x5410); }
 CMPSHIM_DEVICE Word high_halves(Word first, Word second) { return __byte_perm(first, second, 0x7632); }
+CMPSHIM_DEVICE Word low_and_high(Word first, Word second) { return __byte_perm(first, second, 0x7610); }
+CMPSHIM_DEVICE Word high_and_low(Word first, Word second) { return __byte_perm(first, second, 0x5432); }
 
 // fp32 and fp64. The explicit rounding mode also stops the driver from fusing these when it compiles our PTX.
 

@@ -89,6 +89,24 @@ void draw_geometry(Draw& draw, ConvCase& s) {
   }
 }
 
+/// A 3 by 3 filter that keeps the size of images with an even width.
+void draw_padded_3x3(Draw& draw, ConvCase& s) {
+  s.groups = draw.among({1, 1, 1, 3});
+  s.in_channels = draw.extent(24, 100);
+  s.out_channels = draw.extent(12, 20);
+  s.size = {1, draw.extent(40, 100), draw.one_in(2) ? 8 * draw.extent(5, 20) : 2 * draw.extent(20, 80)};
+}
+
+/// Only pixels that meet no padding keep an Inf or NaN.
+Fill finite_at_the_border(const Fill& fill, const Sizes& size) {
+  return [=](auto place, auto channel, Random& random) {
+    const auto [row, column] = std::div(static_cast<int>(place), size[2]);
+    const bool is_inside = row % size[1] > 0 && row % size[1] < size[1] - 1 && column > 0 && column < size[2] - 1;
+    const double value = fill(place, channel, random);
+    return is_inside || std::isfinite(value) ? value : 1;
+  };
+}
+
 }  // namespace
 
 std::optional<Problem> draw_conv(Draw& draw, DType type, const Wanted& wanted) {
@@ -136,11 +154,12 @@ std::optional<Problem> draw_wgrad(Draw& draw, DType type, const Wanted& wanted) 
              .offset = draw.slack(),
              .gap = draw.slack(),
              .seed = draw.random()};
-  draw_geometry(draw, s);
+  const bool stays_padded = draw.one_in(8);
+  stays_padded ? draw_padded_3x3(draw, s) : draw_geometry(draw, s);
   draw_epilogue(draw, s);
   s.activation = Activation::none;
   // A gradient that is not finite also meets the padding, which counts as zeros.
-  if (draw.theme == Theme::not_finite) s.pad = s.more_at_end = {};
+  if (draw.theme == Theme::not_finite && !stays_padded) s.pad = s.more_at_end = {};
   const ConvProblem p = problem_of(s, type);
   if (std::ranges::any_of(p.axis, [](const ConvAxis& axis) { return axis.out < 1; }) ||
       !draw.affords(products(p), least_bytes(p) / size_of(type)) || !wanted(WgradCall{{p}}))
@@ -150,6 +169,10 @@ std::optional<Problem> draw_wgrad(Draw& draw, DType type, const Wanted& wanted) 
   const bool gradient_leads = draw.one_in(2);
   (gradient_leads ? s.w : s.x) = draw.values(type, gradient_leads ? p.y.n : p.x.n, range);
   (gradient_leads ? s.x : s.w) = draw.partner(type, gradient_leads ? p.x.n : p.y.n, range);
+  if (stays_padded) {
+    s.x = finite_at_the_border(s.x, s.size);
+    s.w = finite_at_the_border(s.w, s.size);
+  }
   s.check =
       check_for(draw.theme, std::min(p.in_channels, p.out_channels) < 8 || p.pixels() < 8 ? 0 : p.groups * p.w_group,
                 Activation::none);

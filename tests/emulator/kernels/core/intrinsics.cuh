@@ -81,6 +81,8 @@ inline int lowest_bit(std::uint64_t bits) { return bits == 0 ? -1 : std::countr_
 inline int count_bits(std::uint64_t bits) { return std::popcount(bits); }
 CMPSHIM_INLINE inline Word low_halves(Word first, Word second) { return (first & 0xffffU) | second << 16; }
 CMPSHIM_INLINE inline Word high_halves(Word first, Word second) { return first >> 16 | (second & 0xffff0000U); }
+inline Word low_and_high(Word first, Word second) { return low_halves(first, second >> 16); }
+inline Word high_and_low(Word first, Word second) { return low_halves(first >> 16, second); }
 
 CMPSHIM_INLINE inline float mul(float a, float b) { return a * b; }
 CMPSHIM_INLINE inline float add(float a, float b) { return a + b; }
