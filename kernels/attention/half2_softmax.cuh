@@ -95,13 +95,12 @@ class TileSoftmax {
     for (int i = 0; i < 2; ++i) {
       const Word first = fold<kPairs>(pairs, 2 * i, half2_max);
       const Word second = fold<kPairs>(pairs, 2 * i + 1, half2_max);
-      tops[i] = half2_max(low_halves(first, second), high_halves(first, second));
+      tops[i] = half2_tops(first, second);
     }
-    const auto across = [](Word value, int lanes) { return as_word(warp_exchange(as_float(value), lanes)); };
     const bool is_upper = kept_row() >= 2;
-    Word top = half2_max(is_upper ? tops[1] : tops[0], across(is_upper ? tops[0] : tops[1], 4));
-    top = half2_max(top, across(top, 2));
-    top = half2_max(top, across(top, 8));
+    Word top = half2_max(is_upper ? tops[1] : tops[0], half2_across(is_upper ? tops[0] : tops[1], 4));
+    top = half2_max(top, half2_across(top, 2));
+    top = half2_max(top, half2_across(top, 8));
     return half2_low(top >> (kept_row() % 2 * 16));
   }
 

@@ -1,4 +1,4 @@
-tiled_sources += files('backward/list.cu', 'cross.cu', 'list_half2.cu')
+tiled_sources += files('backward/list.cu', 'cross/backward.cu', 'cross/forward.cu', 'list_half2.cu')
 kernel_sources += files(
     'backward/pack.cu',
     'backward/reference.cu',

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/core/math.cuh"
+#include "kernels/core/pairs.cuh"
 
 namespace cmpshim {
 
@@ -37,6 +38,28 @@ CMPSHIM_DEVICE float root_of(float square) {
   return mul(square, approx_inverse_root(square));
 }
 
+/// The same moments, of values over 16, as the two halves of a word. Those of a row's parts add up. A value above 256
+/// makes them infinite, and no row seems much shorter than 1.
+struct Half2Moments {
+  static CMPSHIM_DEVICE Word of(const Chunk& values) {
+    Word squares = 0;
+    Word fourths = 0;
+#pragma unroll
+    for (const Word pair : values.word) {
+      const Word square = half2_mul(half2_mul(pair, half2_power_of_two(-8)), pair);
+      squares = half2_join(square, squares);
+      fourths = half2_mul_add(square, square, fourths);
+    }
+    return half2_totals(squares, fourths);
+  }
+
+  static CMPSHIM_DEVICE float squared_size(Word moments, int length) {
+    const auto count = static_cast<float>(length);
+    const float fourths = add(half2_high(moments), mul(count, 0x1p-25F));  // with what may have underflowed
+    return mul(larger_or_nan(half2_low(moments), root_of(mul(fourths, mul(count, 1.0F / 3)))), 256.0F);
+  }
+};
+
 /// A score is summed in runs of up to 16 steps, each in two lanes. So many runs are joined before their lanes are.
 inline constexpr int kRunsAtOnce = 4;
 
@@ -50,6 +73,14 @@ struct ScoreError {
   static ScoreError in_float(int dim, int runs, float scale) {
     const float of_end = 1.5e-7F / static_cast<float>(runs);
     return {4.1e-7F * scale * scale / static_cast<float>(dim), of_end, of_end};
+  }
+
+  /// Of up to 64 channels, whose runs and lanes are all joined in fp16.
+  static ScoreError of_two_runs(int dim, float scale) {
+    ScoreError error = in_float(dim, dim > 32 ? 2 : 1, scale);
+    if (dim > 32) error.of_end += 5.4e-8F;
+    error.of_norms *= dim > 32 ? 1.15F : 1;
+    return error;
   }
 
   /// All joins are in fp16. Q and K have been rounded once, and their norms give scores in units of ln 2.

@@ -1,7 +1,9 @@
-// Attention over a few keys, as along the frames of a video. It is bound by memory, and computes in fp32.
+// Attention over a few keys, as along the frames of a video. Its scores are in fp32, and the weighted sum is in fp32
+// or in half2.
 //
 // A thread owns two rows, and holds all of their scores. A block takes as many units as have rows for its threads, or
 // some rows of one unit. It passes their K, and then their V, through shared memory, a slab of channels at a time.
+#include "kernels/attention/half2_mean.cuh"
 #include "kernels/attention/mask.cuh"
 #include "kernels/core/divisor.cuh"
 #include "kernels/core/streaming.cuh"
@@ -58,7 +60,7 @@ class ShortRows {
       });
     };
     fetch(0);
-    for_each_octet(call_.k, call_.dim, [&](int channel, const Chunk* of_keys) {
+    for_each_octet<F32>(call_.k, call_.dim, [&](int channel, const Chunk* of_keys) {
       float q[2][8];
       for_each_cell<2, 8>([&](int r, int i) { q[r][i] = next[r][i]; });
       if (channel + 8 < call_.dim) fetch(channel + 8);
@@ -68,8 +70,8 @@ class ShortRows {
     });
   }
 
-  /// Turns scores into weights that sum to 1.
-  CMPSHIM_DEVICE void soften(Scores& scores) const {
+  /// Turns scores into weights that sum to `wanted`.
+  CMPSHIM_DEVICE void soften(Scores& scores, float wanted) const {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       float(&row)[MostKeys] = scores[r];
@@ -86,7 +88,7 @@ class ShortRows {
         row[key] = approx_exp(add(row[key], -exponent_base(top)));
         sum = add(sum, row[key]);
       });
-      const float scale = normaliser(sum);
+      const float scale = mul(normaliser(sum), wanted);
       for_each_key([&](int key) { row[key] = mul(row[key], scale); });
       if (call_.log_sums != nullptr && r < real_rows_)
         *call_.log_sum_of(batch_, head_[r], query_[r]) = log_sum(top, sum);
@@ -94,7 +96,7 @@ class ShortRows {
   }
 
   CMPSHIM_DEVICE void weigh(const Scores& weights) const {
-    for_each_octet(call_.v, call_.value_dim, [&](int channel, const Chunk* of_keys) {
+    for_each_octet<F32>(call_.v, call_.value_dim, [&](int channel, const Chunk* of_keys) {
       float sums[2][8] = {};
       for_each_value(of_keys, [&](int r, int key, int i, float v) {
         sums[r][i] = SplitPolicy::mul_add(weights[r][key], v, sums[r][i]);
@@ -103,6 +105,26 @@ class ShortRows {
       for (int r = 0; r < 2; ++r) {
         if (r < real_rows_)
           store_some<T>(call_.out.data, start(call_.out, r) + channel, call_.value_dim - channel, sums[r]);
+      }
+    });
+  }
+
+  CMPSHIM_DEVICE void weigh_in_half2(const Scores& weights) const {
+    Word pairs[MostKeys][1] = {};
+    for_each_key([&](int key) { pairs[key][0] = half2_from(weights[0][key], weights[1][key]); });
+    auto* const out = static_cast<F16::Bits*>(call_.out.data);
+    F16::Bits* const starts[2] = {out + start(call_.out, 0), out + start(call_.out, 1)};
+    for_each_octet<F16>(call_.v, call_.value_dim, [&](int channel, const Chunk* of_keys) {
+      Diagonals<1> runs[MostKeys / kMeanRun];
+      for_each_key([&](int key) { runs[key / kMeanRun].add(pairs[key], of_keys[key]); });
+      if constexpr (MostKeys > kMeanRun) runs[0].add(runs[1]);
+      Chunk rows[2];
+      runs[0].to_rows(rows);
+      to_means(rows, [&](auto add_key) { for_each_key([&](int key) { add_key(pairs[key], of_keys[key]); }); });
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        if (r < real_rows_)
+          store_octet(starts[r] + channel, rows[r], call_.value_dim - channel, params_.has_whole_octets);
       }
     });
   }
@@ -131,28 +153,30 @@ class ShortRows {
     });
   }
 
-  /// Shared memory holds floats as [unit][octet][key], with a gap after each octet's keys to spread them over the
-  /// banks.
+  /// Shared memory holds `Held` values as [unit][octet][key], with a gap after each octet's keys to spread them over
+  /// the banks.
+  template <class Held>
   CMPSHIM_DEVICE Chunk* staged(int unit, int octet) const {
     auto& chunks = shared_memory<Chunk[2 * ShortParams::kSharedOctets + ShortParams::kSharedOctets / 4]>();
-    return chunks + (unit * params_.slab.value + octet) * (2 * params_.keys.value + 1);
+    return chunks + (unit * params_.slab.value + octet) * (8 / kPerChunk<Held> * params_.keys.value + 1);
   }
 
   /// f(the first of eight channels, their values for each key of this thread's unit)
-  template <class F>
+  template <class Held, class F>
   CMPSHIM_DEVICE void for_each_octet(const HeadTensor& tensor, int channels, F f) const {
 #pragma unroll 1
     for (int channel = 0; channel < channels;) {
       barrier();
-      stage(tensor, channel, channels);
+      stage<Held>(tensor, channel, channels);
       barrier();
 #pragma unroll 1
       for (int octet = 0; octet < params_.slab.value && channel < channels; ++octet, channel += 8)
-        f(channel, staged(unit_, octet));
+        f(channel, staged<Held>(unit_, octet));
     }
   }
 
   /// Keys and channels past the end are zeros.
+  template <class Held>
   CMPSHIM_DEVICE void stage(const HeadTensor& tensor, int first_channel, int channels) const {
     constexpr int kAtOnce = 5;
     const int count = units_ * params_.keys.value * params_.slab.value;
@@ -166,7 +190,7 @@ class ShortRows {
           int unit = smaller(first + n * ShortParams::kThreads, count - 1);
           const int octet = params_.slab.take(unit);
           const int key = params_.keys.take(unit);
-          to[n] = staged(unit, octet) + 2 * key;
+          to[n] = staged<Held>(unit, octet) + 8 / kPerChunk<Held> * key;
           int batch = first_unit_ + unit;
           const int kv_head = params_.kv_heads.take(batch);
           octets[n].load(whole, tensor.data, tensor.offset(batch, kv_head, key), first_channel + 8 * octet,
@@ -175,10 +199,15 @@ class ShortRows {
       });
 #pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {
-        float values[8];
+        const bool is_real = first + n * ShortParams::kThreads < count;
+        if constexpr (kIsF16<Held>) {
+          if (is_real) *to[n] = octets[n].chunks[0];
+        } else {
+          float values[8];
 #pragma unroll
-        for (int i = 0; i < 8; ++i) values[i] = octets[n][i];
-        if (first + n * ShortParams::kThreads < count) store_vector<F32>(to[n], 0, values);
+          for (int i = 0; i < 8; ++i) values[i] = octets[n][i];
+          if (is_real) store_vector<F32>(to[n], 0, values);
+        }
       }
     }
   }
@@ -191,18 +220,24 @@ class ShortRows {
   int batch_, head_[2], query_[2];
 };
 
-template <class T, int MostKeys>
+template <class T, class Policy, int MostKeys>
 CMPSHIM_KERNEL(ShortParams::kThreads, MostKeys == ShortParams::kMostKeys ? 6 : 8)
 void attention_short(const ShortParams params) {
   const ShortRows<T, MostKeys> rows(params);
   typename ShortRows<T, MostKeys>::Scores scores = {};
   rows.score(scores);
-  rows.soften(scores);
-  rows.weigh(scores);
+  if constexpr (kIsHalf2<Policy>) {
+    rows.soften(scores, power_of_two(kWeightSumExponent));
+    rows.weigh_in_half2(scores);
+  } else {
+    rows.soften(scores, 1);
+    rows.weigh(scores);
+  }
 }
 
 namespace {
 
+template <class Policy>
 struct ShortAttention {
   using OpCall = AttentionCall;
 
@@ -237,18 +272,24 @@ struct ShortAttention {
   static Work work(const AttentionCall& c, Sms sms) {
     const ShortParams p = params_of(c);
     const double threads = static_cast<double>(blocks(p)) * ShortParams::kThreads;
-    Work work = streaming_work(c.least_bytes(), 4 * threads * p.keys.value * (c.dim + c.value_dim + 8));
+    Work work = streaming_work(c.least_bytes(), 4 * threads * p.keys.value * (c.dim + 8));
+    add_arithmetic<F16, Policy>(work, 2 * threads * p.keys.value * c.value_dim, INFINITY, 0);
     work.efficiency = 0.6 * std::min(1.0, threads / (256.0 * sms.count));
     return work;
   }
 
   static int queue(const AttentionCall& c, Scratch /*scratch*/) {
     const ShortParams p = params_of(c);
-    return for_type(c.type, [&]<class T>(T) {
+    const auto queue_as = [&]<class T>(T) {
       constexpr int kMost = ShortParams::kMostKeys;
-      return launch(c.keys <= kMost / 2 ? attention_short<T, kMost / 2> : attention_short<T, kMost>, blocks(p),
-                    p.kThreads, c.stream, p);
-    });
+      return launch(c.keys <= kMost / 2 ? attention_short<T, Policy, kMost / 2> : attention_short<T, Policy, kMost>,
+                    blocks(p), p.kThreads, c.stream, p);
+    };
+    if constexpr (kIsHalf2<Policy>) {
+      return queue_as(F16{});
+    } else {
+      return for_type(c.type, queue_as);
+    }
   }
 };
 
@@ -256,9 +297,15 @@ struct ShortAttention {
 
 std::vector<Candidate> short_attention_candidates() {
   std::vector<Candidate> list;
-  add_for_each_type<ShortAttention>(list, Op::attention, "attention_short");
+  add_for_each_type<ShortAttention<SplitPolicy>>(list, Op::attention, "attention_short");
+  list = of_generation(1, list);
+  Candidate& half2 =
+      list.emplace_back(candidate_of<ShortAttention<Half2Policy>>(Op::attention, DType::f16, "attention_half2_short"));
+  half2.needs = families({Family::fmul_fadd, PolicyTraits<Half2Policy>::kFamily});
+  half2.precision = Precision::balanced;
+  half2.generation = 3;
   for (Candidate& candidate : list) candidate.typical_factor = 2;
-  return of_generation(1, list);
+  return list;
 }
 
 }  // namespace cmpshim

@@ -23,11 +23,13 @@ FAMILIES = {
     "few": ["attention_few"],
     "few_ranges": ["attention_few_ranges"],
     "short": ["attention_short"],
+    "half2_short": ["attention_half2_short"],
     "half2_cross": ["attention_half2_cross"],
     "staged": ["softmax_staged"],
     "rows": ["norm_rows", "softmax_rows"],
     "segments": ["norm_segments", "softmax_segments"],
     "backward_half2": ["attention_backward_half2", "attention_half2_64"],
+    "backward_half2_cross": ["attention_backward_half2_cross", "attention_half2_cross"],
     "backward_split": ["attention_backward_split", "attention_split_64"],
     "backward_ffma": ["attention_backward_ffma", "attention_ffma_128"],
     "syev": ["eigh_syev"],
@@ -37,7 +39,7 @@ FAMILIES = {
 
 def pins(family):
     types = ("f32", "f64", "c64", "c128") if family.startswith("syev") else ("f16", "bf16", "f32")
-    types = ("f16",) if family == "half2_cross" else types
+    types = ("f16",) if "half2_" in family else types
     return "".join(f"[[pin]]\nuse = '{dtype}_{name}'\n" for name in FAMILIES[family] for dtype in types)
 
 

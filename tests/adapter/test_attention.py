@@ -70,9 +70,9 @@ def inputs(dtype, batch=1, heads=2, kv_heads=None, queries=70, keys=97, dim=64, 
 
 def sizes_for(family):
     few = {"queries": 3, "keys": 300}
-    return {"few": few, "few_ranges": few, "short": {"queries": 9, "keys": 27}, "half2_cross": {"keys": 77}}.get(
-        family, {}
-    )
+    short = {"queries": 9, "keys": 27}
+    sizes = {"few": few, "few_ranges": few, "short": short, "half2_short": short, "half2_cross": {"keys": 77}}
+    return sizes.get(family, {})
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -111,11 +111,18 @@ def test_decoding(family, dim, value_dim, dtype):
         check(family, q, k, v, enable_gqa=True)
 
 
-@pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("family", ["short"])
+@pytest.mark.parametrize(("family", "dtype"), [*itertools.product(["short"], TYPES), ("half2_short", "float16")])
 def test_attention_over_frames(family, dtype):
     for queries, keys, dim in [(16, 16, 40), (25, 25, 160), (1, 32, 9), (131, 3, 64)]:
         check(family, *inputs(dtype, 5, 4, 2, queries, keys, dim), enable_gqa=True, is_causal=keys == 25)
+
+
+@pytest.mark.parametrize("family", ["half2_short"])
+def test_a_mean_over_frames_in_half2_holds_values_of_any_size(family):
+    q, k, v = inputs("float16", 8, queries=16, keys=16, dim=40, deviation=3)
+    assert check(family, q, k, v) > 3e-4, "it fled to fp32"
+    for values in (v * 2e-4, v * 1e4, torch.full_like(v, 65504)):
+        check(family, q, k, values)
 
 
 @pytest.mark.parametrize("deviation", [1, 1.5, 2, 3, 5, 30])
@@ -184,7 +191,7 @@ def test_a_fully_masked_row_is_as_in_pytorchs_fp32(family):
 
 
 @pytest.mark.parametrize("scale", [0.03, -0.2, 0.0])
-@pytest.mark.parametrize("family", ["half2", "split", "few", "short", "half2_cross"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "short", "half2_short", "half2_cross"])
 def test_scale(family, scale):
     check(family, *inputs("float16", **sizes_for(family)), scale=scale)
 
@@ -193,6 +200,7 @@ def test_scale(family, scale):
     ("family", "dtype"),
     [
         *itertools.product(["half2", "split", "few", "few_ranges", "short"], ["float16", "float32"]),
+        ("half2_short", "float16"),
         ("half2_cross", "float16"),
     ],
 )
@@ -387,7 +395,7 @@ def test_equal_scores_over_8192_keys_give_the_mean_of_v(family, mean):
         ) <= bound(family, "float16")
 
 
-@pytest.mark.parametrize("family", ["half2", "split", "few", "short", "half2_cross"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "short", "half2_short", "half2_cross"])
 def test_scores_above_65504_before_scaling(family):
     q, k, v = inputs("float16", deviation=100, **sizes_for(family))
     assert (q.float() @ k.float().mT).max() > 65504
@@ -409,7 +417,7 @@ def test_values_far_outside_the_range_of_fp16(family):
 
 
 @pytest.mark.parametrize("value", ["inf", "nan"])
-@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges", "short", "half2_cross"])
+@pytest.mark.parametrize("family", ["half2", "split", "few", "few_ranges", "short", "half2_short", "half2_cross"])
 def test_what_is_not_finite_spreads_as_in_float64(family, value):
     for spoiled in range(3):
         tensors = inputs("float16", **sizes_for(family))
@@ -431,7 +439,7 @@ def test_memory_is_linear_and_heads_go_in_pieces(family):
 
 
 @pytest.mark.only_on("gpu")
-@pytest.mark.parametrize("family", ["half2", "few", "short", "half2_cross"])
+@pytest.mark.parametrize("family", ["half2", "few", "short", "half2_short", "half2_cross"])
 def test_a_batch_of_70000(family):
     check(family, *inputs("float16", batch=70_000, heads=1, queries=5, keys=9, dim=16))
 

@@ -84,6 +84,51 @@ TEST_F(Gradients, OfAFilterStayInHalf2WhenTheyAreTiny) {
           type);
 }
 
+class GradientsInStrips : public Gradients {
+ protected:
+  /// On the kernel for 3 by 3 filters alone.
+  void check_alone(const ConvCase& spec) const {
+    const Candidate& kernel = *find_candidate(kernels_, "f16_conv_wgrad_half2_3x3");
+    const WgradFixture fixture(spec, DType::f16);
+    SCOPED_TRACE(describe(fixture.call()));
+    ASSERT_TRUE(kernel.supports(fixture.call()));
+    ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
+    Bounds bounds = bounds_of(kernel, fixture.call());
+    EXPECT_LE(bounds.error_factor, kBalancedErrorFactor);
+    bounds.half2 = true;
+    fixture.expect_right(bounds);
+  }
+};
+
+TEST_F(GradientsInStrips, AreExactOnIntegersHoweverTheImagesAreCut) {
+  for (const Sizes& size : {Sizes{1, 1, 2}, {1, 2, 8}, {1, 29, 16}, {1, 13, 26}, {1, 50, 64}, {1, 3, 600}}) {
+    check_alone({.in_channels = 11, .out_channels = 3, .size = size, .mirrored = true});
+    check_alone({.batch = 3, .groups = 2, .in_channels = 2, .out_channels = 1, .size = size, .alpha = 2, .beta = 1});
+  }
+  check_alone({.x = constant(NAN), .alpha = 0, .beta = 2});
+}
+
+TEST_F(GradientsInStrips, StayInHalf2AtAnyLossScale) {
+  for (const int width : {64, 38}) {
+    for (const double size : {1e-6, 1e-2, 30.0})
+      check_alone(
+          {.in_channels = 20, .size = {1, 40, width}, .x = normal(), .w = normal(size), .check = Check::stays_half2});
+  }
+}
+
+TEST_F(GradientsInStrips, AreSummedAgainWhereHalf2OverflowsOrUnderflows) {
+  for (const double size : {1e-6, 6e3}) {
+    const Fill x = [=](auto place, auto channel, Random& random) {
+      return normal(channel == 6 ? size : 1)(place, channel, random);
+    };
+    // The first rows, which give the scale, mislead.
+    const Fill w = [=](auto place, auto channel, Random& random) {
+      return place < 32 ? (size < 1 ? 8 : 1e-6) : normal(0.02)(place, channel, random);
+    };
+    check_alone({.in_channels = 15, .size = {1, 40, 16}, .x = x, .w = w, .check = Check::worst_case});
+  }
+}
+
 TEST_F(Gradients, OfASmallFilterShareOutTheirPixels) {
   const ConvCase spec{.batch = 4, .in_channels = 4, .size = {1, 24, 24}};
   const Call call = WgradCall{{problem_of(spec, DType::f16)}};
@@ -138,6 +183,21 @@ TEST_F(Gradients, OfAttentionStayInHalf2InPiecesOfEverySize) {
       const Bytes left = scratch.read();
       EXPECT_TRUE(std::all_of(left.begin(), left.begin() + 8, [](auto byte) { return byte == 0; }));
     }
+  }
+}
+
+TEST_F(Gradients, OfAttentionToAPromptAreRightInPiecesOfEverySize) {
+  const Candidate& kernel = *find_candidate(kernels_, "f16_attention_backward_half2_cross");
+  Draw draw{Random(1), Theme::ordinary, true, true};
+  // A unit has more tiles than are joined at once.
+  const Problem problem = attention_backward_problem(
+      draw, {.type = DType::f16, .kv_heads = 3, .group = 6, .queries = 130, .keys = 77, .dim = 16, .value_dim = 24});
+  const std::set<std::size_t> sizes = scratch_sizes(kernel, problem.call);
+  EXPECT_GT(sizes.size(), 1U);
+  for (const std::size_t bytes : sizes) {
+    problem.reset_output();
+    ASSERT_EQ(launch_with_scratch(kernel, problem.call, bytes), 0);
+    EXPECT_LE(problem.judge(kernel), 1);
   }
 }
 

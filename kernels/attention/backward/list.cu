@@ -78,11 +78,14 @@ struct Pass {
 
 }  // namespace backward
 
+Candidate cross_attention_backward_candidate();
+
 std::vector<Candidate> attention_backward_candidates() {
   std::vector<Candidate> list;
   backward::Pass<Half2Policy>::add_to(list);
   backward::Pass<SplitPolicy>::add_to(list);
   backward::Pass<FfmaPolicy>::add_to(list);
+  list.push_back(cross_attention_backward_candidate());
   return of_generation(3, list);
 }
 

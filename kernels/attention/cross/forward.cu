@@ -1,68 +1,97 @@
-// The kernel of cross.cuh, and its host side.
-#include "kernels/attention/cross.cuh"
+// The forward pass over a short prompt, in one launch and with no scratch.
+#include "kernels/attention/cross/weights.cuh"
 #include "kernels/core/streaming.cuh"
 
 namespace cmpshim {
+namespace cross {
 
-CMPSHIM_KERNEL(kAttentionThreads, CrossParams::kBlocksPerSm)
-void attention_cross(const CrossParams params) {
-  using Shape = CrossRows::Shape;
-  auto batch = static_cast<int>(block_index());
-  const int block = params.blocks.take(batch);
-  const int head = params.heads.take(batch);
-  const int step = params.blocks.value * Shape::kRows;
-  int first = block * Shape::kRows + thread_index() / 32 * Shape::kWarpRows;
-  CrossRows rows(params, batch, head, first);
+struct ForwardParams {
+  AttentionCall call;
+  Plan plan;
+};
+
+/// V follows K, and a warp's weights its queries. Three blocks then fit on Turing.
+struct ForwardShared {
+  Line keys[kMostKeys];
+  union {
+    Line queries[Shape::kWarpRows];
+    Quad weights[kMostKeys][Shape::kWarpRows / 4];
+  } of_warps[kWarps];
+};
+
+static_assert(3 * sizeof(ForwardShared) <= 64 << 10);
+
+template <bool WholeOctets>
+CMPSHIM_KERNEL(kAttentionThreads, 3)
+void attend(const ForwardParams params) {
+  const AttentionCall& call = params.call;
+  const Tile tile(call, params.plan, static_cast<int>(block_index()), WholeOctets);
+  auto& shared = shared_memory<ForwardShared>();
+  auto& own = shared.of_warps[tile.warp];
+
+  KeyPart part;
+  Rows rows;
+  tile.load_samples(part, call.k, call.dim);
+  tile.load_part(part, call.k, call.dim);
+  tile.load_rows(rows, call.q, call.dim);
+  warp_barrier();
+  Softmax softmax(tile, shared.keys, own.queries);
+  softmax.stage_keys(part);
+  softmax.stage_queries(rows);
+  barrier();
+
+  softmax.score();
+  tile.load_part(part, call.v, call.value_dim);
+  softmax.soften(1);
+  if (call.log_sums != nullptr) {
+    const float log_sum = softmax.log_sum_exp();
+    if (const int query = tile.first_query + tile.col; tile.col < 4 && query < call.queries)
+      *call.log_sum_of(tile.batch, tile.head, query) = log_sum;
+  }
+  float scales[4];
+  Quad quads[kOwnKeys];
+  softmax.normalisers(power_of_two(kWeightSumExponent), scales);
+  narrow(softmax.weights, scales, quads);
+  barrier();
+  tile.stage_part(part, shared.keys);
+#pragma unroll
+  for (int j = 0; j < kOwnKeys; ++j) own.weights[tile.own_key(j)][tile.row / 4] = quads[j];
+  barrier();
+
+  weigh<Shape::kWarpRows / 4>(tile, &own.weights[0][tile.row / 4], shared.keys, rows);
+  to_means(rows, [&](auto add_key) {
 #pragma unroll 1
-  for (; first < params.call.queries; first += step) rows.attend(first, first + step);
+    for (int key = 0; key < call.keys; ++key)
+      add_key(own.weights[key][tile.row / 4].pairs, shared.keys[key].octets[tile.col]);
+  });
+  tile.store_rows(rows, call.out, call.value_dim);
 }
 
-namespace {
-
-struct CrossAttention {
+struct Forward {
   using OpCall = AttentionCall;
-  static constexpr int kRows = CrossRows::Shape::kRows;
 
-  static bool supports(const AttentionCall& c) {
-    return c.mask_kind == MaskKind::none && c.keys <= CrossParams::kMostKeys &&
-           std::max(c.dim, c.value_dim) <= CrossParams::kWidest && c.queries <= 1 << 29;
-  }
-
-  /// The blocks of one head, for the least time of all waves. Staging K and V costs a block about half a tile of rows.
-  static int blocks(const AttentionCall& c, Sms sms) {
-    const int tiles = ceil_div(c.queries, kRows);
-    const std::int64_t wave = sms.wave(CrossRows::shared_bytes(), CrossParams::kBlocksPerSm);
-    const auto time = [&](int each) {
-      return ceil_div(c.units() * c.group * ceil_div(tiles, each), wave) * (2 * each + 1);
-    };
-    return ceil_div(tiles, std::min({1, 2, 3, 4, 6, 8}, [&](int a, int b) { return time(a) < time(b); }));
-  }
+  static bool supports(const AttentionCall& c) { return Plan::suits(c); }
 
   static Work work(const AttentionCall& c, Sms sms) {
-    const double heads = static_cast<double>(c.units()) * c.group;
-    const double rows = heads * padded(c.queries, kRows);
-    Work work = streaming_work(c.least_bytes(), 8 * rows * CrossParams::kMostKeys);
-    add_arithmetic<F16, Half2Policy>(
-        work, rows * (padded(c.dim, 32) * CrossParams::kMostKeys + padded(c.keys, 16) * CrossParams::kWidest), 40, 0);
-    work.efficiency = 0.6 * std::min(1.0, heads * blocks(c, sms) / (2.0 * sms.count));
+    const double rows = static_cast<double>(c.units()) * c.group * padded(c.queries, Shape::kRows);
+    Work work = streaming_work(c.least_bytes(), 5 * rows * kMostKeys);
+    add_arithmetic<F16, Half2Policy>(work, rows * (padded(c.dim, 32) * kMostKeys + padded(c.keys, 16) * kWidest), 40,
+                                     0);
+    work.efficiency = 0.6 * std::min(1.0, rows / (2.0 * Shape::kRows * sms.count));
     return work;
   }
 
   static int queue(const AttentionCall& c, Scratch /*scratch*/) {
-    const CrossParams p{c,
-                        Divisor(c.heads()),
-                        Divisor(c.group),
-                        Divisor(blocks(c, multiprocessors())),
-                        ScoreError::in_float(c.dim, ceil_div(c.dim, 2 * CrossRows::Shape::kSteps), c.scale),
-                        c.has_whole_octets()};
-    return launch(attention_cross, c.units() * c.group * p.blocks.value, kAttentionThreads, c.stream, p);
+    const ForwardParams p{c, Plan(c)};
+    return launch(c.has_whole_octets() ? attend<true> : attend<false>, c.units() * p.plan.unit_tiles(),
+                  kAttentionThreads, c.stream, p);
   }
 };
 
-}  // namespace
+}  // namespace cross
 
 std::vector<Candidate> cross_attention_candidates() {
-  Candidate c = candidate_of<CrossAttention>(Op::attention, DType::f16, "attention_half2_cross");
+  Candidate c = candidate_of<cross::Forward>(Op::attention, DType::f16, "attention_half2_cross");
   c.needs = families({PolicyTraits<Half2Policy>::kFamily});
   c.precision = Precision::balanced;
   c.typical_factor = 2;

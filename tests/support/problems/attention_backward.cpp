@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "tests/support/problems/attention_inputs.hpp"
@@ -87,8 +88,9 @@ struct Gradient {
 
 struct BackwardPass {
   BackwardPass(const AttentionCall& c, const AttentionInputs& in, const ForwardPass& forward, const Tensor& out,
-               const Tensor& d_out)
-      : gradients{{{c.units() * c.group * c.queries, c.dim},
+               const Tensor& d_out, bool has_short_rows)
+      : is_short(has_short_rows),
+        gradients{{{c.units() * c.group * c.queries, c.dim},
                    {c.units() * c.keys, c.dim},
                    {c.units() * c.keys, c.value_dim}}} {
     for (std::int64_t unit = 0; unit < c.units(); ++unit) add_unit(c, in, forward, out, d_out, unit);
@@ -105,8 +107,6 @@ struct BackwardPass {
     for (int i = 0; i < rows; ++i) {
       const std::int64_t row = unit * rows + i;
       const double* const of_row = d_out.line(0, row);
-      // A short row's delta is taken again from its weights, and not from the rounded output.
-      const bool is_short = c.keys <= 64;
       const double delta = dot(of_row, is_short ? &forward.out[row * c.value_dim] : out.line(0, row), c.value_dim);
       const double out_length = length_of(out.line(0, row), c.value_dim);
       const auto error_of = [&](int j, bool half2) {
@@ -166,6 +166,7 @@ struct BackwardPass {
     gradients[2].close(unit, c.keys, rows * 0x1p-25 * g.largest, spoiled);
   }
 
+  bool is_short;  ///< whether a row's delta is taken again from its weights, and not from the rounded output
   std::array<Gradient, 3> gradients;
 };
 
@@ -208,18 +209,21 @@ Problem attention_backward_problem(Draw& draw, const AttentionCall& sizes) {
                            tensor(c.d_k, draw.layout({c.batch, c.kv_heads, c.keys, c.dim}, 1), constant(NAN)),
                            tensor(c.d_v, draw.layout({c.batch, c.kv_heads, c.keys, c.value_dim}, 1), constant(NAN))};
 
-  const auto reference = std::make_shared<BackwardPass>(c, in, forward, *out, *d_out);
+  const auto references = std::make_shared<std::map<bool, BackwardPass>>();
   const bool typical = draw.theme == Theme::ordinary && std::min(c.group * c.queries, c.keys) >= 32 &&
                        std::min(c.dim, c.value_dim) >= 16 && is_centred(*in.k) && is_centred(*in.v);
   const auto judge = [=](const Candidate& kernel) {
+    const bool is_short = c.keys <= 64 || kernel.name.ends_with("_cross");
+    const BackwardPass& reference =
+        references->try_emplace(is_short, c, in, forward, *out, *d_out, is_short).first->second;
     double worst = 0;
     for (std::size_t i = 0; i < results.size(); ++i) {
       SCOPED_TRACE(std::string("the gradient of ") + "QKV"[i]);
       const Values got = results[i]->read();
       if (typical) {
-        EXPECT_LE(relative_error(got, reference->gradients[i].values, c.type), bounds_of(kernel, c).typical);
+        EXPECT_LE(relative_error(got, reference.gradients[i].values, c.type), bounds_of(kernel, c).typical);
       }
-      worst = std::max(worst, reference->gradients[i].judge(got, kernel.precision != Precision::exact, c.type));
+      worst = std::max(worst, reference.gradients[i].judge(got, kernel.precision != Precision::exact, c.type));
     }
     return worst;
   };
