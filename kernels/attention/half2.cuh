@@ -231,13 +231,7 @@ CMPSHIM_DEVICE void finish_tile(const AttentionPiece& piece, const PlacedTile<Ha
   for (int chunk = 0; chunk < piece.chunks; ++chunk) {
     ChunkValues values;
     read(chunk, values);
-    if (!piece.has_whole_octets || call.type == DType::f32) {
-      store_chunk<Shape>(call, at, chunk, values, scales);
-    } else if (call.type == DType::f16) {
-      store_whole_chunk<F16, Shape>(call, at, chunk, values, scales);
-    } else {
-      store_whole_chunk<BF16, Shape>(call, at, chunk, values, scales);
-    }
+    store_chunk<Shape>(call, at, chunk, values, scales);
   }
   doubtful.compute(piece, at, softmax);
   if (call.log_sums == nullptr) return;

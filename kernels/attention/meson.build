@@ -1,7 +1,8 @@
-tiled_sources += files('backward/list.cu', 'cross/backward.cu', 'cross/forward.cu', 'list_half2.cu')
+tiled_sources += files('backward/list.cu', 'cross/backward.cu', 'list_half2.cu')
 kernel_sources += files(
     'backward/pack.cu',
     'backward/reference.cu',
+    'cross/forward.cu',
     'few_queries.cu',
     'list_float.cu',
     'pack.cu',

@@ -28,22 +28,4 @@ CMPSHIM_DEVICE void store_chunk(const AttentionCall& call, const QueryTile& at, 
   }
 }
 
-/// The same straight from the registers, for a 16-bit type and rows of whole aligned octets.
-template <class T, class Shape>
-CMPSHIM_DEVICE void store_whole_chunk(const AttentionCall& call, const QueryTile& at, int chunk,
-                                      const float (&values)[4][8], const float (&scales)[4]) {
-  const int thread = opaque(thread_index());
-  const int query = at.first_query + Shape::row(thread);
-  const int column = chunk * Shape::kCols + Shape::column(Shape::lane_col(thread), 0);
-  auto* const start =
-      static_cast<typename T::Bits*>(call.out.data) + call.out.offset(at.batch, at.head, query) + column;
-  for_each_cell<4, 2>([&](int i, int quad) {
-    float four[4];
-#pragma unroll
-    for (int e = 0; e < 4; ++e) four[e] = mul(values[i][4 * quad + e], scales[i]);
-    if (query + i < call.queries && column + Shape::column(0, 4 * quad) < call.value_dim)
-      store_vector<T>(start + i * call.out.row, Shape::column(0, 4 * quad), four);
-  });
-}
-
 }  // namespace cmpshim

@@ -70,8 +70,7 @@ struct StripGradient {
     const Cut cut = best_cut(call, multiprocessors());
     const auto narrow = [](std::int64_t step) { return static_cast<int>(step); };
     const auto planes = [&](const void* data, int channels, const TensorStrides& s) {
-      return StripParams::Planes{static_cast<const F16::Bits*>(data), channels, narrow(s.n), narrow(s.c),
-                                 narrow(s.space[1])};
+      return StripParams::Planes{static_cast<const F16::Bits*>(data), channels, narrow(s.n), narrow(s.c), s.space[1]};
     };
     const StripParams params{.parts = Divisor(cut.parts),
                              .output_sets = Divisor(ceil_div(p.out_channels, StripParams::kOutputs)),

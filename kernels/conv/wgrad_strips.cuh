@@ -6,6 +6,8 @@
 // run of rows. The guard is that of range_guard.cuh: it scales the gradient, and the sums of the runs are its evidence.
 #pragma once
 
+#include <array>
+
 #include "kernels/core/divisor.cuh"
 #include "kernels/core/epilogue.cuh"
 #include "kernels/core/pairs.cuh"
@@ -28,7 +30,8 @@ struct StripParams {
   struct Planes {
     const F16::Bits* data;
     int channels;  ///< of a group
-    int image, channel, row;
+    int image, channel;
+    std::int64_t row;
   };
 
   Divisor parts;  ///< the warps of a block that share out the strips for the same weights
@@ -53,11 +56,11 @@ class StripWarp {
   /// A weight's cell is kPerOutput * output + kTaps * input + tap.
   static constexpr int kPerOutput = 48;
   static constexpr int kCells = kOutputs * kPerOutput;
-  static constexpr int kOwnCells = kCells >> StripParams::kHalf2Joins;
+  static constexpr int kOwnCells = kCells / 32;
 
  public:
   CMPSHIM_DEVICE explicit StripWarp(const StripParams& params) : params_(params) {
-    group_ = static_cast<int>(block_index()) * StripParams::kWarps + warp_;
+    group_ = static_cast<int>(block_index()) * StripParams::kWarps + own_warp();
     part_ = params.parts.take(group_);
     first_output_ = params.output_sets.take(group_) * kOutputs;
     first_input_ = params.input_sets.take(group_) * kInputs;
@@ -65,47 +68,44 @@ class StripWarp {
 
   /// Leaves the totals in shared memory. Returns, as bits, the inputs for which this lane doubts some.
   CMPSHIM_DEVICE Word sum_in_half2() const {
-    int exponent = 0;
-    const auto scale = [&](const auto& inputs, const auto& gradients) {
-      exponent = scaling_exponent(inputs, gradients);
-      return half2_power_of_two(exponent);
-    };
-    walk<Half2Policy, kInputs>(first_input_, scale, [&](const auto& run) {
+    float totals[kOwnCells] = {};
+    float margins[kOwnCells] = {};  // of the evidence over the floor
+    const auto end_run = [&](const auto& run, Word scale) {
       Word cells[kPerOutput] = {};
       for_each_cell<kInputs, kTaps>([&](int i, int tap) {
         cells[i * kTaps + tap] = half2_join(run.sums[i][tap], half2_across(run.sums[i][kTaps + tap], 16));
       });
       join_lanes<kPerOutput / 2>(cells);
+      const float unscale = power_of_two(-exponent_of(half2_low(scale)));
       const float floor = underflow_floor(static_cast<float>(8 * 32 * params_.run));
-      // Two lanes now have the same cells. One keeps their totals, and the other their margins.
-      const bool keeps_margins = lane_ % 2 != 0;
-      float* const kept = (keeps_margins ? sums_of(warp_).margins : sums_of(warp_).totals) + lane_ / 2 * kOwnCells;
 #pragma unroll
       for (int n = 0; n < kOwnCells; ++n) {
-        const Word mask = keeps_margins ? 0x7fff7fffU : ~0U;
-        const Word pairs[2] = {cells[n] & mask, half2_across(cells[n], 1) & mask};
-        const float sum =
-            add(add(half2_low(pairs[0]), half2_high(pairs[0])), add(half2_low(pairs[1]), half2_high(pairs[1])));
-        kept[n] = SplitPolicy::mul_add(add(sum, keeps_margins ? -floor : 0), power_of_two(-exponent), kept[n]);
+        const auto [own, other] = exchange<kOwnCells>(cells, n);
+        const float sums[4] = {half2_low(own), half2_high(own), half2_low(other), half2_high(other)};
+        const float total = add(add(sums[0], sums[1]), add(sums[2], sums[3]));
+        const float margin = add(add(add(fabsf(sums[0]), fabsf(sums[1])), -floor), add(fabsf(sums[2]), fabsf(sums[3])));
+        totals[n] = SplitPolicy::mul_add(total, unscale, totals[n]);
+        margins[n] = SplitPolicy::mul_add(margin, unscale, margins[n]);
       }
-    });
+    };
+    // The last block may have warps to spare, and with an alpha of 0 there are no strips.
+    if (warp_ballot(group_ < params_.groups && 32 * part_ < params_.strips) != 0)
+      walk<Half2Policy, kInputs>(first_input_, end_run);
 
-    warp_barrier();
     const float limit = trusted_limit(DType::f16, mul(params_.alpha, static_cast<float>(params_.parts.value)));
     Word doubtful = 0;
 #pragma unroll
-    for (int first = 0; first < kCells; first += 32) {
-      const auto cell = static_cast<unsigned>(first + lane_);
-      const bool is_sound = sums_of(warp_).margins[cell] >= 0 && fabsf(sums_of(warp_).totals[cell]) < limit;
-      doubtful |= is_sound ? 0 : 1U << cell % kPerOutput / kTaps;
+    for (int n = 0; n < kOwnCells; ++n) {
+      const auto cell = static_cast<unsigned>(kOwnCells * own_lane() + n);
+      totals_of(own_warp())[cell] = totals[n];
+      doubtful |= margins[n] >= 0 && fabsf(totals[n]) < limit ? 0 : 1U << cell % kPerOutput / kTaps;
     }
-    return doubtful & ((1U << smaller(kInputs, params_.x.channels - first_input_)) - 1);
+    return doubtful & ((1U << real_inputs()) - 1);
   }
 
   CMPSHIM_DEVICE void sum_in_float(int input) const {
     float totals[kOutputs * kTaps] = {};
-    const auto unscaled = [](const auto&, const auto&) { return half2_power_of_two(0); };
-    walk<SplitPolicy, 1>(first_input_ + input, unscaled, [&](const auto& run) {
+    walk<SplitPolicy, 1>(first_input_ + input, [&](const auto& run, Word /*scale*/) {
 #pragma unroll
       for (int j = 0; j < kOutputs * kTaps; ++j) totals[j] = add(totals[j], run.value(0, j));
     });
@@ -113,39 +113,42 @@ class StripWarp {
 #pragma unroll
     for (int tap = 0; tap < kTaps; ++tap) {
       const float total = warp_sum(add(totals[tap], warp_exchange(totals[kTaps + tap], 16)), 16);
-      if (lane_ % 16 == 0) sums_of(warp_).totals[output_in(0) * kPerOutput + input * kTaps + tap] = total;
+      if (own_lane() % 16 == 0) totals_of(own_warp())[output_in(0) * kPerOutput + input * kTaps + tap] = total;
     }
   }
 
   /// After a barrier.
   CMPSHIM_DEVICE void store() const {
     if (part_ != 0 || group_ >= params_.groups) return;
-    float totals[kCells / 32] = {};
+    float totals[kOwnCells] = {};
+    int part = 0;
 #pragma unroll 1
-    for (int part = 0; part < params_.parts.value; ++part) {
+    do {
 #pragma unroll
-      for (int n = 0; n < kCells / 32; ++n) totals[n] = add(totals[n], sums_of(warp_ + part).totals[32 * n + lane_]);
+      for (int n = 0; n < kOwnCells; ++n) totals[n] = add(totals[n], totals_of(own_warp() + part)[32 * n + own_lane()]);
+    } while (++part < params_.parts.value);
+    const Layout layout{params_, group_};
+    const auto for_each_weight = [&](auto f) {
+#pragma unroll
+      for (int n = 0; n < kOwnCells; ++n) {
+        const auto cell = static_cast<unsigned>(32 * n + own_lane());
+        const auto own = static_cast<int>(cell % kPerOutput);
+        const int output = first_output_ + static_cast<int>(cell / kPerOutput);
+        f(output < params_.y.channels && own < real_inputs() * kTaps, output, first_input_ * kTaps + own, totals[n]);
+      }
+    };
+    if (params_.beta == 0) [[likely]] {
+      return for_each_weight([&](bool is_real, int output, int window, float total) {
+        F16::Bits* const to = opaque(params_.w + layout.d(output, window));
+        const auto bits = static_cast<F16::Bits>(opaque(from_float<F16>(mul(params_.alpha, total))));
+        if (is_real) *to = bits;
+      });
     }
-    const Epilogue<Layout> epilogue{params_.w,    params_.w,  nullptr,    {params_, group_}, 0, 0, params_.alpha,
+    const Epilogue<Layout> epilogue{params_.w,    params_.w,  nullptr,    layout,          0, 0, params_.alpha,
                                     params_.beta, DType::f16, DType::f16, Activation::none};
-#pragma unroll
-    for (int n = 0; n < kCells / 32; ++n) {
-      const int cell = 32 * n + lane_;
-      const int output = first_output_ + cell / kPerOutput;
-      const int window = first_input_ * kTaps + cell % kPerOutput;
-      if (cell % kPerOutput < kInputs * kTaps && output < params_.y.channels && window < params_.x.channels * kTaps)
-        epilogue.template store<Half2Policy>(output, window, totals[n]);
-    }
-  }
-
-  /// With an alpha of 0 it has none, and its totals are zeros.
-  CMPSHIM_DEVICE bool has_strips() const { return group_ < params_.groups && 32 * part_ < params_.strips; }
-
-  CMPSHIM_DEVICE void clear() const {
-#pragma unroll
-    for (int cell = 0; cell < kCells; cell += 32)
-      sums_of(warp_).totals[cell + lane_] = sums_of(warp_).margins[cell + lane_] = 0;
-    warp_barrier();
+    for_each_weight([&](bool is_real, int output, int window, float total) {
+      if (is_real) epilogue.template store<Half2Policy>(output, window, total);
+    });
   }
 
  private:
@@ -175,15 +178,15 @@ class StripWarp {
     static CMPSHIM_DEVICE int bias(int /*row*/, int /*col*/) { return 0; }
   };
 
-  struct Sums {
-    float totals[kCells];
-    float margins[kCells];  ///< of the evidence over the floor
-  };
+  /// Read afresh, as there is no register to hold them.
+  static CMPSHIM_DEVICE int own_warp() { return opaque(thread_index()) >> 5; }
+  static CMPSHIM_DEVICE int own_lane() { return opaque(thread_index()) & 31; }
 
-  static CMPSHIM_DEVICE Sums& sums_of(int warp) { return shared_memory<Sums[StripParams::kWarps]>()[warp]; }
+  static CMPSHIM_DEVICE float* totals_of(int warp) { return shared_memory<float[StripParams::kWarps][kCells]>()[warp]; }
+  CMPSHIM_DEVICE int real_inputs() const { return smaller(kInputs, params_.x.channels - first_input_); }
 
   /// The two halves of a warp hold the outputs in opposite places, so that their first join need not choose.
-  CMPSHIM_DEVICE int output_in(int place) const { return place ^ lane_ >> 4; }
+  CMPSHIM_DEVICE int output_in(int place) const { return place ^ own_lane() >> 4; }
 
   /// One lane's strip. Its channels past the last repeat that one. What lies outside
   /// the image is not loaded, so its registers keep what they held.
@@ -200,7 +203,8 @@ class StripWarp {
       gradient_row = is_real ? top - 1 : params.height;
       const auto start = [&](const StripParams::Planes& planes, int channel, int row) {
         channel = warp.group_ * planes.channels + smaller(channel, planes.channels - 1);
-        return image * planes.image + channel * planes.channel + row * planes.row + column;
+        return planes.data +
+               (image * planes.image + channel * planes.channel + row * static_cast<int>(planes.row) + column);
       };
 #pragma unroll
       for (int i = 0; i < Inputs; ++i) x[i] = start(params.x, first_input + i, top);
@@ -227,8 +231,8 @@ class StripWarp {
     CMPSHIM_DEVICE void next_inputs(Word (&to)[Inputs][4]) {
 #pragma unroll
       for (int i = 0; i < Inputs; ++i) {
-        load(to[i], params.x.data + x[i], input_rows > 0);
-        x[i] = opaque(x[i] + params.x.row);
+        load(to[i], x[i], input_rows > 0);
+        x[i] += params.x.row;
       }
       --input_rows;
     }
@@ -238,17 +242,16 @@ class StripWarp {
       const bool is_inside = static_cast<unsigned>(gradient_row++) < static_cast<unsigned>(params.height);
 #pragma unroll
       for (int o = 0; o < kOutputs; ++o) {
-        const F16::Bits* const from = params.y.data + y[o];
-        load(to[o] + 1, from, is_inside);
-        load_word(is_inside && has_left, reinterpret_cast<const Word*>(from) - 1, to[o][0]);
-        load_word(is_inside && words > 4, reinterpret_cast<const Word*>(from) + 4, to[o][5]);
-        y[o] = opaque(y[o] + params.y.row);
+        load(to[o] + 1, y[o], is_inside);
+        load_word(is_inside && has_left, reinterpret_cast<const Word*>(y[o]) - 1, to[o][0]);
+        load_word(is_inside && words > 4, reinterpret_cast<const Word*>(y[o]) + 4, to[o][5]);
+        y[o] += params.y.row;
       }
       return is_inside;
     }
 
     const StripParams& params;
-    int x[Inputs], y[kOutputs];
+    const F16::Bits *x[Inputs], *y[kOutputs];
     int words;  ///< to the end of a row
     int input_rows, gradient_row;
     bool has_left;
@@ -268,14 +271,14 @@ class StripWarp {
     }
   }
 
-  /// Goes through the warp's strips. `scale_of(inputs, gradients)` gives the gradient's from a strip's first rows, and
-  /// `end_run(runs)` takes each input's sums, for each output and tap.
-  template <class Policy, int Inputs, class Scale, class EndRun>
-  CMPSHIM_DEVICE void walk(int first_input, Scale scale_of, EndRun end_run) const {
+  /// Goes through the warp's strips. `end_run(run, scale)` takes each input's sums, for each output and tap, and what
+  /// the gradient was multiplied by.
+  template <class Policy, int Inputs, class EndRun>
+  CMPSHIM_DEVICE void walk(int first_input, EndRun end_run) const {
     int first = 32 * part_;
 #pragma unroll 1
     do {
-      Strip<Inputs> strip(*this, first + lane_, first_input);
+      Strip<Inputs> strip(*this, first + own_lane(), first_input);
       Word inputs[2][Inputs][4] = {};
       Wide above[3][kOutputs] = {};
       Wide below[kOutputs] = {};
@@ -285,7 +288,8 @@ class StripWarp {
       strip.next_gradients(above[2]);
       strip.next_inputs(inputs[1]);
       bool is_inside = strip.next_gradients(below);
-      const auto scale = static_cast<Word>(pinned(scale_of(inputs[0], above)));
+      Word scale = half2_power_of_two(0);
+      if constexpr (kIsHalf2<Policy>) scale = scale_for(inputs[0], above);
       Shifted window[3][kOutputs];
 #pragma unroll
       for (int r = 0; r < 3; ++r) shift(above[r], scale, window[r]);
@@ -306,11 +310,11 @@ class StripWarp {
 #pragma unroll 1
       for (int of_run = 3; take_row(0) && take_row(1) && take_row(2); of_run += 3) {
         if (of_run < params_.run) continue;
-        end_run(run);
+        end_run(run, scale);
         run = {};
         of_run = 0;
       }
-      end_run(run);
+      end_run(run, scale);
     } while (warp_ballot((first += 32 * params_.parts.value) < params_.strips) != 0);
   }
 
@@ -333,7 +337,7 @@ class StripWarp {
   }
 
   /// Only upwards, which is exact. It brings the sample's largest product to about 8, but its gradient not past 2^10.
-  static CMPSHIM_DEVICE int scaling_exponent(const Word (&inputs)[kInputs][4], const Wide (&gradients)[3][kOutputs]) {
+  static CMPSHIM_DEVICE Word scale_for(const Word (&inputs)[kInputs][4], const Wide (&gradients)[3][kOutputs]) {
     Word of_inputs = 0;
     Word of_gradients = 0;
 #pragma unroll
@@ -342,29 +346,32 @@ class StripWarp {
     Word both = half2_tops(of_inputs, of_gradients);
 #pragma unroll
     for (int lanes = 16; lanes > 0; lanes /= 2) both = half2_max(both, half2_across(both, lanes));
-    // A NaN may leave the lanes in disagreement.
-    both = warp_read(both, 0);
     const int of_input = half2_low(both) == 0 ? 0 : exponent_of(half2_low(both));
     const int of_gradient = half2_high(both) == 0 ? -6 : exponent_of(half2_high(both));
-    return clamped(smaller(2 - of_input, 9) - of_gradient, 0, 15);
+    // A NaN may leave the lanes in disagreement.
+    return warp_read(half2_power_of_two(clamped(smaller(2 - of_input, 9) - of_gradient, 0, 15)), 0);
   }
 
-  /// Of two lanes, each keeps the sums of `Count` of their cells.
+  /// Of two lanes, each keeps `Count` of their cells. Gives its own sum for the n-th of those, and the other lane's.
+  template <int Count>
+  CMPSHIM_DEVICE std::array<Word, 2> exchange(const Word (&cells)[kPerOutput], int n) const {
+    constexpr int kLanes = Count / kOwnCells;
+    const bool is_upper = (own_lane() & kLanes) != 0;
+    return {is_upper ? cells[Count + n] : cells[n], half2_across(is_upper ? cells[n] : cells[Count + n], kLanes)};
+  }
+
+  /// All but the last join.
   template <int Count>
   CMPSHIM_DEVICE void join_lanes(Word (&cells)[kPerOutput]) const {
-    constexpr int kLanes = 2 * Count / kOwnCells;
-    const bool is_upper = (lane_ & kLanes) != 0;
 #pragma unroll
     for (int n = 0; n < Count; ++n) {
-      const Word kept = is_upper ? cells[Count + n] : cells[n];
-      cells[n] = half2_join(kept, half2_across(is_upper ? cells[n] : cells[Count + n], kLanes));
+      const auto [own, other] = exchange<Count>(cells, n);
+      cells[n] = half2_join(own, other);
     }
-    if constexpr (Count > kOwnCells) join_lanes<Count / 2>(cells);
+    if constexpr (Count > 2 * kOwnCells) join_lanes<Count / 2>(cells);
   }
 
   const StripParams& params_;
-  int warp_ = thread_index() >> 5;
-  int lane_ = thread_index() & 31;
   int part_, group_;
   int first_input_, first_output_;
 };
@@ -373,16 +380,18 @@ template <bool Even>
 CMPSHIM_KERNEL(32 * StripParams::kWarps, 1)
 void wgrad_strips(const StripParams params) {
   const StripWarp<Even> warp(params);
-  warp.clear();
-  const Word doubtful = warp_ballot(warp.has_strips()) != 0 ? warp.sum_in_half2() : 0;
-  // The cold code comes last, where nothing has to jump over it.
-  if (!barrier_any(doubtful != 0)) [[likely]]
-    return warp.store();
+  const Word doubtful = warp.sum_in_half2();
+  if (warp_ballot(doubtful != 0) != 0) [[unlikely]] {
 #pragma unroll 1
-  for (int input = 0; input < StripParams::inputs(Even); ++input) {
-    if (warp_ballot((doubtful >> input & 1) != 0) != 0) warp.sum_in_float(input);
+    for (int input = 0; input < StripParams::inputs(Even); ++input) {
+      if (warp_ballot((doubtful >> input & 1) != 0) != 0) warp.sum_in_float(input);
+    }
   }
-  barrier();
+  if (params.parts.value == 1) {
+    warp_barrier();
+  } else {
+    barrier();
+  }
   warp.store();
 }
 

@@ -64,13 +64,13 @@ void join_parts(const BackwardParams params) {
 
   int batch = params.first_unit + block / kOwnKeys;
   const int kv_head = params.plan.kv_heads.take(batch);
-  const HeadTensor& to = which == 0 ? call.d_k : call.d_v;
+  const HeadTensor& to = which == kOfKeys ? call.d_k : call.d_v;
   const int channel = Part::first_channel(thread);
 #pragma unroll
   for (int j = 0; j < 2; ++j) {
     if (const int key = Shape::lane_col(thread) + Shape::kLanes * (2 * chunk + j); key < call.keys) {
       store_some<F16>(to.data, to.offset(batch, kv_head, key) + channel,
-                      (which == 0 ? call.dim : call.value_dim) - channel, sums[j]);
+                      (which == kOfKeys ? call.dim : call.value_dim) - channel, sums[j]);
     }
   }
 }

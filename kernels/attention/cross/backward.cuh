@@ -20,6 +20,9 @@ struct Part {
   static CMPSHIM_DEVICE int first_channel(int thread) { return 8 * octet_of(thread) + thread / 64 * 4; }
 };
 
+inline constexpr int kOfKeys = 0;
+inline constexpr int kOfValues = 1;
+
 struct BackwardParams {
   AttentionBackwardCall call;
   Plan plan;
@@ -66,11 +69,12 @@ class Half2Gradients {
   /// Returns false, on every thread, if the tile must be computed in fp32.
   CMPSHIM_DEVICE bool compute() {
     Softmax softmax(tile_, shared_.half.keys, own_rows_);
-    Rows rows;
-    stage(softmax, rows);
+    stage(softmax);
     barrier();
     if (!choose_scales()) return false;
-    softmax.score();
+    softmax.score<false>();
+    Rows rows;
+    tile_.load_rows(rows, call_.d_out, call_.value_dim);
     softmax.soften(kStrictness);
 
     warp_barrier();
@@ -88,18 +92,22 @@ class Half2Gradients {
     const int slope_exponent = fit_slopes(slopes, scales);
 
     Quad quads[kOwnKeys];
+    Quad of_slopes[kOwnKeys];
     narrow_by(softmax.weights, scales, kWeightExponent, quads);
-    stage_turned(quads, rows, gradient_turn_);
-    narrow_by(slopes, scales, slope_exponent, quads);
-    barrier();
-    tile_.load_rows(rows, call_.q, call_.dim);
-    save_part(1, power_of_two(-kWeightExponent - gradient_exponent_ - gradient_turn_));
-
-    barrier();
-    stage_turned(quads, rows, query_turn_);
-    barrier();
+    narrow_by(slopes, scales, slope_exponent, of_slopes);
     const float unscale = mul(call_.scale, power_of_two(-slope_exponent - gradient_exponent_));
-    save_part(0, mul(unscale, power_of_two(-query_turn_)));
+#pragma unroll 1
+    for (int part = kOfValues;; part = kOfKeys) {
+      stage_turned(quads, rows, part == kOfKeys ? query_turn_ : gradient_turn_);
+      barrier();
+      if (part == kOfValues) tile_.load_rows(rows, call_.q, call_.dim);
+      save_part(part, part == kOfKeys ? mul(unscale, power_of_two(-query_turn_))
+                                      : power_of_two(-kWeightExponent - gradient_exponent_ - gradient_turn_));
+      if (opaque(part) == kOfKeys) break;
+#pragma unroll
+      for (int j = 0; j < kOwnKeys; ++j) quads[j] = of_slopes[j];
+      barrier();
+    }
     store_query_gradients(unscale);
     return !barrier_any(!is_sound_);
   }
@@ -125,12 +133,13 @@ class Half2Gradients {
     for_each_cell<4, 4>([&](int i, int w) { rows[i].word[w] = half2_mul(rows[i].word[w], factor); });
   }
 
-  /// All but dOUT, which it leaves in `gradient`. Each warp notes the largest of K and V, of Q and dOUT, and the
+  /// All but dOUT, which has no place yet. Each warp notes the largest of K and V, of Q and dOUT, and the
   /// negated size of its faintest row of dOUT that is not zero.
-  CMPSHIM_DEVICE void stage(Softmax& softmax, Rows& gradient) const {
+  CMPSHIM_DEVICE void stage(Softmax& softmax) const {
     KeyPart keys;
     KeyPart values;
     Rows queries;
+    Rows gradient;
     tile_.load_samples(keys, call_.k, call_.dim);
     tile_.load_part(keys, call_.k, call_.dim);
     tile_.load_samples(values, call_.v, call_.value_dim);
@@ -295,13 +304,13 @@ class FloatGradients {
     float scales[4];
     softmax.normalisers(1, scales);
     restage(call_.d_out, call_.value_dim, softmax.weights, scales);
-    save_part(1, 1);
+    save_part(kOfValues, 1);
 
     Cells slopes;
     dots_in_float(tile_, own_rows, call_.v, call_.value_dim, slopes);
     to_score_gradients(slopes, softmax.weights, scales);
     restage(call_.q, call_.dim, slopes, scales);
-    save_part(0, call_.scale);
+    save_part(kOfKeys, call_.scale);
     store_query_gradients();
   }
 

@@ -40,7 +40,7 @@ void attend(const ForwardParams params) {
   softmax.stage_queries(rows);
   barrier();
 
-  softmax.score();
+  softmax.score<WholeOctets>();
   tile.load_part(part, call.v, call.value_dim);
   softmax.soften(1);
   if (call.log_sums != nullptr) {

@@ -8,30 +8,31 @@ namespace cmpshim::cross {
 using Dots = Run<Half2Policy, 4, kOwnKeys>;
 
 /// Adds the dot products of four lines, `RowStep` apart, with every 8th of `keys`, over some of their octets. The loop
-/// is short, so that a whole pass fits the instruction cache.
-template <int RowStep>
+/// takes `Unroll` at a time. The backward pass, which has four such loops, must keep them short for the instruction
+/// cache.
+template <int RowStep, int Unroll = 1>
 CMPSHIM_DEVICE void add_dots(Dots& dots, const Line* rows, const Line* keys, int first, int end) {
   Quad a[2][4];
   Quad b[2][kOwnKeys];
   const auto fetch = [&](int half, int octet) {
+    const auto quad_of = [&](const Line& line) { return reinterpret_cast<const Quad*>(line.octets + octet)[half]; };
 #pragma unroll
-    for (int i = 0; i < 4; ++i) a[half][i] = reinterpret_cast<const Quad*>(rows[RowStep * i].octets + octet)[half];
+    for (int i = 0; i < 4; ++i) a[half][i] = quad_of(rows[RowStep * i]);
 #pragma unroll
-    for (int j = 0; j < kOwnKeys; ++j)
-      b[half][j] = reinterpret_cast<const Quad*>(keys[Shape::kLanes * j].octets + octet)[half];
+    for (int j = 0; j < kOwnKeys; ++j) b[half][j] = quad_of(keys[Shape::kLanes * j]);
   };
   fetch(0, first);
 #pragma unroll 1
   do {
 #pragma unroll
-    for (int w = 0; w < 4; ++w) {
-      if (w == 0) fetch(1, first);
-      if (w == 2) fetch(0, (first + 1) & 7);
+    for (int w = 0; w < 4 * Unroll; ++w) {
+      if (w % 4 == 0) fetch(1, first + w / 4);
+      if (w % 4 == 2) fetch(0, w / 4 + 1 < Unroll ? first + w / 4 + 1 : (first + Unroll) & 7);
       for_each_cell_in_pairs<4, kOwnKeys>([&](int i, int j) {
-        dots.sums[i][j] = half2_mul_add(a[w / 2][i].pairs[w % 2], b[w / 2][j].pairs[w % 2], dots.sums[i][j]);
+        dots.sums[i][j] = half2_mul_add(a[w / 2 % 2][i].pairs[w % 2], b[w / 2 % 2][j].pairs[w % 2], dots.sums[i][j]);
       });
     }
-  } while (++first < end);
+  } while ((first += Unroll) < end);
 }
 
 /// The same in fp32, of the warp's `rows` with the caller's K or V.

@@ -44,6 +44,7 @@ class Softmax {
         as_word(to_keepers(moments, [](float a, float b) { return as_float(half2_join(as_word(a), as_word(b))); }));
   }
 
+  template <bool Unrolled>
   CMPSHIM_DEVICE void score() {
     constexpr int kRun = 4;  // octets
     Dots sums;
@@ -52,7 +53,7 @@ class Softmax {
 #pragma unroll 1
     do {
       Dots run;
-      add_dots<1>(run, rows_ + tile_.row, keys_ + tile_.col, first, smaller(first + kRun, (call_.dim + 7) >> 3));
+      add_dots<1, Unrolled ? kRun : 1>(run, rows_ + tile_.row, keys_ + tile_.col, first, first + kRun);
       for_each_cell<4, kOwnKeys>([&](int i, int j) { sums.sums[i][j] = half2_join(run.sums[i][j], sums.sums[i][j]); });
     } while (8 * (first += kRun) < call_.dim);
     for_each_cell<4, kOwnKeys>([&](int i, int j) { weights[i][j] = sums.value(i, j); });
