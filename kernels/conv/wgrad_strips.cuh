@@ -96,7 +96,7 @@ class StripWarp {
     Word doubtful = 0;
 #pragma unroll
     for (int n = 0; n < kOwnCells; ++n) {
-      const auto cell = static_cast<unsigned>(kOwnCells * own_lane() + n);
+      const auto cell = static_cast<unsigned>(kOwnCells * lane_ + n);
       totals_of(own_warp())[cell] = totals[n];
       doubtful |= margins[n] >= 0 && fabsf(totals[n]) < limit ? 0 : 1U << cell % kPerOutput / kTaps;
     }
@@ -113,7 +113,7 @@ class StripWarp {
 #pragma unroll
     for (int tap = 0; tap < kTaps; ++tap) {
       const float total = warp_sum(add(totals[tap], warp_exchange(totals[kTaps + tap], 16)), 16);
-      if (own_lane() % 16 == 0) totals_of(own_warp())[output_in(0) * kPerOutput + input * kTaps + tap] = total;
+      if (lane_ % 16 == 0) totals_of(own_warp())[output_in(0) * kPerOutput + input * kTaps + tap] = total;
     }
   }
 
@@ -125,13 +125,13 @@ class StripWarp {
 #pragma unroll 1
     do {
 #pragma unroll
-      for (int n = 0; n < kOwnCells; ++n) totals[n] = add(totals[n], totals_of(own_warp() + part)[32 * n + own_lane()]);
+      for (int n = 0; n < kOwnCells; ++n) totals[n] = add(totals[n], totals_of(own_warp() + part)[32 * n + lane_]);
     } while (++part < params_.parts.value);
     const Layout layout{params_, group_};
     const auto for_each_weight = [&](auto f) {
 #pragma unroll
       for (int n = 0; n < kOwnCells; ++n) {
-        const auto cell = static_cast<unsigned>(32 * n + own_lane());
+        const auto cell = static_cast<unsigned>(32 * n + lane_);
         const auto own = static_cast<int>(cell % kPerOutput);
         const int output = first_output_ + static_cast<int>(cell / kPerOutput);
         f(output < params_.y.channels && own < real_inputs() * kTaps, output, first_input_ * kTaps + own, totals[n]);
@@ -178,15 +178,14 @@ class StripWarp {
     static CMPSHIM_DEVICE int bias(int /*row*/, int /*col*/) { return 0; }
   };
 
-  /// Read afresh, as there is no register to hold them.
+  /// Read afresh, as there is no register to hold it.
   static CMPSHIM_DEVICE int own_warp() { return opaque(thread_index()) >> 5; }
-  static CMPSHIM_DEVICE int own_lane() { return opaque(thread_index()) & 31; }
 
   static CMPSHIM_DEVICE float* totals_of(int warp) { return shared_memory<float[StripParams::kWarps][kCells]>()[warp]; }
   CMPSHIM_DEVICE int real_inputs() const { return smaller(kInputs, params_.x.channels - first_input_); }
 
   /// The two halves of a warp hold the outputs in opposite places, so that their first join need not choose.
-  CMPSHIM_DEVICE int output_in(int place) const { return place ^ own_lane() >> 4; }
+  CMPSHIM_DEVICE int output_in(int place) const { return place ^ lane_ >> 4; }
 
   /// One lane's strip. Its channels past the last repeat that one. What lies outside
   /// the image is not loaded, so its registers keep what they held.
@@ -278,7 +277,7 @@ class StripWarp {
     int first = 32 * part_;
 #pragma unroll 1
     do {
-      Strip<Inputs> strip(*this, first + own_lane(), first_input);
+      Strip<Inputs> strip(*this, first + lane_, first_input);
       Word inputs[2][Inputs][4] = {};
       Wide above[3][kOutputs] = {};
       Wide below[kOutputs] = {};
@@ -356,7 +355,7 @@ class StripWarp {
   template <int Count>
   CMPSHIM_DEVICE std::array<Word, 2> exchange(const Word (&cells)[kPerOutput], int n) const {
     constexpr int kLanes = Count / kOwnCells;
-    const bool is_upper = (own_lane() & kLanes) != 0;
+    const bool is_upper = (lane_ & kLanes) != 0;
     return {is_upper ? cells[Count + n] : cells[n], half2_across(is_upper ? cells[n] : cells[Count + n], kLanes)};
   }
 
@@ -372,6 +371,7 @@ class StripWarp {
   }
 
   const StripParams& params_;
+  int lane_ = thread_index() & 31;
   int part_, group_;
   int first_input_, first_output_;
 };

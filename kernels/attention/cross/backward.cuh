@@ -92,22 +92,18 @@ class Half2Gradients {
     const int slope_exponent = fit_slopes(slopes, scales);
 
     Quad quads[kOwnKeys];
-    Quad of_slopes[kOwnKeys];
     narrow_by(softmax.weights, scales, kWeightExponent, quads);
-    narrow_by(slopes, scales, slope_exponent, of_slopes);
+    stage_turned(quads, rows, gradient_turn_);
+    narrow_by(slopes, scales, slope_exponent, quads);
+    barrier();
+    tile_.load_rows(rows, call_.q, call_.dim);
+    save_part(kOfValues, power_of_two(-kWeightExponent - gradient_exponent_ - gradient_turn_));
+
+    barrier();
+    stage_turned(quads, rows, query_turn_);
+    barrier();
     const float unscale = mul(call_.scale, power_of_two(-slope_exponent - gradient_exponent_));
-#pragma unroll 1
-    for (int part = kOfValues;; part = kOfKeys) {
-      stage_turned(quads, rows, part == kOfKeys ? query_turn_ : gradient_turn_);
-      barrier();
-      if (part == kOfValues) tile_.load_rows(rows, call_.q, call_.dim);
-      save_part(part, part == kOfKeys ? mul(unscale, power_of_two(-query_turn_))
-                                      : power_of_two(-kWeightExponent - gradient_exponent_ - gradient_turn_));
-      if (opaque(part) == kOfKeys) break;
-#pragma unroll
-      for (int j = 0; j < kOwnKeys; ++j) quads[j] = of_slopes[j];
-      barrier();
-    }
+    save_part(kOfKeys, mul(unscale, power_of_two(-query_turn_)));
     store_query_gradients(unscale);
     return !barrier_any(!is_sound_);
   }
