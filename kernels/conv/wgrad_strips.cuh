@@ -187,8 +187,8 @@ class StripWarp {
   /// The two halves of a warp hold the outputs in opposite places, so that their first join need not choose.
   CMPSHIM_DEVICE int output_in(int place) const { return place ^ lane_ >> 4; }
 
-  /// One lane's strip. Its channels past the last repeat that one. What lies outside
-  /// the image is not loaded, so its registers keep what they held.
+  /// One lane's strip. Its channels past the last repeat that one. What lies outside the image is not loaded, so its
+  /// registers keep what they held.
   template <int Inputs>
   struct Strip {
     CMPSHIM_DEVICE Strip(const StripWarp& warp, int index, int first_input) : params(warp.params_) {

@@ -54,15 +54,17 @@ INSTANTIATE_TEST_SUITE_P(Cases, GemmKernels, testing::ValuesIn(gemm_cases()), te
 
 using Half2Gemm = KernelTest;
 
-TEST_F(Half2Gemm, CarriesNoCOverTheTop) {
-  // Each sum is just below 16, and 16 in fp16.
+TEST_F(Half2Gemm, CarriesCOverTheTopOnlyWhereItsSumDoes) {
+  // Each row of A sums to just below 16, and to 16 in fp16.
   const Fill a = [](auto, auto k, Random&) { return k == 0 ? 15.9921875 : k == 2 ? 0x1p-8 : 0; };
   for (const int pad : {0, 1}) {
     for (const Candidate& kernel : kernels_for(DType::f16)) {
-      const auto spec = fitted({.a = a, .b = constant(1), .c = constant(65504), .beta = 1, .pad = pad}, kernel);
-      const GemmFixture fixture(spec.value(), DType::f16);
-      ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
-      EXPECT_EQ(fixture.output(), std::vector<double>(spec->m * spec->n, 65504)) << kernel.name;
+      for (const auto& [b, expected] : {std::pair(1.0, 65504.0), std::pair(2.0, HUGE_VAL)}) {
+        const auto spec = fitted({.a = a, .b = constant(b), .c = constant(65504), .beta = 1, .pad = pad}, kernel);
+        const GemmFixture fixture(spec.value(), DType::f16);
+        ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);
+        EXPECT_EQ(fixture.output(), std::vector<double>(spec->m * spec->n, expected)) << kernel.name;
+      }
     }
   }
 }
