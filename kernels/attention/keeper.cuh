@@ -43,4 +43,10 @@ CMPSHIM_DEVICE float to_keepers(const float (&of_rows)[4], Combine combine) {
   return combine(half, warp_exchange(half, 8));
 }
 
+/// The same for sums in half2.
+CMPSHIM_DEVICE Word to_keepers(const Word (&pairs)[4]) {
+  const float bits[4] = {as_float(pairs[0]), as_float(pairs[1]), as_float(pairs[2]), as_float(pairs[3])};
+  return as_word(to_keepers(bits, [](float a, float b) { return as_float(half2_join(as_word(a), as_word(b))); }));
+}
+
 }  // namespace cmpshim

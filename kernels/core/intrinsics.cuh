@@ -80,6 +80,7 @@ CMPSHIM_DEVICE T* stepped(T* from, int count, int bytes) {
 }
 
 CMPSHIM_DEVICE void atomic_or(Word* target, Word bits) { atomicOr(target, bits); }
+CMPSHIM_DEVICE void atomic_add(Word* target, Word amount) { atomicAdd(target, amount); }
 
 // Bits
 

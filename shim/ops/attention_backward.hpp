@@ -53,6 +53,12 @@ struct AttentionBackwardCall : AttentionCall {
   /// The keys stay whole, since `out` and `log_sums` depend on all of them.
   bool halve() { return halve_size(batch) || halve_size(kv_heads) || halve_size(queries, kLargestTile); }
 
+  /// Ring attention passes a part of the keys, with the `out` and `log_sums` of them all. A kernel may take the call's
+  /// keys for all, where no row of a group misses more than this share of its weight. Rounding alone stays below it.
+  [[nodiscard]] constexpr float most_missing(bool in_half2) const {
+    return type == DType::f16 ? 0x1p-6F : type == DType::bf16 || in_half2 ? 0x1p-5F : 0x1p-12F;
+  }
+
   [[nodiscard]] constexpr float log_sum_at(int at_batch, int at_head, int at_row) const {
     return log_sums[at_batch * log_sum_steps[0] + at_head * log_sum_steps[1] + at_row * log_sum_steps[2]];
   }

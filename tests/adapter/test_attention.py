@@ -425,6 +425,15 @@ def test_what_is_not_finite_spreads_as_in_float64(family, value):
         check(family, *tensors)
 
 
+@pytest.mark.parametrize("family", ["half2", "split", "few", "short", "half2_short", "half2_cross"])
+def test_a_scale_of_zero_does_not_hide_an_infinite_key(family):
+    q, k, v = inputs("float16", **sizes_for(family))
+    k[0, 1, 2, 5] = math.inf
+    out = attend(family, q, k, v, scale=0.0)
+    assert out[0, 1].isnan().all()
+    assert out[0, 0].isfinite().all()
+
+
 @pytest.mark.only_on("gpu")
 @pytest.mark.parametrize("family", ["half2", "split"])
 def test_memory_is_linear_and_heads_go_in_pieces(family):

@@ -46,14 +46,17 @@ def stand_in_forward(op, *args, **kwargs):
     return tuple(results)
 
 
-def stand_in_backward(op, *args, **kwargs):
-    call, results = named(op, args, kwargs), like_meta(op, args, kwargs)
+def exact_backward(call):
     scores, scale = scores_of(call)
     log_sums, grad = call["logsumexp"].flatten(2), call["grad_out"].double()
     assert (log_sums[..., scores.shape[2] :] == math.inf).all()
     weights = (scores - log_sums[..., : scores.shape[2], None]).exp()
     slopes = weights * (grad @ call["value"].double().mT - (grad * call["out"]).sum(-1, keepdim=True))
-    found = scale * slopes @ call["key"].double(), scale * slopes.mT @ call["query"].double(), weights.mT @ grad, slopes
+    return scale * slopes @ call["key"].double(), scale * slopes.mT @ call["query"].double(), weights.mT @ grad, slopes
+
+
+def stand_in_backward(op, *args, **kwargs):
+    found, results = exact_backward(named(op, args, kwargs)), like_meta(op, args, kwargs)
     return tuple(None if result is None else result.copy_(x) for result, x in zip(results, found, strict=False))
 
 
@@ -113,6 +116,25 @@ def test_either_pass_goes_with_pytorchs_other(name, pytorchs):
                 results = gradients(attention, *tensors, **options)
             assert counts("attention")["custom"] == before + 1
             assert max(map(error_of, results, exact(tensors, **options))) < 3e-3
+
+
+@pytest.mark.parametrize(("deviation", "offset"), [(1, 0), (3, 0), (1, 3)])
+@pytest.mark.parametrize(
+    ("family", "keys"),
+    [("backward_half2_cross", 72), ("backward_half2", 40), ("backward_half2", 136), ("backward_split", 40)],
+)
+def test_a_part_of_the_keys_gives_its_part_of_the_gradients_as_in_ring_attention(family, keys, deviation, offset):
+    q, k, v, grad = inputs("float16", queries=72, keys=2 * keys, dim=32, deviation=deviation)
+    k, v = k + normal((32,), "float16") * offset, v + normal((32,), "float16") * offset
+    backward = operator("flash", "_backward")
+    with fused("flash"):
+        with stock():
+            forward = operator("flash")(q, k, v)
+            args = grad, q, k[:, :, keys:], v[:, :, keys:], *forward[:5], keys, 0.0, False, *forward[6:8]
+            right = exact_backward(named(backward, args, {}))
+        with on_our_kernels("attention", family):
+            results = backward(*args)
+    assert max(map(error_of, results, right)) < 1e-3
 
 
 @pytest.mark.parametrize("name", BACK_ENDS)

@@ -9,14 +9,16 @@ from .test_gradients import check, exact, gradients, inputs, ours, unfused
 
 pytestmark = pytest.mark.parametrize("family", ["backward_half2_cross"])
 
+#: Rounding fp32's results to fp16 leaves less error than this in dQ and dK.
+HALF2_ERROR = 5e-4
+
 
 def prompted(**sizes):
     return inputs("float16", **{"queries": 1000 if ON_GPU else 100, "keys": 77, "dim": 64} | sizes)
 
 
 def stayed_in_half2(results, tensors, **options):
-    """Rounding fp32's results to fp16 would leave less error in dQ and dK."""
-    return min(map(error_of, results[:2], exact(tensors, **options))) > 5e-4
+    return min(map(error_of, results[:2], exact(tensors, **options))) > HALF2_ERROR
 
 
 @pytest.mark.parametrize(("keys", "dim"), [(77, 64), (80, 40), (17, 33)])
@@ -37,7 +39,8 @@ def test_sharp_scores_stay_in_half2(family, deviation):
 
 def test_offsets_a_first_token_that_holds_each_row_and_padding_that_is_all_the_same(family):
     q, k, v, grad = prompted()
-    check(family, [q, k + normal((64,), "float16", 10), v + normal((64,), "float16", 10), grad])
+    offset = [q, k + normal((64,), "float16", 10), v + normal((64,), "float16", 10), grad]
+    assert stayed_in_half2(check(family, offset), offset)
     which = torch.tensor([0, *range(1, 10), *[10] * 67], device=q.device)
     check(family, [q, k[:, :, which], v[:, :, which], grad])
     q[..., 0], k[..., 0, 0] = 4, 16
@@ -59,7 +62,9 @@ def test_faint_rows_keep_their_gradients_beside_large_ones(family, doublings):
     grad[..., 40:, :] *= 2.0**-doublings
     grad[..., 50, :] = 0
     result = ours([q, k, v, grad], family)[0]
-    assert error_of(result[..., 40:, :], exact([q, k, v, grad])[0][..., 40:, :]) < 3e-3
+    error = error_of(result[..., 40:, :], exact([q, k, v, grad])[0][..., 40:, :])
+    assert error < 3e-3
+    assert (error > HALF2_ERROR) == (doublings == 10)
     assert not result[..., 50, :].any()
 
 
@@ -71,7 +76,9 @@ def test_values_too_large_or_small_for_half2(family, sizes):
 def test_tiles_in_fp32_are_joined_with_those_in_half2(family):
     tensors = prompted(queries=200)
     tensors[3][..., 70, :] *= 2.0**-20
-    check(family, tensors)
+    d_q, right = check(family, tensors)[0], exact(tensors)[0]
+    errors = [error_of(d_q[..., rows, :], right[..., rows, :]) for rows in (slice(64), slice(64, 128))]
+    assert errors[0] > HALF2_ERROR > errors[1]
 
 
 def test_overflow_and_values_that_are_not_finite_reach_the_gradients(family):

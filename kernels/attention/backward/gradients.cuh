@@ -119,6 +119,12 @@ class GradientTile {
     for_each_cell<Tile::kThreadRows, Tile::kThreadCols>([&](int i, int j) { total[i][j] = loop.sums.total[i][j]; });
   }
 
+  /// Whether this thread's row has weight on keys that are not the call's. With none on the call's, it has no gradient.
+  CMPSHIM_DEVICE bool misses_keys() const {
+    const Word sum = piece_.weight_sums[std::int64_t{piece_.row_index(unit_, tile_)} * kSide + thread_index() % kSide];
+    return sum != 0 && static_cast<float>(sum) < mul(add(1.0F, -call_.most_missing(true)), kWholeWeight);
+  }
+
   /// Half2 leaves to fp32 what comes near the top of the type, so that only a real overflow gives Inf.
   CMPSHIM_DEVICE void store(const Totals& total) const {
     const RowTile at = piece_.row_tile(unit_, of_queries() ? tile_ : 0);
@@ -128,7 +134,7 @@ class GradientTile {
     const int cols = (gradient_ == kOfValues ? call_.value_dim : call_.dim) - chunk_ * kSide;
     const std::int64_t corner = to.offset(at.batch, of_queries() ? at.head : at.kv_head, first) + chunk_ * kSide;
     const float limit = mul(1.75F, trusted_limit(call_.type, 1));
-    bool is_trusted = true;
+    bool is_trusted = !kHalf2 || !of_queries() || !misses_keys();
 #pragma unroll
     for (int i = 0; i < Tile::kThreadRows; ++i) {
       const int row = Tile::row(thread_index(), i);

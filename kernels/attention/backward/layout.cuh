@@ -27,6 +27,9 @@ namespace cmpshim::backward {
 inline constexpr int kCopyExponent = 4;
 inline constexpr int kScoreExponent = 5;
 
+/// What a row's weights sum to in fixed point, where the order of the terms does not matter.
+inline constexpr float kWholeWeight = 0x1p28F;
+
 template <class Policy>
 using Stored = std::conditional_t<kIsHalf2<Policy>, F16, F32>;
 
@@ -74,6 +77,7 @@ struct Piece {
   int row_tiles_across, key_tiles_across;
   Chunk *weights, *d_scores;
   RowTerms* terms;
+  Word* weight_sums;  ///< in half2, for each row, over all the keys so far
   TileFits *row_fits, *key_fits;
   float* run_scales;  ///< for each tile of scores and each Gradient: what its fp16 sums are multiplied by
 

@@ -1,6 +1,7 @@
 // Copies a piece's operands into scratch, a tile to a block, and works out what each row's scores share.
 //
 // For half2, K and V first lose a centre. That changes no gradient, since a row of P sums to 1 and a row of dS to 0.
+// Where the call has only a part of a row's keys they do not, and gradients.cuh gives the unit up.
 #include "kernels/attention/backward/layout.cuh"
 #include "kernels/core/streaming.cuh"
 
@@ -87,7 +88,9 @@ class TileCopy {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       check_log_sum(at, query + i, largest[i] == 0, terms[i]);
-      if (lane() == 0) piece_.terms[std::int64_t{index} * kSide + first_row() + i] = terms[i];
+      const std::int64_t row = std::int64_t{index} * kSide + first_row() + i;
+      if (lane() == 0) piece_.terms[row] = terms[i];
+      if (kHalf2 && lane() == 0 && piece_.keys.first == 0) piece_.weight_sums[row] = 0;
     }
   }
 

@@ -85,7 +85,7 @@ class Plan {
   }
 
   /// In bytes, and in the order in which `piece_in` takes them.
-  [[nodiscard]] std::array<std::int64_t, 11> parts() const {
+  [[nodiscard]] std::array<std::int64_t, 12> parts() const {
     constexpr std::int64_t kTile = kTileChunks<Policy> * sizeof(Chunk);
     constexpr std::int64_t kSums = kSide * kSide * sizeof(float);
     constexpr std::int64_t kFits = kHalf2 ? sizeof(TileFits) : 0;
@@ -100,6 +100,7 @@ class Plan {
             waiting_keys * chunks() * kSums,
             waiting_keys * value_chunks() * kSums,
             rows * kSide * std::int64_t{sizeof(RowTerms)},
+            kHalf2 ? rows * kSide * std::int64_t{sizeof(Word)} : 0,
             rows * kFits,
             keys * kFits,
             kHalf2 ? rows * keys_ * std::int64_t{kGradients * sizeof(float)} : 0};
@@ -117,8 +118,8 @@ class Plan {
     const auto take = [&]<class... T>(T*&... part) {
       ((part = reinterpret_cast<T*>(std::exchange(next, next + *size++))), ...);
     };
-    take(p.row_copies, p.key_copies, p.weights, p.d_scores, p.query_sums, p.key_sums, p.value_sums, p.terms, p.row_fits,
-         p.key_fits, p.run_scales);
+    take(p.row_copies, p.key_copies, p.weights, p.d_scores, p.query_sums, p.key_sums, p.value_sums, p.terms,
+         p.weight_sums, p.row_fits, p.key_fits, p.run_scales);
     p.row_tiles_across = row_tiles_across();
     p.key_tiles_across = key_tiles_across();
     p.score_error = ScoreError::in_float(call_.dim, ceil_div(call_.dim, 2 * Tile::kSteps), 1);

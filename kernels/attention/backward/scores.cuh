@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/attention/backward/layout.cuh"
+#include "kernels/attention/keeper.cuh"
 
 namespace cmpshim::backward {
 
@@ -83,6 +84,7 @@ class ScoreTile {
       piece_.give_up(unit_);
     } else if constexpr (kHalf2) {
       repair(doubtful);
+      count_weights();
     }
     if (call_.keys <= kSide) balance();
     store();
@@ -232,10 +234,27 @@ class ScoreTile {
     }
   }
 
+  CMPSHIM_DEVICE void count_weights() const {
+    float sums[kRows];
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      sums[i] = weights_[i][0];
+#pragma unroll
+      for (int j = 1; j < kCols; ++j) sums[i] = add(sums[i], weights_[i][j]);
+    }
+    const auto sum = static_cast<Word>(mul(fminf(to_keepers(sums, Plus()), 2), kWholeWeight));
+    const int thread = opaque(thread_index());
+    const std::int64_t row =
+        std::int64_t{piece_.row_index(unit_, row_tile_)} * kSide + Tile::row(thread, 0) + kept_row();
+    if (Half2Shape::lane_col(thread) < kRows) atomic_add(piece_.weight_sums + row, sum);
+  }
+
   /// A row's delta comes from the rounded output, which shows where one key holds nearly all of the row. Short rows are
-  /// often so. They lie whole in the tile, so their weighted slopes can be made to sum to 0 as they should.
+  /// often so. Where they lie whole in the tile, their weighted slopes can be made to sum to 0 as they should.
   CMPSHIM_DEVICE void balance() {
     const auto along_row = [](float term) { return AttentionShape<8, 1>::along_row(term, Plus()); };
+    float excesses[kRows];
+    bool misses_keys = false;
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {
       float excess = 0;
@@ -245,11 +264,12 @@ class ScoreTile {
         excess = SplitPolicy::mul_add(weights_[i][j], slopes_[i][j], excess);
         weights = add(weights, weights_[i][j]);
       }
-      excess = along_row(excess);
-      excess = mul(excess, normaliser(along_row(weights)));
-#pragma unroll
-      for (int j = 0; j < kCols; ++j) slopes_[i][j] = add(slopes_[i][j], -excess);
+      weights = along_row(weights);
+      excesses[i] = mul(along_row(excess), normaliser(weights));
+      misses_keys |= weights > 0 && add(weights, call_.most_missing(kHalf2)) < 1;
     }
+    if (warp_ballot(misses_keys) != 0) return;
+    for_each_cell<kRows, kCols>([&](int i, int j) { slopes_[i][j] = add(slopes_[i][j], -excesses[i]); });
   }
 
   /// dS stays without its row's scale, so that dQ keeps each row whatever its size. P takes the row's share.

@@ -6,7 +6,7 @@ namespace cmpshim {
 namespace cross {
 
 template <bool WholeOctets>
-CMPSHIM_KERNEL(kAttentionThreads, kForTuring ? 2 : 3)
+CMPSHIM_KERNEL(kAttentionThreads, kForTuring || !WholeOctets ? 2 : 3)
 void differentiate(const BackwardParams params) {
   const Tile tile(params.call, params.plan,
                   params.first_unit * params.plan.unit_tiles() + static_cast<int>(block_index()), WholeOctets);
@@ -17,7 +17,7 @@ void differentiate(const BackwardParams params) {
 /// A block sums one of each thread's chunks of dK or dV, over a unit's tiles in their order.
 CMPSHIM_KERNEL(kAttentionThreads, 4)
 void join_parts(const BackwardParams params) {
-  constexpr int kAtOnce = 16;
+  constexpr int kAtOnce = 8;
   const AttentionBackwardCall& call = params.call;
   const int thread = thread_index();
   const int tiles = params.plan.unit_tiles();
@@ -104,8 +104,7 @@ struct Backward {
   static std::size_t scratch(const OpCall& c, std::size_t limit) { return units_at_once(c, limit) * unit_bytes(c); }
 
   static int queue(const OpCall& c, Scratch scratch) {
-    const bool whole = c.q.has_whole_octets(c.dim) && c.k.has_whole_octets(c.dim) && c.d_q.has_whole_octets(c.dim) &&
-                       c.v.has_whole_octets(c.value_dim) && c.d_out.has_whole_octets(c.value_dim);
+    const bool whole = c.has_whole_octets() && c.d_q.has_whole_octets(c.dim) && c.d_out.has_whole_octets(c.value_dim);
     BackwardParams p{c, Plan(c), 0, static_cast<Part*>(scratch.data)};
     const std::int64_t at_once = units_at_once(c, scratch.bytes);
     int error = 0;

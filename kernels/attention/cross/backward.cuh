@@ -2,6 +2,7 @@
 //
 // The tile holds whole rows, so it takes their softmax again, and their delta as the weighted mean of dOUT V^T. Centres
 // on K and V then need no correction. A part is the transposed Q or dOUT times dS or P, in the form of the scores.
+// Where the given log-sum-exp shows that rows have more keys than the call, fp32 goes by that and by OUT.
 #pragma once
 
 #include "kernels/attention/cross/weights.cuh"
@@ -16,8 +17,7 @@ struct Part {
   Chunk more[kOwnKeys / 2][kAttentionThreads];
   alignas(128) float unscale;  ///< 0 if it is in fp32
 
-  static CMPSHIM_DEVICE int octet_of(int thread) { return Shape::row(thread) / 4 % 8; }
-  static CMPSHIM_DEVICE int first_channel(int thread) { return 8 * octet_of(thread) + thread / 64 * 4; }
+  static CMPSHIM_DEVICE int first_channel(int thread) { return Shape::row(thread) / 4 % 8 * 8 + thread / 64 * 4; }
 };
 
 inline constexpr int kOfKeys = 0;
@@ -42,21 +42,38 @@ struct BackwardShared {
   };
   Line rows[Shape::kRows];
   Chunk largest[kWarps];
+  Chunk largest_slopes;  ///< a word for each warp
 };
 
 static_assert(2 * sizeof(BackwardShared) <= 64 << 10);
 
 CMPSHIM_DEVICE BackwardShared& backward_shared() { return shared_memory<BackwardShared>(); }
 
-/// Turns dOUT V^T into dS. `scales` are the weights' normalisers.
-CMPSHIM_DEVICE void to_score_gradients(Cells& slopes, const Cells& weights, const float (&scales)[4]) {
+/// Of the kept row.
+CMPSHIM_DEVICE float given_log_sum(const AttentionBackwardCall& call, const Tile& tile) {
+  const int query = tile.first_query + kept_row();
+  return query < call.queries ? call.log_sum_at(tile.batch, tile.head, query) : -kInfinity;
+}
+
+/// Whether a row of the warp has weight on keys that are not the call's. fp32 holds a large log-sum-exp coarsely.
+CMPSHIM_DEVICE bool misses_keys(const AttentionBackwardCall& call, float given, float own) {
+  return warp_ballot(add(given, -own) > add(call.most_missing(true), mul(fabsf(own), 0x1p-18F))) != 0;
+}
+
+/// The weighted means of dOUT V^T. `scales` are the weights' normalisers.
+CMPSHIM_DEVICE void own_deltas(const Cells& slopes, const Cells& weights, const float (&scales)[4],
+                               float (&deltas)[4]) {
   float sums[4] = {};
   for_each_cell<4, kOwnKeys>(
       [&](int i, int j) { sums[i] = SplitPolicy::mul_add(weights[i][j], slopes[i][j], sums[i]); });
   from_keepers(to_keepers(sums, Plus()), sums);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) sums[i] = mul(sums[i], scales[i]);
-  for_each_cell<4, kOwnKeys>([&](int i, int j) { slopes[i][j] = mul(add(slopes[i][j], -sums[i]), weights[i][j]); });
+  for (int i = 0; i < 4; ++i) deltas[i] = mul(sums[i], scales[i]);
+}
+
+/// Turns dOUT V^T into dS, but for the normalisers.
+CMPSHIM_DEVICE void to_score_gradients(Cells& slopes, const Cells& weights, const float (&deltas)[4]) {
+  for_each_cell<4, kOwnKeys>([&](int i, int j) { slopes[i][j] = mul(add(slopes[i][j], -deltas[i]), weights[i][j]); });
 }
 
 /// Powers of two keep every product below 2^9, so that no sum overflows, and the largest above 4, so that what
@@ -69,13 +86,16 @@ class Half2Gradients {
   /// Returns false, on every thread, if the tile must be computed in fp32.
   CMPSHIM_DEVICE bool compute() {
     Softmax softmax(tile_, shared_.half.keys, own_rows_);
-    stage(softmax);
+    const float centred_log_sum = stage(softmax);
     barrier();
-    if (!choose_scales()) return false;
     softmax.score<false>();
     Rows rows;
     tile_.load_rows(rows, call_.d_out, call_.value_dim);
+    if (!choose_scales()) return false;
     softmax.soften(kStrictness);
+    if (warp_ballot(!(add(centred_log_sum, -softmax.centred_log_sum_exp()) <= call_.most_missing(true))) != 0)
+        [[unlikely]]
+      reach_ = misses_keys(call_, given_log_sum(call_, tile_), softmax.log_sum_exp()) ? kInfinity : 0;
 
     warp_barrier();
     scale(rows, gradient_exponent_);
@@ -87,14 +107,19 @@ class Half2Gradients {
     float scales[4];
     for_each_cell<4, kOwnKeys>([&](int i, int j) { slopes[i][j] = dots.value(i, j); });
     softmax.normalisers(1, scales);
-    to_score_gradients(slopes, softmax.weights, scales);
+    float deltas[4];
+    own_deltas(slopes, softmax.weights, scales, deltas);
+    to_score_gradients(slopes, softmax.weights, deltas);
     tile_.read_rows(rows, own_rows_, tile_.col);
-    const int slope_exponent = fit_slopes(slopes, scales);
+    float of_slopes[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) of_slopes[i] = mul(scales[i], call_.scale);
+    const int slope_exponent = fit_slopes(slopes, of_slopes);
 
     Quad quads[kOwnKeys];
     narrow_by(softmax.weights, scales, kWeightExponent, quads);
     stage_turned(quads, rows, gradient_turn_);
-    narrow_by(slopes, scales, slope_exponent, quads);
+    narrow_by(slopes, of_slopes, slope_exponent, quads);
     barrier();
     tile_.load_rows(rows, call_.q, call_.dim);
     save_part(kOfValues, power_of_two(-kWeightExponent - gradient_exponent_ - gradient_turn_));
@@ -102,10 +127,9 @@ class Half2Gradients {
     barrier();
     stage_turned(quads, rows, query_turn_);
     barrier();
-    const float unscale = mul(call_.scale, power_of_two(-slope_exponent - gradient_exponent_));
-    save_part(kOfKeys, mul(unscale, power_of_two(-query_turn_)));
-    store_query_gradients(unscale);
-    return !barrier_any(!is_sound_);
+    save_part(kOfKeys, power_of_two(-slope_exponent - gradient_exponent_ - query_turn_));
+    store_query_gradients(-slope_exponent - gradient_exponent_);
+    return !barrier_any(reach_ >= 0x1p15F);
   }
 
  private:
@@ -129,9 +153,16 @@ class Half2Gradients {
     for_each_cell<4, 4>([&](int i, int w) { rows[i].word[w] = half2_mul(rows[i].word[w], factor); });
   }
 
-  /// All but dOUT, which has no place yet. Each warp notes the largest of K and V, of Q and dOUT, and the
-  /// negated size of its faintest row of dOUT that is not zero.
-  CMPSHIM_DEVICE void stage(Softmax& softmax) const {
+  /// Of the kept row, as exactly as half2 has it.
+  CMPSHIM_DEVICE float score_of(const Chunk& key, const Rows& queries) const {
+    Word sums[4] = {};
+    for_each_cell<4, 4>([&](int i, int w) { sums[i] = half2_mul_add(queries[i].word[w], key.word[w], sums[i]); });
+    return mul(half2_total(to_keepers(sums)), call_.scale);
+  }
+
+  /// All but dOUT, which has no place yet. Each warp notes the largest of K and V, of Q and dOUT, and the negated size
+  /// of its faintest row of dOUT that is not zero. Returns the given log-sum-exp, roughly without the centre's part.
+  CMPSHIM_DEVICE float stage(Softmax& softmax) const {
     KeyPart keys;
     KeyPart values;
     Rows queries;
@@ -142,8 +173,9 @@ class Half2Gradients {
     tile_.load_part(values, call_.v, call_.value_dim);
     tile_.load_rows(queries, call_.q, call_.dim);
     tile_.load_rows(gradient, call_.d_out, call_.value_dim);
+    const float log_sum = given_log_sum(call_, tile_);
     warp_barrier();
-    softmax.stage_keys(keys);
+    const Chunk centre = softmax.stage_keys(keys);
     tile_.centre(values);
     tile_.stage_part(values, shared_.half.values);
     softmax.stage_queries(queries);
@@ -163,6 +195,7 @@ class Half2Gradients {
          of_warp(half2_tops(largest_of<4>(queries), half2_max(of_rows[0], of_rows[1]))),
          across_rows(half2_max(faintest[0], faintest[1]), half2_max)}};
     if (thread_index() % 32 == 0) shared_.largest[tile_.warp] = sizes;
+    return add(log_sum, -score_of(centre, queries));
   }
 
   CMPSHIM_DEVICE bool choose_scales() {
@@ -185,9 +218,10 @@ class Half2Gradients {
 
     // A row of dOUT must keep its digits, and so must its products with V.
     const int faintest = smaller(exponent(4), exponent(5)) + gradient_exponent_ + smaller(of_values, 0);
-    const bool fits =
-        of_values >= -kReach && of_values <= kReach && of_keys >= -kReach && partner_exponent_ <= kReach &&
-        smaller(of_keys, of_queries + query_turn_) >= partner_exponent_ - 5 && of_gradient < 16 && faintest >= -8;
+    const bool fits = of_values >= -kReach && of_values <= kReach && of_keys >= -kReach &&
+                      partner_exponent_ <= kReach &&
+                      smaller(of_keys, of_queries + query_turn_) >= partner_exponent_ - 5 && of_gradient < 16 &&
+                      faintest >= -8 && fabsf(call_.scale) <= 64;
     return warp_ballot(!fits) == 0;
   }
 
@@ -199,14 +233,13 @@ class Half2Gradients {
       float of_row = 0;
 #pragma unroll
       for (const float slope : slopes[i]) of_row = fmaxf(of_row, fabsf(slope));
-      largest = fmaxf(largest, mul(of_row, scales[i]));
+      largest = fmaxf(largest, mul(of_row, fabsf(scales[i])));
     }
 #pragma unroll
     for (int lanes = 16; lanes > 0; lanes /= 2) largest = fmaxf(largest, warp_exchange(largest, lanes));
-    Chunk& of_warps = shared_.half.values[0].spare;
-    if (thread_index() % 32 == 0) of_warps.word[tile_.warp] = as_word(largest);
+    if (thread_index() % 32 == 0) shared_.largest_slopes.word[tile_.warp] = as_word(largest);
     barrier();
-    const Chunk all = of_warps;
+    const Chunk all = shared_.largest_slopes;
 #pragma unroll
     for (const Word word : all.word) largest = fmaxf(largest, as_float(word));
     return smaller(kProductExponent - partner_exponent_ - exponent_of(largest), 64);
@@ -222,7 +255,7 @@ class Half2Gradients {
 
   /// In any line that runs along the tile's rows, those of this thread.
   CMPSHIM_DEVICE Quad& own_quad(Line& line) const {
-    return reinterpret_cast<Quad*>(line.octets)[tile_.warp * (Shape::kWarpRows / 4) + tile_.row / 4];
+    return reinterpret_cast<Quad*>(line.octets)[tile_.warp * (Shape::kWarpRows / 4) + (tile_.row >> 2)];
   }
 
   /// Channel 8 * octet + e goes to line 8 * e + octet, which spreads the stores over the banks.
@@ -236,14 +269,14 @@ class Half2Gradients {
   }
 
   /// The error of half2 must not decide whether a sum of `count` such results overflows.
-  CMPSHIM_DEVICE void check(Word largest, float unscale, int count) {
-    const float size = mul(half2_low(half2_tops(largest, largest)), fabsf(unscale));
-    is_sound_ = is_sound_ && mul(size, static_cast<float>(count)) < 0x1p15F;
+  CMPSHIM_DEVICE void note_reach(Word largest, float unscale, int count) {
+    reach_ = fmaxf(reach_, mul(half2_low(half2_tops(largest, largest)), mul(unscale, static_cast<float>(count))));
   }
 
   CMPSHIM_DEVICE void save_part(int which, float unscale) {
     const int thread = opaque(thread_index());
-    const Line* const channels = shared_.rows + thread / 64 * 32 + Part::octet_of(thread);
+    // The line that `stage_turned` gives to the thread's first channel
+    const Line* const channels = shared_.rows + (tile_.warp >> 1) * 32 + (tile_.warp & 1) * 4 + (tile_.row >> 2);
     Dots dots;
     add_dots<8>(dots, channels, shared_.half.values + tile_.col, 0, Shape::kRows / 8);
     Chunk pairs[kOwnKeys / 2];
@@ -255,17 +288,19 @@ class Half2Gradients {
 #pragma unroll
     for (int n = 0; n < kOwnKeys / 2; ++n) part.pairs[n][thread] = pairs[n];
     if (thread == 0) part.unscale = unscale;
-    is_sound_ = is_sound_ && unscale != 0;
-    check(largest_of<kOwnKeys / 2>(pairs), unscale, params_.plan.unit_tiles());
+    note_reach(largest_of<kOwnKeys / 2>(pairs), unscale, params_.plan.unit_tiles());
   }
 
-  CMPSHIM_DEVICE void store_query_gradients(float unscale) {
+  CMPSHIM_DEVICE void store_query_gradients(int exponent) {
     Rows rows;
     weigh<sizeof(Line) / sizeof(Quad)>(tile_, &own_quad(shared_.half.values[0]), shared_.half.keys, rows);
-    check(largest_of<4>(rows), unscale, 1);
+    note_reach(largest_of<4>(rows), power_of_two(exponent), 1);
+    if (exponent > 30) reach_ = kInfinity;
+    // In two steps. Whatever the first one rounds, the last takes to zero.
+    const int last = clamped(exponent, -24, 15);
+    const auto factor = [](int power) { return half2_from(power_of_two(power), power_of_two(power)); };
     for_each_cell<4, 4>([&](int i, int w) {
-      Word& pair = rows[i].word[w];
-      pair = half2_from(mul(half2_low(pair), unscale), mul(half2_high(pair), unscale));
+      rows[i].word[w] = half2_mul(half2_mul(rows[i].word[w], factor(exponent - last)), factor(last));
     });
     tile_.store_rows(rows, call_.d_q, call_.dim);
   }
@@ -279,7 +314,7 @@ class Half2Gradients {
   int gradient_turn_ = 0;      ///< and then again, when it is transposed
   int query_turn_ = 0;
   int partner_exponent_ = 0;  ///< of the largest value that dS is multiplied by
-  bool is_sound_ = true;      ///< for this thread
+  float reach_ = 0;           ///< of this thread's results; infinite if they are of no use
 };
 
 /// From the caller's tensors.
@@ -297,14 +332,23 @@ class FloatGradients {
     softmax.stage_queries(rows);
     warp_barrier();
     softmax.score_and_soften_in_float();
+    const float given = given_log_sum(call_, tile_);
+    const float own = softmax.log_sum_exp();
+    const bool is_part = misses_keys(call_, given, own);
     float scales[4];
-    softmax.normalisers(1, scales);
+    softmax.normalisers(is_part ? approx_exp(fminf(add(own, -given), 0)) : 1, scales);
     restage(call_.d_out, call_.value_dim, softmax.weights, scales);
     save_part(kOfValues, 1);
 
     Cells slopes;
     dots_in_float(tile_, own_rows, call_.v, call_.value_dim, slopes);
-    to_score_gradients(slopes, softmax.weights, scales);
+    float deltas[4];
+    if (is_part) {
+      given_deltas(own_rows, deltas);
+    } else {
+      own_deltas(slopes, softmax.weights, scales, deltas);
+    }
+    to_score_gradients(slopes, softmax.weights, deltas);
     restage(call_.q, call_.dim, slopes, scales);
     save_part(kOfKeys, call_.scale);
     store_query_gradients();
@@ -312,6 +356,18 @@ class FloatGradients {
 
  private:
   CMPSHIM_DEVICE int first_row() const { return tile_.warp * Shape::kWarpRows + tile_.row; }
+
+  CMPSHIM_DEVICE void given_deltas(const Line* own_rows, float (&deltas)[4]) const {
+    Rows gradient;
+    Rows outputs;
+    tile_.read_rows(gradient, own_rows, tile_.col);
+    tile_.load_rows(outputs, call_.out, call_.value_dim);
+    float sums[4] = {};
+    for_each_cell<4, 8>([&](int i, int e) {
+      sums[i] = SplitPolicy::mul_add(element_of<F16>(gradient[i], e), element_of<F16>(outputs[i], e), sums[i]);
+    });
+    from_keepers(to_keepers(sums, Plus()), deltas);
+  }
 
   CMPSHIM_DEVICE void restage(const HeadTensor& tensor, int channels, const Cells& cells,
                               const float (&scales)[4]) const {

@@ -7,32 +7,36 @@ namespace cmpshim::cross {
 
 using Dots = Run<Half2Policy, 4, kOwnKeys>;
 
-/// Adds the dot products of four lines, `RowStep` apart, with every 8th of `keys`, over some of their octets. The loop
-/// takes `Unroll` at a time. The backward pass, which has four such loops, must keep them short for the instruction
-/// cache.
+/// Adds the dot products of four lines, `RowStep` apart, with every 8th of `keys`, over some of their octets. An
+/// `Unroll` above 1 must be the number of those. The backward pass, which has four such products, takes them as loops
+/// for the instruction cache's sake. A loop reads one quad past the end, which may lie in the spare chunk.
 template <int RowStep, int Unroll = 1>
 CMPSHIM_DEVICE void add_dots(Dots& dots, const Line* rows, const Line* keys, int first, int end) {
   Quad a[2][4];
   Quad b[2][kOwnKeys];
-  const auto fetch = [&](int half, int octet) {
-    const auto quad_of = [&](const Line& line) { return reinterpret_cast<const Quad*>(line.octets + octet)[half]; };
+  constexpr int kLine = sizeof(Line) / sizeof(Quad);
+  const Quad* of_rows = reinterpret_cast<const Quad*>(rows) + 2 * first;
+  const Quad* of_keys = reinterpret_cast<const Quad*>(keys) + 2 * first;
+  const Quad* const last = reinterpret_cast<const Quad*>(keys) + 2 * end;
+  const auto fetch = [&](int quad) {
+    const int half = quad % 2;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) a[half][i] = quad_of(rows[RowStep * i]);
+    for (int i = 0; i < 4; ++i) a[half][i] = of_rows[kLine * RowStep * i + quad];
 #pragma unroll
-    for (int j = 0; j < kOwnKeys; ++j) b[half][j] = quad_of(keys[Shape::kLanes * j]);
+    for (int j = 0; j < kOwnKeys; ++j) b[half][j] = of_keys[kLine * Shape::kLanes * j + quad];
   };
-  fetch(0, first);
+  fetch(0);
 #pragma unroll 1
   do {
 #pragma unroll
     for (int w = 0; w < 4 * Unroll; ++w) {
-      if (w % 4 == 0) fetch(1, first + w / 4);
-      if (w % 4 == 2) fetch(0, w / 4 + 1 < Unroll ? first + w / 4 + 1 : (first + Unroll) & 7);
+      if (w % 2 == 0) fetch(w / 2 + 1);
       for_each_cell_in_pairs<4, kOwnKeys>([&](int i, int j) {
         dots.sums[i][j] = half2_mul_add(a[w / 2 % 2][i].pairs[w % 2], b[w / 2 % 2][j].pairs[w % 2], dots.sums[i][j]);
       });
     }
-  } while ((first += Unroll) < end);
+    of_rows += 2;
+  } while (Unroll == 1 && (of_keys += 2) < last);
 }
 
 /// The same in fp32, of the warp's `rows` with the caller's K or V.

@@ -16,8 +16,8 @@ class Softmax {
   CMPSHIM_DEVICE Softmax(const Tile& tile, Line* keys, Line* rows)
       : tile_(tile), call_(tile.call), keys_(keys), rows_(rows) {}
 
-  /// Leaves the part centred. A barrier must follow.
-  CMPSHIM_DEVICE void stage_keys(KeyPart& part) const {
+  /// Leaves the part centred, and returns this thread's channels of the centre. A barrier must follow.
+  CMPSHIM_DEVICE Chunk stage_keys(KeyPart& part) const {
     const Chunk centre = tile_.centre(part);
     tile_.stage_part(part, keys_);
     if (tile_.warp + tile_.row == 0) {
@@ -29,6 +29,7 @@ class Softmax {
     for (const Chunk& key : part.keys) largest = half2_max(along_row(Half2Moments::of(key), half2_join), largest);
     largest = across_rows(largest, half2_max);
     if (thread_index() % 32 == 0) key_moments().word[tile_.warp] = largest;
+    return centre;
   }
 
   /// They take in the sign of the scale.
@@ -37,11 +38,10 @@ class Softmax {
     const Word sign = call_.scale < 0 ? 0x80008000U : 0;
     for_each_cell<4, 4>([&](int i, int w) { turned[i].word[w] = queries[i].word[w] ^ sign; });
     tile_.stage_rows(turned, rows_);
-    float moments[4];
+    Word moments[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) moments[i] = as_float(Half2Moments::of(queries[i]));
-    query_moments_ =
-        as_word(to_keepers(moments, [](float a, float b) { return as_float(half2_join(as_word(a), as_word(b))); }));
+    for (int i = 0; i < 4; ++i) moments[i] = Half2Moments::of(queries[i]);
+    query_moments_ = to_keepers(moments);
   }
 
   template <bool Unrolled>
@@ -82,6 +82,11 @@ class Softmax {
     });
     const float with_centre = to_keepers(taken, Plus());
     return log_sum(mul(add(top_, is_centred_ ? with_centre : 0), fabsf(call_.scale)), sum_);
+  }
+
+  /// The same without the centre's part, or NaN if the scores have no centre.
+  CMPSHIM_DEVICE float centred_log_sum_exp() const {
+    return is_centred_ ? log_sum(mul(top_, fabsf(call_.scale)), sum_) : as_float(~0U);
   }
 
   /// By which to multiply each row's weights, for a sum of `wanted`.
@@ -137,7 +142,9 @@ class Softmax {
   CMPSHIM_DEVICE void soften_in_float() {
     is_centred_ = false;
     dots_in_float(tile_, rows_, call_.k, call_.dim, weights);
-    for_each_cell<4, kOwnKeys>([&](int i, int j) { weights[i][j] = is_real(j) ? weights[i][j] : -kInfinity; });
+    const float factor = call_.scale == 0 ? 0 : 1;  // so that an infinite product then gives NaN
+    for_each_cell<4, kOwnKeys>(
+        [&](int i, int j) { weights[i][j] = is_real(j) ? mul(weights[i][j], factor) : -kInfinity; });
     to_weights();
   }
 
@@ -228,6 +235,7 @@ class Softmax {
   /// The warp lists its `all` doubtful weights, this thread's from `first` on, and each lane computes every 32nd.
   CMPSHIM_DEVICE void repair(const Word (&keys)[4], int first, int all) {
     int own = first;
+    warp_barrier();
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
 #pragma unroll 1

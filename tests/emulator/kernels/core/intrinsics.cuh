@@ -65,6 +65,7 @@ T load_readonly(const T* from) {
 
 inline Chunk load_streaming(const Chunk* from) { return load_readonly(from); }
 inline void atomic_or(Word* target, Word bits) { *target |= bits; }
+inline void atomic_add(Word* target, Word amount) { *target += amount; }
 
 template <class T>
 T* stepped(T* from, int count, int bytes) {
