@@ -186,6 +186,24 @@ TEST_F(Gradients, OfAttentionStayInHalf2InPiecesOfEverySize) {
   }
 }
 
+TEST_F(Gradients, OfAttentionToAPartOfTheKeysLeaveHalf2InPiecesOfEverySize) {
+  for (const DType type : {DType::f16, DType::bf16}) {
+    const Candidate& kernel = *find_candidate(kernels_, fmt::format("{}_attention_backward_half2", name_of(type)));
+    Draw draw{Random(1), Theme::ordinary, true, true};
+    const Problem problem =
+        attention_backward_problem(draw, {.type = type, .queries = 130, .keys = 300, .dim = 24, .value_dim = 72});
+    for (const int keys : {300, 270}) {
+      auto call = std::get<AttentionBackwardCall>(problem.call);
+      call.keys = keys;
+      for (const std::size_t limit : {400U << 10, 100U << 20}) {
+        const Buffer scratch(kernel.scratch(call, limit));
+        ASSERT_EQ(kernel.launch(call, {scratch.data(), kernel.scratch(call, limit)}), 0);
+        EXPECT_EQ(scratch.read().front() != 0, keys < 300) << kernel.name << " in " << limit << " bytes";
+      }
+    }
+  }
+}
+
 TEST_F(Gradients, OfAttentionToAPromptAreRightInPiecesOfEverySize) {
   const Candidate& kernel = *find_candidate(kernels_, "f16_attention_backward_half2_cross");
   Draw draw{Random(1), Theme::ordinary, true, true};
