@@ -43,4 +43,9 @@ CMPSHIM_DEVICE float normaliser(float sum) { return sum == 0 ? 0 : approx_recipr
 /// Of a row whose weights, taken against the score `top`, have this sum.
 CMPSHIM_DEVICE float log_sum(float top, float sum) { return add(top, mul(approx_log2(sum), 1 / kLog2E)); }
 
+/// Whether one log-sum-exp holds more weight than another, by over that share. fp32 holds a large one coarsely.
+CMPSHIM_DEVICE bool outweighs(float first, float second, float share) {
+  return add(first, -second) > add(share, mul(fabsf(second), 0x1p-18F));
+}
+
 }  // namespace cmpshim

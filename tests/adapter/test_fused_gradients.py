@@ -118,23 +118,54 @@ def test_either_pass_goes_with_pytorchs_other(name, pytorchs):
             assert max(map(error_of, results, exact(tensors, **options))) < 3e-3
 
 
-@pytest.mark.parametrize(("deviation", "offset"), [(1, 0), (3, 0), (1, 3)])
-@pytest.mark.parametrize(
-    ("family", "keys"),
-    [("backward_half2_cross", 72), ("backward_half2", 40), ("backward_half2", 136), ("backward_split", 40)],
-)
-def test_a_part_of_the_keys_gives_its_part_of_the_gradients_as_in_ring_attention(family, keys, deviation, offset):
-    q, k, v, grad = inputs("float16", queries=72, keys=2 * keys, dim=32, deviation=deviation)
-    k, v = k + normal((32,), "float16") * offset, v + normal((32,), "float16") * offset
-    backward = operator("flash", "_backward")
+def errors_of_the_last_half(family, q, k, v, grad, is_causal=False):
+    """Of the keys, as ring attention passes them: with the output and log-sum-exp of the whole."""
+    backward, keys = operator("flash", "_backward"), k.shape[2] // 2
     with fused("flash"):
         with stock():
             forward = operator("flash")(q, k, v)
-            args = grad, q, k[:, :, keys:], v[:, :, keys:], *forward[:5], keys, 0.0, False, *forward[6:8]
+            args = grad, q, k[:, :, keys:], v[:, :, keys:], *forward[:5], keys, 0.0, is_causal, *forward[6:8]
             right = exact_backward(named(backward, args, {}))
         with on_our_kernels("attention", family):
-            results = backward(*args)
-    assert max(map(error_of, results, right)) < 1e-3
+            return list(map(error_of, backward(*args), right))
+
+
+each_way_with_a_part = pytest.mark.parametrize(
+    ("family", "keys"),
+    [("backward_half2_cross", 72), ("backward_half2", 40), ("backward_half2", 136), ("backward_split", 40)],
+)
+
+
+@pytest.mark.parametrize(("deviation", "offset"), [(1, 0), (3, 0), (1, 3)])
+@each_way_with_a_part
+def test_a_part_of_the_keys_gives_its_part_of_the_gradients(family, keys, deviation, offset):
+    q, k, v, grad = inputs("float16", queries=72, keys=2 * keys, dim=32, deviation=deviation)
+    k, v = k + normal((32,), "float16") * offset, v + normal((32,), "float16") * offset
+    assert max(errors_of_the_last_half(family, q, k, v, grad)) < 1e-3
+
+
+@each_way_with_a_part
+def test_so_does_one_whose_scores_are_above_a_thousand(family, keys):
+    q, k, v, grad = inputs("float16", queries=72, keys=2 * keys, dim=64)
+    q[..., 0] = k[..., 0] = 96
+    assert max(errors_of_the_last_half(family, q, k, v, grad)) < 3e-3
+
+
+@pytest.mark.parametrize("family", ["backward_half2_cross"])
+def test_so_does_one_whose_centre_overflows_half2(family):
+    q, k, v, grad = inputs("float16", queries=64, keys=144, dim=64, deviation=0.5)
+    k[:, :, :72] += 0.25
+    # Its gradients are far too small for fp16, so each must be 0.
+    assert errors_of_the_last_half(family, q / 50 + 32, k + 64, v, grad) == pytest.approx([1, 1, 1])
+
+
+@pytest.mark.parametrize("lead", [0, 28])
+@pytest.mark.parametrize("family", ["backward_half2"])
+def test_so_does_a_causal_part_in_bf16_however_little_weight_it_has(family, lead):
+    q, k, v, grad = inputs("bfloat16", queries=136, keys=272, dim=64)
+    k += normal((64,), "bfloat16", 3)
+    q[..., 0], k[..., :136, 0], k[..., 136:, 0] = 8, lead, 0
+    assert max(errors_of_the_last_half(family, q, k, v, grad, is_causal=True)) < 3e-3
 
 
 @pytest.mark.parametrize("name", BACK_ENDS)

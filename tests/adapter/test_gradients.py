@@ -121,17 +121,29 @@ def test_tokens_with_tiny_gradients_keep_them_beside_large_ones(family, doubling
     assert not results[0][..., 50, :].any()
 
 
-@pytest.mark.parametrize("family", FAMILIES[:2])
-def test_overflow_and_values_that_are_not_finite_reach_the_gradients(family):
+def check_what_is_not_finite(family, **sizes):
     for place in range(4):
         for value in (math.inf, math.nan):
-            tensors = inputs("float16")
+            tensors = inputs("float16", **sizes)
             tensors[place][0, 1, 60, 3] = value
             with stock():
                 theirs = gradients(unfused, *tensors)
             for result, stocks in zip(ours(tensors, family), theirs, strict=True):
                 assert stocks.isfinite().all() or not result.isfinite().all()
                 assert result[0, 0].isfinite().all()
+
+
+@pytest.mark.parametrize("keys", [40, 136])
+@pytest.mark.parametrize("family", FAMILIES[:1])
+def test_one_row_whose_scores_are_beyond_half2(family, keys):
+    tensors = inputs("float16", queries=64, keys=keys, dim=64)
+    tensors[0][..., 5, :] *= 400
+    check(family, tensors)
+
+
+@pytest.mark.parametrize("family", FAMILIES[:2])
+def test_overflow_and_values_that_are_not_finite_reach_the_gradients(family):
+    check_what_is_not_finite(family)
     q, k, v, grad = inputs("float16", queries=64, keys=2)
     for size, is_finite in [(2047, True), (2048, False)]:
         d_v = ours([q * 0, k, v / 1000, torch.full_like(grad, size)], family)[2]

@@ -1,11 +1,9 @@
 """The backward pass of attention to a short prompt, which one kernel computes tile by tile."""
 
-import math
-
 import pytest
 
-from .checks import ON_GPU, error_of, normal, stock, torch
-from .test_gradients import check, exact, gradients, inputs, ours, unfused
+from .checks import ON_GPU, error_of, normal, torch
+from .test_gradients import check, check_what_is_not_finite, exact, inputs, ours
 
 pytestmark = pytest.mark.parametrize("family", ["backward_half2_cross"])
 
@@ -82,15 +80,7 @@ def test_tiles_in_fp32_are_joined_with_those_in_half2(family):
 
 
 def test_overflow_and_values_that_are_not_finite_reach_the_gradients(family):
-    for place in range(4):
-        for value in (math.inf, math.nan):
-            tensors = prompted(queries=70)
-            tensors[place][0, 1, 60, 3] = value
-            with stock():
-                theirs = gradients(unfused, *tensors)
-            for result, stocks in zip(ours(tensors, family), theirs, strict=True):
-                assert stocks.isfinite().all() or not result.isfinite().all()
-                assert result[0, 0].isfinite().all()
+    check_what_is_not_finite(family, queries=70, keys=77, dim=64)
     q, k, v, grad = prompted(queries=256, keys=8)
     for size, is_finite in [(2047, True), (2048, False)]:
         d_v = ours([q, k, v, torch.full_like(grad, size)], family, scale=1e-20)[2]

@@ -297,7 +297,7 @@ class TileCopy {
         const float other_top = warp_exchange(top, distance);
         take(other_top, warp_exchange(sum, distance));
       }
-      if (is_coarse && sum != 0) {
+      if (is_coarse && sum != 0 && !outweighs(given, log_sum(top, sum), call_.most_missing(false))) {
         terms.log_sum = top;
         terms.excess = approx_log2(sum);
       }

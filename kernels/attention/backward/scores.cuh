@@ -84,8 +84,8 @@ class ScoreTile {
       piece_.give_up(unit_);
     } else if constexpr (kHalf2) {
       repair(doubtful);
-      count_weights();
     }
+    if constexpr (kHalf2) count_weights();
     if (call_.keys <= kSide) balance();
     store();
   }
@@ -234,6 +234,7 @@ class ScoreTile {
     }
   }
 
+  /// All of the warp must call it. Weights too small for the fixed point still leave a trace.
   CMPSHIM_DEVICE void count_weights() const {
     float sums[kRows];
 #pragma unroll
@@ -242,7 +243,8 @@ class ScoreTile {
 #pragma unroll
       for (int j = 1; j < kCols; ++j) sums[i] = add(sums[i], weights_[i][j]);
     }
-    const auto sum = static_cast<Word>(mul(fminf(to_keepers(sums, Plus()), 2), kWholeWeight));
+    const float own = fminf(to_keepers(sums, Plus()), 2);
+    const Word sum = static_cast<Word>(mul(own, kWholeWeight)) + (own > 0 ? 1 : 0);
     const int thread = opaque(thread_index());
     const std::int64_t row =
         std::int64_t{piece_.row_index(unit_, row_tile_)} * kSide + Tile::row(thread, 0) + kept_row();

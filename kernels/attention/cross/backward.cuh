@@ -55,9 +55,9 @@ CMPSHIM_DEVICE float given_log_sum(const AttentionBackwardCall& call, const Tile
   return query < call.queries ? call.log_sum_at(tile.batch, tile.head, query) : -kInfinity;
 }
 
-/// Whether a row of the warp has weight on keys that are not the call's. fp32 holds a large log-sum-exp coarsely.
+/// Whether a row of the warp has weight on keys that are not the call's.
 CMPSHIM_DEVICE bool misses_keys(const AttentionBackwardCall& call, float given, float own) {
-  return warp_ballot(add(given, -own) > add(call.most_missing(true), mul(fabsf(own), 0x1p-18F))) != 0;
+  return warp_ballot(outweighs(given, own, call.most_missing(true))) != 0;
 }
 
 /// The weighted means of dOUT V^T. `scales` are the weights' normalisers.
@@ -93,7 +93,7 @@ class Half2Gradients {
     tile_.load_rows(rows, call_.d_out, call_.value_dim);
     if (!choose_scales()) return false;
     softmax.soften(kStrictness);
-    if (warp_ballot(!(add(centred_log_sum, -softmax.centred_log_sum_exp()) <= call_.most_missing(true))) != 0)
+    if (warp_ballot(!(fabsf(add(centred_log_sum, -softmax.centred_log_sum_exp())) <= call_.most_missing(true))) != 0)
         [[unlikely]]
       reach_ = misses_keys(call_, given_log_sum(call_, tile_), softmax.log_sum_exp()) ? kInfinity : 0;
 
