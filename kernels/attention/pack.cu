@@ -249,24 +249,23 @@ struct Packer {
 template <class T, class Shape>
 CMPSHIM_KERNEL(kAttentionThreads, kIsF32<T> ? 5 : 8)
 void attention_pack(const AttentionPiece piece) {
-  // The jobs that take longest start first: all tiles of K, then those of V, and then those of Q.
-  const int key_tiles = piece.units * piece.key_tiles.value;
-  auto unit = static_cast<int>(block_index());
-  const int tensor = unit < key_tiles ? 0 : unit - key_tiles < key_tiles ? 1 : 2;
-  unit -= tensor * key_tiles;
-  const int tile = tensor < 2 ? piece.key_tiles.take(unit) : piece.query_tiles.take(unit);
-  const int member = tensor < 2 ? 0 : piece.group.take(unit);
+  const int key_blocks = 2 * piece.key_tiles.value;
+  const unsigned per_unit = key_blocks + piece.call.group * piece.query_tiles.value;
+  const auto unit = static_cast<int>(block_index() / per_unit);
+  int job = static_cast<int>(block_index() % per_unit);
   int batch = piece.first_unit + unit;
   if (!Shape::kHalf2 && piece.unit_redone != nullptr && piece.unit_redone[batch] == 0) return;
   const int kv_head = piece.kv_heads.take(batch);
   const Packer<T, Shape> packer{piece, piece.call, shared_memory<typename Packer<T, Shape>::Shared>(),
                                 unit,  batch,      kv_head};
-  if (tensor == 0) {
-    packer.keys(tile);
-  } else if (tensor == 1) {
-    packer.values(tile);
+  if (job >= key_blocks) {
+    job -= key_blocks;
+    const int tile = piece.query_tiles.take(job);
+    packer.queries(job, tile);
+  } else if (job % 2 == 0) {
+    packer.keys(job / 2);
   } else {
-    packer.queries(member, tile);
+    packer.values(job / 2);
   }
 }
 

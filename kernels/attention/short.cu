@@ -221,7 +221,9 @@ class ShortRows {
 };
 
 template <class T, class Policy, int MostKeys>
-CMPSHIM_KERNEL(ShortParams::kThreads, MostKeys == ShortParams::kMostKeys ? 6 : 8)
+CMPSHIM_KERNEL(ShortParams::kThreads, MostKeys < ShortParams::kMostKeys ? 8
+                                      : kIsHalf2<Policy>                ? 4
+                                                                        : 6)
 void attention_short(const ShortParams params) {
   const ShortRows<T, MostKeys> rows(params);
   typename ShortRows<T, MostKeys>::Scores scores = {};

@@ -185,7 +185,7 @@ class StripWarp {
   CMPSHIM_DEVICE int real_inputs() const { return smaller(kInputs, params_.x.channels - first_input_); }
 
   /// The two halves of a warp hold the outputs in opposite places, so that their first join need not choose.
-  CMPSHIM_DEVICE int output_in(int place) const { return place ^ lane_ >> 4; }
+  static CMPSHIM_DEVICE int output_in(int place) { return place ^ (opaque(thread_index()) & 31) >> 4; }
 
   /// One lane's strip. Its channels past the last repeat that one. What lies outside the image is not loaded, so its
   /// registers keep what they held.
@@ -208,7 +208,7 @@ class StripWarp {
 #pragma unroll
       for (int i = 0; i < Inputs; ++i) x[i] = start(params.x, first_input + i, top);
 #pragma unroll
-      for (int o = 0; o < kOutputs; ++o) y[o] = start(params.y, warp.first_output_ + warp.output_in(o), top - 1);
+      for (int o = 0; o < kOutputs; ++o) y[o] = start(params.y, warp.first_output_ + output_in(o), top - 1);
     }
 
     static CMPSHIM_DEVICE void load_word(bool is_inside, const Word* from, Word& to) {
