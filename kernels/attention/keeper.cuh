@@ -43,6 +43,19 @@ CMPSHIM_DEVICE float to_keepers(const float (&of_rows)[4], Combine combine) {
   return combine(half, warp_exchange(half, 8));
 }
 
+/// The same for several values of each row.
+template <int Cols, class Combine>
+CMPSHIM_DEVICE float to_keepers(const float (&cells)[4][Cols], Combine combine) {
+  float of_rows[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    of_rows[i] = cells[i][0];
+#pragma unroll
+    for (int j = 1; j < Cols; ++j) of_rows[i] = combine(of_rows[i], cells[i][j]);
+  }
+  return to_keepers(of_rows, combine);
+}
+
 /// The same for sums in half2.
 CMPSHIM_DEVICE Word to_keepers(const Word (&pairs)[4]) {
   const float bits[4] = {as_float(pairs[0]), as_float(pairs[1]), as_float(pairs[2]), as_float(pairs[3])};

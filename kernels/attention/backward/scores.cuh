@@ -236,14 +236,7 @@ class ScoreTile {
 
   /// All of the warp must call it. Weights too small for the fixed point still leave a trace.
   CMPSHIM_DEVICE void count_weights() const {
-    float sums[kRows];
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      sums[i] = weights_[i][0];
-#pragma unroll
-      for (int j = 1; j < kCols; ++j) sums[i] = add(sums[i], weights_[i][j]);
-    }
-    const float own = fminf(to_keepers(sums, Plus()), 2);
+    const float own = fminf(to_keepers(weights_, Plus()), 2);
     const Word sum = static_cast<Word>(mul(own, kWholeWeight)) + (own > 0 ? 1 : 0);
     const int thread = opaque(thread_index());
     const std::int64_t row =

@@ -115,28 +115,13 @@ class Softmax {
   }
 
   CMPSHIM_DEVICE void to_weights() {
+    top_ = to_keepers(weights, Larger());
     float tops[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      tops[i] = weights[i][0];
-#pragma unroll
-      for (int j = 1; j < kOwnKeys; ++j) tops[i] = fmaxf(tops[i], weights[i][j]);
-    }
-    top_ = to_keepers(tops, Larger());
     from_keepers(exponent_base(top_), tops);
     for_each_cell<4, kOwnKeys>([&](int i, int j) { weights[i][j] = weight_of(add(weights[i][j], -tops[i])); });
   }
 
-  CMPSHIM_DEVICE void sum_up() {
-    float sums[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      sums[i] = weights[i][0];
-#pragma unroll
-      for (int j = 1; j < kOwnKeys; ++j) sums[i] = add(sums[i], weights[i][j]);
-    }
-    sum_ = to_keepers(sums, Plus());
-  }
+  CMPSHIM_DEVICE void sum_up() { sum_ = to_keepers(weights, Plus()); }
 
   /// With no centre, which would give the scores of an infinite query both signs.
   CMPSHIM_DEVICE void soften_in_float() {
