@@ -72,11 +72,11 @@ def test_behind_the_slowed_vendor_auto_picks_our_kernels_and_remembers(shim, sto
 
     second = run_model(shim, "qwen3", **slowed)
     assert second.gemm["tuned"] == 0
-    # A problem whose data strains the range guard gets no verdict, and each run tries it anew.
     stored = {verdict["key"] for verdict in shim.verdicts() if verdict["key"].startswith("gemm")}
     before, after = ({p["key"]: p for p in run.report["problems"] if p["key"] in stored} for run in (first, second))
     assert before.keys() == after.keys() == stored
     assert [p for key, p in after.items() if p["trial_runs"] or p["use"] != before[key]["use"]] == []
+    assert second.gemm["candidates"] == first.gemm["candidates"]
     assert_matches(shim.folder, stock("qwen3"))
 
     pinned = run_model(shim, "qwen3", ["float16"], config="[[pin]]\nop = 'gemm'\nuse = 'vendor'", **slowed)
