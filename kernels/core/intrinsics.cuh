@@ -104,6 +104,8 @@ CMPSHIM_DEVICE float as_float(Word bits) { return __uint_as_float(bits); }
 CMPSHIM_DEVICE Word as_word(float value) { return __float_as_uint(value); }
 CMPSHIM_DEVICE int lowest_bit(std::uint64_t bits) { return __ffsll(static_cast<long long>(bits)) - 1; }
 CMPSHIM_DEVICE int count_bits(std::uint64_t bits) { return __popcll(bits); }
+/// Each hexadecimal digit of `selector` names one of their eight bytes.
+CMPSHIM_DEVICE Word bytes_of(Word first, Word second, Word selector) { return __byte_perm(first, second, selector); }
 CMPSHIM_DEVICE Word low_halves(Word first, Word second) { return __byte_perm(first, second, 0x5410); }
 CMPSHIM_DEVICE Word high_halves(Word first, Word second) { return __byte_perm(first, second, 0x7632); }
 CMPSHIM_DEVICE Word low_and_high(Word first, Word second) { return __byte_perm(first, second, 0x7610); }

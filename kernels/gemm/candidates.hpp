@@ -13,6 +13,7 @@ std::vector<Candidate> packed_gemm_candidates();
 std::vector<Candidate> float_gemm_candidates();
 std::vector<Candidate> skinny_gemm_candidates();
 std::vector<Candidate> low_gemm_candidates();
+std::vector<Candidate> sliced_gemm_candidates();
 
 /// For a product inside another operation: of the named kernels, which need no scratch, the one for its type that
 /// wastes least on it. It supports the product if any of them does.

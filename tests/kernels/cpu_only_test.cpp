@@ -92,18 +92,18 @@ struct MatrixLoads {
 
 // A kernel that drops what it has loaded from a gap still gives the right result.
 TEST(Loads, OfAProductStayOutOfTheGapsBetweenLines) {
-  constexpr int kGap = 9;
   for (const Candidate& kernel : every_kernel()) {
     if (kernel.op != Op::gemm) continue;
     int ran = 0;
-    for (const auto& [m, k] : {std::pair{86, 118}, {1, 118}, {3, 118}, {7, 118}, {1, 4102}}) {
+    for (const auto& [m, k] : {std::pair{86, 118}, {1, 118}, {3, 118}, {7, 118}, {1, 4102}, {86, 120}}) {
+      const int gap = k % 8 == 0 ? 8 : 9;
       for (const bool along_k : {true, false}) {
-        const GemmCase spec{.m = m, .n = 86, .k = k, .b_along_k = along_k, .pad = kGap, .offset = kGap};
+        const GemmCase spec{.m = m, .n = 86, .k = k, .b_along_k = along_k, .pad = gap, .offset = gap};
         if (ran >= 2 || !kernel.supports(GemmFixture::outline(spec, kernel.dtype))) continue;
         const GemmFixture fixture(spec, kernel.dtype);
         const std::int64_t size = size_of(kernel.dtype);
-        MatrixLoads a{fixture.call().a, m, k * size, kGap * size};
-        MatrixLoads b{fixture.call().b, along_k ? spec.n : k, (along_k ? k : spec.n) * size, kGap * size};
+        MatrixLoads a{fixture.call().a, m, k * size, gap * size};
+        MatrixLoads b{fixture.call().b, along_k ? spec.n : k, (along_k ? k : spec.n) * size, gap * size};
         emulator::sees_loads = [&](const void* from, std::size_t bytes) {
           a.note(from, bytes);
           b.note(from, bytes);

@@ -80,6 +80,12 @@ T opaque(T value) {
 inline int pinned(int value) { return value; }
 inline int lowest_bit(std::uint64_t bits) { return bits == 0 ? -1 : std::countr_zero(bits); }
 inline int count_bits(std::uint64_t bits) { return std::popcount(bits); }
+inline Word bytes_of(Word first, Word second, Word selector) {
+  const std::uint64_t bytes = std::uint64_t{second} << 32 | first;
+  Word chosen = 0;
+  for (int i = 0; i < 4; ++i) chosen |= static_cast<Word>(bytes >> 8 * (selector >> 4 * i & 7) & 0xffU) << 8 * i;
+  return chosen;
+}
 CMPSHIM_INLINE inline Word low_halves(Word first, Word second) { return (first & 0xffffU) | second << 16; }
 CMPSHIM_INLINE inline Word high_halves(Word first, Word second) { return first >> 16 | (second & 0xffff0000U); }
 inline Word low_and_high(Word first, Word second) { return low_halves(first, second >> 16); }
