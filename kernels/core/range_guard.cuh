@@ -7,7 +7,7 @@
 // - Underflow costs at most 2^-25 in each HFMA2, and 2^-25 * |b| for each value of A narrowed to fp16, and likewise
 //   for B. An output is sound when all that stays below kUnderflowShare * sum|a*b|, so it is enough to show that
 //   sum|a*b| reaches a floor. The total nearly always shows it. Where it has cancelled, the products still in shared
-//   memory do.
+//   memory do, or else the first ones.
 //
 // The few outputs that stay in doubt are computed again in fp32, one by one. If there are many, the whole tile is.
 #pragma once
@@ -83,6 +83,9 @@ struct RangeGuard {
 
     if (too_many(small | large, shared.doubts[0])) {
       small &= cells_with_no_blank_operand();
+      if constexpr (std::is_base_of_v<MatrixSource<typename SourceB::Element>, SourceB> &&
+                    std::is_same_v<SourceA, SourceB>)
+        small = without_early_evidence(small, mul(floor, scales.largest_unscale()));
       if (too_many(small | large, shared.doubts[1])) return false;
     }
     repair(small | large, total);
@@ -124,6 +127,13 @@ struct RangeGuard {
     int of_rows[kRows];
     int of_cols[kCols];
     float narrowed;  ///< a bound on the sum of the magnitudes that any of them has had narrowed
+
+    CMPSHIM_DEVICE float largest_unscale() const {
+      int least[2] = {of_rows[0], of_cols[0]};
+      for_each_cell<1, kRows>([&](int, int i) { least[0] = smaller(least[0], of_rows[i]); });
+      for_each_cell<1, kCols>([&](int, int j) { least[1] = smaller(least[1], of_cols[j]); });
+      return power_of_two(-least[0] - least[1]);
+    }
   };
 
   /// Returns the largest `narrowed`.
@@ -192,6 +202,25 @@ struct RangeGuard {
           break;
         }
       }
+    }
+    return cells;
+  }
+
+  /// The same from the first products of two matrices, for rows that end in zeros, as causal attention's weights do.
+  /// A thread with many cells has more than cancellation to blame, and does not try.
+  CMPSHIM_DEVICE Cells without_early_evidence(Cells cells, float true_floor) const {
+    constexpr int kProducts = 16;
+    if (count_bits(cells) > 8 || !(true_floor >= 0x1p-100F)) return cells;
+#pragma unroll 1
+    for (Cells rest = cells; rest != 0; rest &= rest - 1) {
+      const int index = lowest_bit(rest);
+      const int row = Tile::row(opaque(thread_index()), index / kCols);
+      const int col = Tile::col(opaque(thread_index()), index % kCols);
+      float sizes = 0;
+#pragma unroll 1
+      for (int k = 0; k < smaller(a.depth, kProducts) && !(sizes > true_floor); ++k)
+        sizes = add(sizes, fabsf(mul(afresh(a).at(row, k), afresh(b).at(col, k))));
+      if (sizes > true_floor) cells &= ~(Cells{1} << index);
     }
     return cells;
   }

@@ -254,6 +254,19 @@ void add_guard(Cases& cases) {
            .a = where(late, uniform(1e-8, 2e-8), where([](auto, auto k) { return k == 0; }, constant(1), constant(0))),
            .b = where(late, constant(6e4), where([](auto, auto k) { return k == 0; }, constant(0.25), constant(1))),
            .check = worst_case});
+  // A few outputs have only faint products, which are large against the floor unless that is scaled as they are.
+  const auto faint_rows = [](int blank_quarter) -> Fill {
+    return [=](auto row, auto k, Random& random) {
+      return row % 16 == 2 && k / 80 == blank_quarter ? 0 : normal(row % 16 == 2 && k < 160 ? 10 : 1e6)(row, k, random);
+    };
+  };
+  f32_out({.name = "faint_rows_that_start_above_the_floor",
+           .types = {bf16},
+           .m = 64,
+           .n = 64,
+           .a = faint_rows(2),
+           .b = faint_rows(3),
+           .check = worst_case});
 
   f32_out({.name = "small_activations_and_weights", .a = normal(0.05), .b = normal(0.02), .check = stays_half2});
   f32_out(
