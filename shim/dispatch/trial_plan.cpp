@@ -179,6 +179,8 @@ bool TrialPlanner::strained_the_guard(const TuningResult& result) const {
   const Candidate* guarded = first_of(ours_, [&](const Candidate& c) { return was_timed(c) && !is_steady(c); });
   const Candidate* steady = first_of(ours_, [&](const Candidate& c) { return was_timed(c) && is_steady(c); });
   if (guarded == nullptr || selection_.rates.is_healthy() || projected(guarded) < kMostlyLatency) return false;
+  // Strain cannot have decided where the steady kernel is projected to win on any data, as it is for one row.
+  if (steady != nullptr && projected(steady) <= projected(guarded)) return false;
   const auto factor = [&](const Candidate* c) { return 1e-6 * result.microseconds.at(c->name) / projected(c); };
 
   // A tile that is computed again takes three or four times as long. A neighbour shows less than that.

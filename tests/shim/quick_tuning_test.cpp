@@ -171,6 +171,19 @@ TEST_F(QuickTuning, ANeighbourShowsALesserStrainButNotAShapeThatSlowsEveryKernel
   EXPECT_EQ(counts()["tuned"], 2);
 }
 
+TEST_F(QuickTuning, ASteadyKernelThatIsTheBetterOnAnyDataShowsNoStrain) {
+  candidates[1].work = [](const Call& call, Sms sms) {
+    Work work = fake_candidate<0>().work(call, sms);
+    work.operations[Family::hfma2] *= 0.9;
+    return work;
+  };
+  world.seconds["split"] = 20e-6;
+  start();
+  EXPECT_EQ(who_runs(fake_call(4096)), "split");
+  EXPECT_GT(world.trial_runs["half2"], 0);
+  EXPECT_EQ(counts()["tuned"], 1);
+}
+
 TEST_F(QuickTuning, StrainIsJudgedAgainstOneNeighbourThatTimedBothKernels) {
   start();
   const auto tune_at = [&](std::int64_t m, double slowness) {
