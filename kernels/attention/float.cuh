@@ -20,7 +20,6 @@ class FloatRows {
   CMPSHIM_DEVICE void take_keys(int tile) {
     float scores[4][8];
     score(scores);
-    stages_.keep_queries(piece_.dim_stages);
     float shares[4];
     soften(scores, tile * Shape::kCols, shares);
     warp_barrier();

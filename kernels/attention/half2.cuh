@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/attention/exact_rows.cuh"
+#include "kernels/attention/half2_scores.cuh"
 #include "kernels/attention/half2_softmax.cuh"
 #include "kernels/attention/sharpness.cuh"
 #include "kernels/attention/store.cuh"
@@ -74,61 +75,8 @@ class Half2Rows {
     Word starts[4];
     from_keepers(start, starts);
 
-#pragma unroll 1
-    for (int half = 0; half < halves; ++half) {
-      const int last_step = halves == 1 ? piece_.dim_stages + 1 : 1;
-#pragma unroll 1
-      for (int stage = 0; stage < piece_.dim_stages;) {
-        const int end = smaller(stage + kRunsAtOnce, piece_.dim_stages);
-        Stages::Sums sums;
-#pragma unroll 1
-        do {
-          const bool is_last = stage + 1 == piece_.dim_stages;
-          stages_.advance_with_queries(is_last ? last_step : 1, is_last ? 0 : stage + 1,
-                                       [&] { add_run(sums, starts, stage); });
-          barrier();
-        } while (++stage < end);
-        stage > kRunsAtOnce ? leave<true>(sums, half) : leave<false>(sums, half);
-      }
-    }
-    stages_.keep_queries(piece_.dim_stages);
+    Half2Scores<Chunks == 1>(piece_, stages_).compute(starts, halves);
     return scale;
-  }
-
-  CMPSHIM_DEVICE void add_run(Stages::Sums& sums, const Word (&starts)[4], int stage) const {
-    const auto with_a_run = [&](auto multiply) {
-      Stages::Sums run;
-      for_each_cell<4, 8>([&](int i, int j) { run.sums[i][j] = starts[i]; });
-      multiply(run);
-      for_each_cell<4, 8>([&](int i, int j) { sums.sums[i][j] = half2_join(run.sums[i][j], sums.sums[i][j]); });
-    };
-    const int steps = piece_.dim_steps - stage * Shape::kSteps;
-    if (steps > Shape::kSteps - 4) {
-      with_a_run([&](Stages::Sums& run) { stages_.template score<Shape::kSteps>(run, 0); });
-    } else {
-      with_a_run([&](Stages::Sums& run) {
-#pragma unroll 1
-        for (int first = 0; first < steps; first += 4) stages_.template score<4>(run, first);
-      });
-    }
-  }
-
-  /// Joins the lanes of the sums, and moves them to where their weights will be.
-  template <bool Adds>
-  CMPSHIM_DEVICE void leave(const Stages::Sums& sums, int half) const {
-#pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      Chunk pairs;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) pairs.word[i] = half2_totals(sums.sums[i][2 * n], sums.sums[i][2 * n + 1]);
-      Chunk& place = stages_.own_weights(8 * half + 2 * n);
-      if constexpr (Adds) {
-        const Chunk before = place;
-#pragma unroll
-        for (int i = 0; i < 4; ++i) pairs.word[i] = half2_join(pairs.word[i], before.word[i]);
-      }
-      place = pairs;
-    }
   }
 
   /// Brings the kept row's softmax up to date. The runs of each score started from `-start` in all.
@@ -156,31 +104,40 @@ class Half2Rows {
   /// `share` is the keeper's. Returns whether any thread is not sound.
   CMPSHIM_DEVICE bool add_values(int halves, float share) {
     constexpr int kOfHalf = Shape::kKeySteps / 2;
-    const int last_of_lone_half = halves == 1 ? kOfHalf - Shape::kSteps : -1;
+    const int last = halves * kOfHalf - Shape::kSteps;
+    const int past_last = halves == 1 ? kOfHalf / Shape::kSteps + 1 : 1;
+    const auto for_each_stage = [&](auto weigh) {
+      stages_.advance(1, [&] { weigh(0, true); });
+      int key_step = 0;
+#pragma unroll 1
+      do {
+        key_step += Shape::kSteps;
+        barrier();
+        stages_.advance(key_step == last ? past_last : 1, [&] { weigh(key_step, false); });
+      } while (key_step != last);
+    };
     const int chunks = Chunks == 1 ? 1 : piece_.chunks;
     bool gives_up = false;
 #pragma unroll 1
     for (int chunk = 0; chunk < chunks; ++chunk) {
-      const bool narrow = piece_.call.value_dim - chunk * Shape::kCols <= Shape::kCols / 2;
       Stages::Sums sums;
       output.fetch(chunk);
-#pragma unroll 1
-      for (int key_step = 0; key_step < halves * kOfHalf; key_step += Shape::kSteps) {
-        stages_.advance(key_step == last_of_lone_half ? kOfHalf / Shape::kSteps + 1 : 1, [&] {
-          if (narrow) {
-#pragma unroll 1
-            for (int first = 0; first < Shape::kSteps; first += 8) stages_.template weigh<8, 4>(sums, key_step, first);
-          } else {
-            stages_.template weigh<Shape::kSteps, 8>(sums, key_step, 0);
-          }
+      if (piece_.call.value_dim - chunk * Shape::kCols > Shape::kCols / 2) {
+        for_each_stage([&](int key_step, bool is_first) {
+          stages_.template weigh<Shape::kSteps, 8>(sums, key_step, 0, is_first);
         });
-        gives_up = barrier_any(!sound);
+      } else {
+        for_each_stage([&](int key_step, bool) {
+#pragma unroll 1
+          for (int first = 0; first < Shape::kSteps; first += 8) stages_.template weigh<8, 4>(sums, key_step, first);
+        });
       }
       float shares[4];
       from_keepers(share, shares);
       output.update(chunk, [&](ChunkValues& values) {
         for_each_cell<4, 8>([&](int i, int j) { values[i][j] = add(values[i][j], mul(sums.value(i, j), shares[i])); });
       });
+      gives_up = barrier_any(!sound);
     }
     return gives_up;
   }
@@ -231,7 +188,8 @@ CMPSHIM_DEVICE void finish_tile(const AttentionPiece& piece, const PlacedTile<Ha
   for (int chunk = 0; chunk < piece.chunks; ++chunk) {
     ChunkValues values;
     read(chunk, values);
-    store_chunk<Shape>(call, at, chunk, values, scales);
+    piece.has_whole_octets ? store_quads<Shape>(call, at, chunk, values, scales)
+                           : store_chunk<Shape>(call, at, chunk, values, scales);
   }
   doubtful.compute(piece, at, softmax);
   if (call.log_sums == nullptr) return;

@@ -49,10 +49,10 @@ template <int Rows, class ForEachKey>
 CMPSHIM_DEVICE void to_means(Chunk (&rows)[Rows], ForEachKey for_each_key) {
   Word spoiled = 0;
   for_each_cell<Rows, 4>([&](int i, int w) {
-    spoiled = half2_mul_add(rows[i].word[w], 0, spoiled);
+    spoiled |= half2_infinities(rows[i].word[w]);
     rows[i].word[w] = half2_mul(rows[i].word[w], half2_power_of_two(-kWeightSumExponent));
   });
-  if (half2_are_finite(spoiled)) [[likely]]
+  if (spoiled == 0) [[likely]]
     return;
 
   float sums[Rows][8] = {};

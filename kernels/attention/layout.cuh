@@ -184,5 +184,7 @@ struct PlacedTile {
 /// Fills a piece's scratch from the caller's tensors.
 template <class Shape>
 int queue_packing(const AttentionPiece& piece, std::int64_t blocks);
+template <>
+int queue_packing<AttentionShape<8, 2>>(const AttentionPiece& piece, std::int64_t blocks);
 
 }  // namespace cmpshim

@@ -4,8 +4,9 @@ kernel_sources += files(
     'backward/reference.cu',
     'cross/forward.cu',
     'few_queries.cu',
+    'float_pack.cu',
+    'half2_pack.cu',
     'list_float.cu',
-    'pack.cu',
     'reference.cu',
     'short.cu',
 )

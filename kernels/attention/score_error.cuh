@@ -45,9 +45,9 @@ struct Half2Moments {
     Word squares = 0;
     Word fourths = 0;
 #pragma unroll
-    for (const Word pair : values.word) {
-      const Word square = half2_mul(half2_mul(pair, half2_power_of_two(-8)), pair);
-      squares = half2_join(square, squares);
+    for (int w = 0; w < 4; ++w) {
+      const Word square = half2_mul(half2_mul(values.word[w], half2_power_of_two(-8)), values.word[w]);
+      squares = w == 0 ? square : half2_join(square, squares);
       fourths = half2_mul_add(square, square, fourths);
     }
     return half2_totals(squares, fourths);

@@ -47,7 +47,11 @@ class AttentionStages {
         keys_(own_chunks<kOtherChunks>(piece.keys +
                                        (std::int64_t{tile.at.unit} * piece.key_tiles.value + first_key_tile) *
                                            piece.template key_tile_words<Shape>())) {
+    // A Q of at most two stages stays in shared memory.
+    const Queries second = fetch_queries(piece.dim_stages > 1 ? 1 : 0);
     advance_with_queries(0, 0, [] {});
+    store_queries(second, shared_.stages[1]);
+    loads_queries_ = piece.dim_stages > 2;
     barrier();
   }
 
@@ -65,25 +69,20 @@ class AttentionStages {
   }
 
   /// The same with a stage of Q. V has an even number of stages, so what the last of K fetches is in place for the next
-  /// tile.
-  template <class Work>
+  /// tile. A kernel that `Seldom` has to load Q does so after the work, which then has more registers.
+  template <bool Seldom = false, class Work>
   CMPSHIM_DEVICE void advance_with_queries(int step, int query_stage, Work work) {
     static_assert(Shape::kKeySteps / Shape::kSteps % (2 * Shape::kPerWord) == 0);
-    const bool loads = loads_queries_ && (kQueryChunks >= kAttentionThreads || thread_ < kQueryChunks);
-    Chunk queries[kQueryLoads];
-#pragma unroll
-    for (int i = 0; i < kQueryLoads; ++i) {
-      if (loads) queries[i] = load_readonly(&queries_[query_stage][i * kAttentionThreads]);
-    }
-    advance(step, work);
-#pragma unroll
-    for (int i = 0; i < kQueryLoads; ++i) {
-      if (loads) (&stage().queries[0][0] + thread_)[i * kAttentionThreads] = queries[i];
+    if constexpr (Seldom) {
+      advance(step, work);
+      if (loads_queries_) [[unlikely]]
+        store_queries(fetch_queries(query_stage), stage());
+    } else {
+      const Queries queries = fetch_queries(query_stage);
+      advance(step, work);
+      store_queries(queries, stage());
     }
   }
-
-  /// After a tile's scores. If Q has no more stages than shared memory, they are now where every tile needs them.
-  CMPSHIM_DEVICE void keep_queries(int dim_stages) { loads_queries_ = dim_stages > 2; }
 
   /// Adds `Steps` steps of Q times K, from `first` on.
   template <int Steps>
@@ -93,8 +92,9 @@ class AttentionStages {
 
   /// The same for the weights, from their step `key_step` on, times the first `Cols` of this thread's columns of V.
   /// In fp16 they go 8 steps at a time: a weight that dominates its row rounds away the small ones that follow it.
+  /// If the sums `are_zero`, the first run takes their place.
   template <int Steps, int Cols>
-  CMPSHIM_DEVICE void weigh(Sums& sums, int key_step, int first) const {
+  CMPSHIM_DEVICE void weigh(Sums& sums, int key_step, int first, bool are_zero = false) const {
     constexpr int kStride = Shape::kWarpRows / 4;
     if constexpr (Shape::kHalf2) {
       Sums run;
@@ -102,8 +102,9 @@ class AttentionStages {
           &weights(key_step + first), first, [&](int step, const auto& a, const auto& b) {
             run.step(a, b);
             if (step % 8 != 7) return;
-            for_each_cell<4, Cols>(
-                [&](int i, int j) { sums.sums[i][j] = half2_join(run.sums[i][j], sums.sums[i][j]); });
+            for_each_cell<4, Cols>([&](int i, int j) {
+              sums.sums[i][j] = are_zero && step == 7 ? run.sums[i][j] : half2_join(run.sums[i][j], sums.sums[i][j]);
+            });
             run = {};
           });
     } else {
@@ -126,6 +127,30 @@ class AttentionStages {
   static constexpr int kQueryLoads = ceil_div(kQueryChunks, kAttentionThreads);
   static constexpr int kOtherChunks = Shape::kSteps * Shape::kCols / 4;
   static constexpr int kOtherLoads = kOtherChunks / kAttentionThreads;
+
+  struct Queries {
+    Chunk chunks[kQueryLoads];
+  };
+
+  CMPSHIM_DEVICE bool loads_queries() const {
+    return loads_queries_ && (kQueryChunks >= kAttentionThreads || thread_ < kQueryChunks);
+  }
+
+  CMPSHIM_DEVICE Queries fetch_queries(int query_stage) const {
+    Queries queries;
+#pragma unroll
+    for (int i = 0; i < kQueryLoads; ++i) {
+      if (loads_queries()) queries.chunks[i] = load_readonly(&queries_[query_stage][i * kAttentionThreads]);
+    }
+    return queries;
+  }
+
+  CMPSHIM_DEVICE void store_queries(const Queries& queries, Stage& to) const {
+#pragma unroll
+    for (int i = 0; i < kQueryLoads; ++i) {
+      if (loads_queries()) (&to.queries[0][0] + thread_)[i * kAttentionThreads] = queries.chunks[i];
+    }
+  }
 
   /// Panels, each seen from this thread's first chunk.
   template <int Chunks>
@@ -171,7 +196,7 @@ class AttentionStages {
   int panel_ = 0;
   int current_ = sizeof(Stage);  ///< in bytes
   bool loads_queries_ = true;
-  int thread_ = thread_index();
+  int thread_ = Shape::kHalf2 ? pinned(thread_index()) : thread_index();
   int row_quad_ = pinned(Shape::row(thread_index()) / 4);
   int col_quad_ = pinned(Shape::lane_col(thread_index()));
   int weight_quad_ =

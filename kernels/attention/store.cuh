@@ -28,4 +28,22 @@ CMPSHIM_DEVICE void store_chunk(const AttentionCall& call, const QueryTile& at, 
   }
 }
 
+/// The same straight from registers, for an output of whole octets.
+template <class Shape>
+CMPSHIM_DEVICE void store_quads(const AttentionCall& call, const QueryTile& at, int chunk, const float (&values)[4][8],
+                                const float (&scales)[4]) {
+  const int thread = opaque(thread_index());
+  const int query = at.first_query + Shape::row(thread);
+  const int column = chunk * Shape::kCols + Shape::column(Shape::lane_col(thread), 0);
+  const std::int64_t start = call.out.offset(at.batch, at.head, query) + column;
+  with_type(call.type, [&]<class T>(T) {
+    for_each_cell<4, 2>([&](int i, int quad) {
+      const int ahead = Shape::column(0, 4 * quad);
+      const auto scaled = [&](int e) { return mul(values[i][4 * quad + e], scales[i]); };
+      if (query + i < call.queries && column + ahead < call.value_dim)
+        store_vector<T>(call.out.data, start + i * call.out.row + ahead, {scaled(0), scaled(1), scaled(2), scaled(3)});
+    });
+  });
+}
+
 }  // namespace cmpshim

@@ -97,6 +97,20 @@ struct Octet {
     }
   }
 
+  /// Two aligned quads that are `gap` apart, of a row that has `length` more.
+  CMPSHIM_DEVICE void load_quads(const typename T::Bits* from, int gap, int length) {
+#pragma unroll
+    for (int q = 0; q < 2; ++q, from += gap) {
+      if constexpr (kIsF32<T>) {
+        chunks[q] = q * gap < length ? load_readonly(reinterpret_cast<const Chunk*>(from)) : Chunk{};
+      } else {
+        const std::uint64_t quad = q * gap < length ? load_readonly(reinterpret_cast<const std::uint64_t*>(from)) : 0;
+        chunks[0].word[2 * q] = static_cast<Word>(quad);
+        chunks[0].word[2 * q + 1] = static_cast<Word>(quad >> 32);
+      }
+    }
+  }
+
   CMPSHIM_DEVICE float operator[](int i) const { return element_of<T>(chunks[i / kPerChunk<T>], i % kPerChunk<T>); }
 };
 

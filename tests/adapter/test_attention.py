@@ -140,6 +140,21 @@ def test_attention_to_a_prompt(family, deviation):
         check(family, q, k, values)
 
 
+@pytest.mark.parametrize("rows", [[3], [0, 5, 10, 15], [1, 2, 6, 7, 12]])
+@pytest.mark.parametrize("factor", [2, 4])
+def test_a_few_sharp_rows_over_a_prompt_are_repaired(rows, factor):
+    q, k, v = inputs("float16", heads=8, keys=77)
+    q[:, :, rows] *= factor
+    check("half2_cross", q, k, v)
+
+
+@pytest.mark.parametrize("key", [10, 100])
+def test_a_large_key_counts_in_either_half_of_its_tile(key):
+    q, k, v = inputs("float16", keys=128)
+    k[:, :, key] *= 3000
+    check("half2", q, k, v)
+
+
 @pytest.mark.parametrize(("dtype", "expected"), [("float16", "half2"), ("bfloat16", "half2"), ("float32", "split")])
 def test_the_default_precision_admits_half2_for_16_bits(dtype, expected):
     check(expected, *inputs(dtype, queries=200, keys=200))

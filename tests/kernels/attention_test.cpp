@@ -1,4 +1,5 @@
-// What small random problems seldom reach: a tile of queries whose keys are shared out, and joined again.
+// What small random problems seldom reach or cannot tell: keys that are shared out and joined again, whether half2
+// kept its result, and each length of a prompt.
 #include <algorithm>
 
 #include "tests/kernels/every_kernel.hpp"
@@ -52,6 +53,28 @@ TEST_F(SharedKeys, OfSeveralTilesFollowAWaveOfWholeOnes) {
   sizes.dim = 8;
   sizes.value_dim = 16;
   EXPECT_TRUE(half2_keeps_one_of_a_few(sizes, 64));
+}
+
+using Half2Attention = SharedKeys;
+
+TEST_F(Half2Attention, KeepsItsResultWhereverAHeadEndsInAStageOrAChunk) {
+  for (const DType type : {DType::f16, DType::bf16}) {
+    for (const auto& [dim, value_dim] : {std::pair(32, 32), {40, 40}, {56, 64}, {64, 56}, {61, 37}, {72, 104}}) {
+      const AttentionCall sizes{.type = type, .queries = 20, .keys = 150, .dim = dim, .value_dim = value_dim};
+      EXPECT_TRUE(half2_keeps_one_of_a_few(sizes, value_dim > 64 ? 128 : 64)) << describe(sizes);
+    }
+  }
+}
+
+TEST_F(Half2Attention, ToAPromptTakesEveryKeyWhereverItsRunsEnd) {
+  const Candidate& kernel = *find_candidate(kernels_, "f16_attention_half2_cross");
+  for (const int keys : {1, 13, 14, 29, 30, 61, 62, 77, 78, 80}) {
+    Draw draw{Random(keys), Theme::ordinary, true};
+    const Problem problem =
+        attention_problem(draw, {.type = DType::f16, .queries = 32, .keys = keys, .dim = 40, .value_dim = 40});
+    ASSERT_EQ(kernel.launch(problem.call, {}), 0);
+    EXPECT_LE(problem.judge(kernel), 1) << keys;
+  }
 }
 
 class SharedKeysOfTheme : public SharedKeys, public testing::WithParamInterface<int> {};

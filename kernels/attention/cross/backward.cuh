@@ -258,14 +258,15 @@ class Half2Gradients {
     return reinterpret_cast<Quad*>(line.octets)[tile_.warp * (Shape::kWarpRows / 4) + (tile_.row >> 2)];
   }
 
-  /// Channel 8 * octet + e goes to line 8 * e + octet, which spreads the stores over the banks.
+  /// Channel 8 * octet + e goes to line 8 * e + octet, which spreads the stores over the banks. Its words
+  /// are exchanged.
   CMPSHIM_DEVICE void stage_turned(const Quad (&quads)[kOwnKeys], Rows& rows, int exponent) const {
 #pragma unroll
     for (int j = 0; j < kOwnKeys; ++j) own_quad(shared_.half.values[tile_.own_key(j)]) = quads[j];
     scale(rows, exponent);
 #pragma unroll
     for (int e = 0; e < 8; ++e)
-      own_quad(shared_.rows[8 * e + tile_.col]) = {{interleave(rows[0], rows[1], e), interleave(rows[2], rows[3], e)}};
+      own_quad(shared_.rows[8 * e + tile_.col]) = {{interleave(rows[2], rows[3], e), interleave(rows[0], rows[1], e)}};
   }
 
   /// The error of half2 must not decide whether a sum of `count` such results overflows.
@@ -389,7 +390,7 @@ class FloatGradients {
 #pragma unroll 4
       for (int row = 0; row < Shape::kRows; ++row) {
         const Quad quad = reinterpret_cast<const Quad*>(shared_.rows[row].octets)[Part::first_channel(thread) / 4];
-        const Chunk channels{{quad.pairs[0], quad.pairs[1]}};
+        const Chunk channels{{quad.pairs[1], quad.pairs[0]}};
         const float cell = shared_.cells[tile_.own_key(j)][row];
 #pragma unroll
         for (int e = 0; e < 4; ++e) sums[e] = SplitPolicy::mul_add(cell, element_of<F16>(channels, e), sums[e]);

@@ -6,8 +6,8 @@ namespace cmpshim {
 namespace cross {
 
 struct ForwardParams {
-  AttentionCall call;
   Plan plan;
+  AttentionCall call;
 };
 
 /// V follows K, and a warp's weights its queries. Three blocks then fit on Turing.
@@ -22,7 +22,7 @@ struct ForwardShared {
 static_assert(3 * sizeof(ForwardShared) <= 64 << 10);
 
 template <bool WholeOctets>
-CMPSHIM_KERNEL(kAttentionThreads, 3)
+CMPSHIM_KERNEL(kAttentionThreads, WholeOctets ? 3 : 2)
 void attend(const ForwardParams params) {
   const AttentionCall& call = params.call;
   const Tile tile(call, params.plan, static_cast<int>(block_index()), WholeOctets);
@@ -82,7 +82,7 @@ struct Forward {
   }
 
   static int queue(const AttentionCall& c, Scratch /*scratch*/) {
-    const ForwardParams p{c, Plan(c)};
+    const ForwardParams p{Plan(c), c};
     return launch(c.has_whole_octets() ? attend<true> : attend<false>, c.units() * p.plan.unit_tiles(),
                   kAttentionThreads, c.stream, p);
   }

@@ -28,6 +28,9 @@ using Rows = Chunk[4];
 struct Line {
   Chunk octets[kWidest / 8];
   Chunk spare;
+
+  /// Of Q or dOUT, whose words are exchanged.
+  CMPSHIM_DEVICE Chunk row_octet(int octet) const { return with_words_exchanged(octets[octet]); }
 };
 
 /// One value for each of a thread's rows.
@@ -143,12 +146,12 @@ class Tile {
   /// Into the lines of this thread's warp.
   CMPSHIM_DEVICE void stage_rows(const Rows& rows, Line* lines) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) lines[row + i].octets[col] = rows[i];
+    for (int i = 0; i < 4; ++i) lines[row + i].octets[col] = with_words_exchanged(rows[i]);
   }
 
   CMPSHIM_DEVICE void read_rows(Rows& rows, const Line* lines, int octet) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) rows[i] = lines[row + i].octets[octet];
+    for (int i = 0; i < 4; ++i) rows[i] = lines[row + i].row_octet(octet);
   }
 
   CMPSHIM_DEVICE void store_rows(const Rows& rows, const HeadTensor& tensor, int channels) const {

@@ -1,15 +1,14 @@
-// The softmax of a warp's rows, from half2 scores. K is centred as in pack.cu, but nothing is scaled. Where half2 does
-// not do, scores are computed again in fp32.
+// The softmax of a warp's rows, from half2 scores. K is centred as in half2_pack.cu, but nothing is scaled. Where half2
+// does not do, scores are computed again in fp32.
 #pragma once
 
-#include "kernels/attention/cross/products.cuh"
+#include "kernels/attention/cross/repairs.cuh"
 #include "kernels/attention/keeper.cuh"
 #include "kernels/attention/mask.cuh"
 
 namespace cmpshim::cross {
 
-/// The spare chunks of K's lines hold its centre as floats, and then each warp's largest moments of a key. Those of the
-/// queries' lines hold the warp's list of repairs.
+/// The spare chunks of K's lines hold its centre as floats, and then each warp's largest moments of a key.
 class Softmax {
  public:
   /// `rows` are the warp's own lines.
@@ -24,10 +23,11 @@ class Softmax {
 #pragma unroll
       for (int e = 0; e < 8; ++e) keys_[2 * tile_.col + e / 4].spare.word[e % 4] = as_word(element_of<F16>(centre, e));
     }
-    Word largest = 0;
-#pragma unroll
-    for (const Chunk& key : part.keys) largest = half2_max(along_row(Half2Moments::of(key), half2_join), largest);
-    largest = across_rows(largest, half2_max);
+    static_assert(KeyPart::kCount == 5);
+    const auto of = [&](int n) { return Half2Moments::of(part.keys[n]); };
+    Word largest = half2_max(to_keepers({of(0), of(1), of(2), of(3)}), along_row(of(4), half2_join));
+    largest = half2_max(largest, half2_across(largest, 2));
+    largest = across_rows(half2_max(largest, half2_across(largest, 4)), half2_max);
     if (thread_index() % 32 == 0) key_moments().word[tile_.warp] = largest;
     return centre;
   }
@@ -47,16 +47,18 @@ class Softmax {
   template <bool Unrolled>
   CMPSHIM_DEVICE void score() {
     constexpr int kRun = 4;  // octets
-    Dots sums;
-    for_each_cell<4, kOwnKeys>([&](int i, int j) { sums.sums[i][j] = is_real(j) ? 0 : 0xfc00U; });  // -Inf
-    int first = 0;
-#pragma unroll 1
-    do {
+    const auto add_run = [&](Dots& dots, int first) {
+      add_dots<1, Unrolled ? kRun : 1>(dots, rows_ + tile_.row, keys_ + tile_.col, first, first + kRun);
+    };
+    Dots dots;
+    for_each_cell<4, kOwnKeys>([&](int i, int j) { dots.sums[i][j] = is_real(j) ? 0 : 0xfc00U; });  // -Inf
+    add_run(dots, 0);
+    if (call_.dim > 8 * kRun) {
       Dots run;
-      add_dots<1, Unrolled ? kRun : 1>(run, rows_ + tile_.row, keys_ + tile_.col, first, first + kRun);
-      for_each_cell<4, kOwnKeys>([&](int i, int j) { sums.sums[i][j] = half2_join(run.sums[i][j], sums.sums[i][j]); });
-    } while (8 * (first += kRun) < call_.dim);
-    for_each_cell<4, kOwnKeys>([&](int i, int j) { weights[i][j] = sums.value(i, j); });
+      add_run(run, kRun);
+      for_each_cell<4, kOwnKeys>([&](int i, int j) { dots.sums[i][j] = half2_join(run.sums[i][j], dots.sums[i][j]); });
+    }
+    widen(dots, weights);
   }
 
   /// After `score`. A weight is repaired if it is above `strictness` times the usual share of its row's largest.
@@ -77,7 +79,7 @@ class Softmax {
   CMPSHIM_DEVICE float log_sum_exp() const {
     float taken[4] = {};
     for_each_cell<4, 8>([&](int i, int e) {
-      const float query = element_of<F16>(rows_[tile_.row + i].octets[tile_.col], e);
+      const float query = element_of<F16>(rows_[tile_.row + i].row_octet(tile_.col), e);
       taken[i] = SplitPolicy::mul_add(query, as_float(keys_[2 * tile_.col + e / 4].spare.word[e % 4]), taken[i]);
     });
     const float with_centre = to_keepers(taken, Plus());
@@ -98,27 +100,15 @@ class Softmax {
 
  private:
   static constexpr float kTolerance = score_tolerance(DType::f16);
-  static constexpr int kLongestList = Shape::kWarpRows * kPerChunk<F16>;
-  /// Of a warp's scores. Beyond so many, computing them all again at once is faster.
-  static constexpr int kMostRepairs = 3 * kLongestList;
 
   CMPSHIM_DEVICE Chunk& key_moments() const { return keys_[kWidest / 4].spare; }
   CMPSHIM_DEVICE bool is_real(int j) const { return tile_.own_key(j) < call_.keys; }
-
-  CMPSHIM_DEVICE F16::Bits& listed(int place) const {
-    return reinterpret_cast<F16::Bits*>(&rows_[place >> 3].spare)[place & 7];
-  }
-
-  /// The weight of a score that is so far above its row's top. A scale of 0 must leave the padding hidden.
-  CMPSHIM_DEVICE float weight_of(float above) const {
-    return approx_exp2(mul(above, larger_or_nan(mul(fabsf(call_.scale), kLog2E), 0x1p-126F)));
-  }
 
   CMPSHIM_DEVICE void to_weights() {
     top_ = to_keepers(weights, Larger());
     float tops[4];
     from_keepers(exponent_base(top_), tops);
-    for_each_cell<4, kOwnKeys>([&](int i, int j) { weights[i][j] = weight_of(add(weights[i][j], -tops[i])); });
+    for_each_cell<4, kOwnKeys>([&](int i, int j) { weights[i][j] = weight_of(call_, add(weights[i][j], -tops[i])); });
   }
 
   CMPSHIM_DEVICE void sum_up() { sum_ = to_keepers(weights, Plus()); }
@@ -154,36 +144,19 @@ class Softmax {
     Word keys[4] = {};
     float least[4];
     from_keepers(least_doubtful(variance, strictness), least);
-    for_each_cell<4, kOwnKeys>([&](int i, int j) { keys[i] |= weights[i][j] > least[i] ? 1U << j : 0; });
+    for_each_cell<kOwnKeys, 4>(
+        [&](int j, int i) { keys[i] = keys[i] << 1 | as_word(add(least[i], -weights[i][kOwnKeys - 1 - j])) >> 31; });
 
-    const int lane = thread_index() % 32;
-    int count = 0;
-#pragma unroll
-    for (const Word of_row : keys) count += count_bits(of_row);
-    int end = count;  // with those of the lanes before
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const auto before = static_cast<int>(warp_read(end, (lane - distance) & 31));
-      end += lane >= distance ? before : 0;
-    }
-    if (warp_ballot(end > kMostRepairs) != 0) return false;
-    // Each time, as many more lanes as the list holds the weights of.
-#pragma unroll 1
-    while (warp_ballot(end > 0) != 0) {
-      const bool fits = end <= kLongestList;
-      const auto all = static_cast<int>(warp_read(end, count_bits(warp_ballot(fits)) - 1));
-      const Word taken = fits && end > 0 ? ~0U : 0;
-      repair({keys[0] & taken, keys[1] & taken, keys[2] & taken, keys[3] & taken}, end - count, all);
-      end -= all;
-    }
-    return true;
+    return Repairs(tile_, keys_, rows_, top_, weights).make(keys);
   }
 
   /// The weight above which those of the kept row are repaired. Where the small ones together would spoil the row, far
   /// smaller ones count.
   CMPSHIM_DEVICE float least_doubtful(float variance, float strictness) const {
+    const float usual = variance <= kTolerance * kTolerance ? 2 : mul(least_repaired(variance, kTolerance), strictness);
     const float error = root_of(variance);
-    const float usual = mul(least_repaired(variance, kTolerance), strictness);
+    if (warp_ballot(excess_doubt(error, 1, kTolerance) > 0) == 0) return usual;
+
     float least[4];
     from_keepers(usual, least);
     float small[4] = {};
@@ -194,59 +167,7 @@ class Softmax {
     });
     const float doubts = mul(to_keepers(small, Plus()), error);
     const bool is_crowded = excess_doubt(doubts, to_keepers(all, Plus()), kTolerance) > 0;
-    if (variance <= kTolerance * kTolerance) return kInfinity;
     return is_crowded ? fminf(mul(kTolerance / kMostKeys, approx_reciprocal(error)), usual) : usual;
-  }
-
-  /// From the caller's K, and not yet scaled.
-  CMPSHIM_DEVICE float exact_score(int row, int key) const {
-    constexpr int kOctets = kWidest / 8;
-    Chunk of_key[kOctets];
-    tile_.load_keys(of_key, call_.k, call_.dim, [&](int n) { return Tile::Place{key, 8 * n}; });
-    float sums[2] = {};
-#pragma unroll
-    for (int n = 0; n < kOctets; ++n) {
-      const Chunk query = rows_[row].octets[n];
-      const Chunk centre[2] = {keys_[2 * n].spare, keys_[2 * n + 1].spare};
-#pragma unroll
-      for (int e = 0; e < 8; ++e) {
-        const float centred = add(element_of<F16>(of_key[n], e), -as_float(centre[e / 4].word[e % 4]));
-        sums[e % 2] = SplitPolicy::mul_add(element_of<F16>(query, e), centred, sums[e % 2]);
-      }
-    }
-    return add(sums[0], sums[1]);
-  }
-
-  /// The warp lists its `all` doubtful weights, this thread's from `first` on, and each lane computes every 32nd.
-  CMPSHIM_DEVICE void repair(const Word (&keys)[4], int first, int all) {
-    int own = first;
-    warp_barrier();
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-#pragma unroll 1
-      for (Word left = keys[i]; left != 0; left &= left - 1)
-        listed(own++) = tile_.own_key(lowest_bit(left)) * Shape::kWarpRows + tile_.row + i;
-    }
-    warp_barrier();
-#pragma unroll 1
-    for (int place = thread_index() % 32; warp_ballot(place < all) != 0; place += 32) {
-      const int cell = place < all ? listed(place) : 0;
-      const int row = cell % Shape::kWarpRows;
-      const int keeper = (row >> 2 & 1) | (row & 3) << 1 | (row & 8) << 1;
-      const float top = as_float(warp_read(as_word(top_), keeper));
-      const float weight = weight_of(add(exact_score(row, cell / Shape::kWarpRows), -top));
-      if (place < all) listed(place) = from_float<F16>(weight);
-    }
-    warp_barrier();
-    own = first;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-#pragma unroll
-      for (int j = 0; j < kOwnKeys; ++j) {
-        if ((keys[i] >> j & 1) != 0) weights[i][j] = to_float<F16>(listed(own++));
-      }
-    }
-    warp_barrier();
   }
 
   const Tile& tile_;
