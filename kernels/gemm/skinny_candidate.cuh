@@ -72,6 +72,7 @@ struct SkinnyGemm {
     add_arithmetic<T, Policy>(work, b_elements * Rows, kSkinnyRunChunks * kPerChunk<T>, b_elements * (1 + Rows / 4.0));
     // Each further block of rows reads B again, mostly from L2.
     work.bytes = least_bytes(p) * (0.75 + 0.25 * static_cast<double>(row_blocks(p)));
+    if (kIsHalf2<Policy> && Rows == 1) work.bytes *= 1.08;  // as measured against fp32, on an H200
     work.efficiency = 0.7 * std::min(1.0, static_cast<double>(teams(p) << team_log2(p)) / (128.0 * sms.count));
     return work;
   }

@@ -64,6 +64,12 @@ TEST(Prediction, FewTilesWithALongSumGetItSplit) {
   EXPECT_THAT(predicted(published_rates(Card::cmp50hx), packed_gemm(DType::f16, 128, 128, 16384)), HasSubstr("splitk"));
 }
 
+TEST(Prediction, OneRowGetsHalf2OnlyWhereFp32CannotKeepUpWithMemory) {
+  const GemmCall decoding = packed_gemm(DType::f16, 1, 12288, 4096);
+  EXPECT_EQ(predicted(published_rates(Card::cmp50hx), decoding), "f16_split_rows1");
+  EXPECT_EQ(predicted(published_rates(Card::cmp90hx), decoding), "f16_half2_rows1");
+}
+
 TEST(Prediction, KnowsThatTuringHoldsFewerBlocks) {
   const std::vector<Candidate> candidates = all_candidates();
   const Candidate& kernel = *find_candidate(candidates, "f32_split_128x64");
