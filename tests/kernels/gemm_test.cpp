@@ -230,8 +230,9 @@ class EveryGemmKernel : public KernelTest, public testing::WithParamInterface<DT
 TEST_P(EveryGemmKernel, RepeatsBitForBit) {
   for (const Candidate& kernel : kernels_for(GetParam())) {
     SCOPED_TRACE(kernel.name);
-    auto spec = fitted({.k = 304, .a = normal(), .b = normal()}, kernel);
+    auto spec = fitted({.k = 300, .a = normal(), .b = normal()}, kernel);
     if (!spec) spec = fitted({.k = 4100, .a = normal(), .b = normal()}, kernel);  // for one that splits K
+    if (!spec) spec = fitted({.k = 304, .a = normal(), .b = normal()}, kernel);   // for one that needs aligned rows
     ASSERT_TRUE(spec);
     const GemmFixture fixture(*spec, GetParam());
     ASSERT_EQ(launch_with_scratch(kernel, fixture.call()), 0);

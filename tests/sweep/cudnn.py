@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import math
 from ctypes import c_double, c_float, c_int, c_int64, c_void_p
 from typing import ClassVar
 
@@ -107,13 +106,9 @@ class Cudnn:
     drops_nan = staticmethod(has_no_product)
 
     @staticmethod
-    def tolerance(case):
-        """Winograd and FFT round. One wrong term is at least 1.
-
-        cuDNN's filter gradient can be wrong under uneven padding, so there it is no reference for the values. The
-        random problems of tests/kernels compare ours with fp64.
-        """
-        return math.inf if case["form"] == "wgrad" and case.get("more_at_end") else 0.5
+    def tolerance(_case):
+        """Winograd and FFT round. One wrong term is at least 1."""
+        return 0.5
 
     def buffers(self, case, output):
         addresses = {
